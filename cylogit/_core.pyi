@@ -1,0 +1,108 @@
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats: TypeAlias = NDArray[np.float64]
+
+# Arrays are read in place, with any strides or alignment. Their dtype must be bool, an integer,
+# float32 or float64, in native byte order: `is_readable` tells.
+#
+# A piece is a run of rows: values alone, (values, mask) with True where a value is missing, or
+# (values, Arrow validity bitmap, bit offset). A missing value is read as NaN.
+Piece: TypeAlias = (
+    NDArray[Any]
+    | tuple[NDArray[Any], NDArray[np.bool_]]
+    | tuple[NDArray[Any], NDArray[np.uint8], int]
+)
+Column: TypeAlias = NDArray[Any] | list[Piece]
+
+# (codes, slots, width, multiplier): `width` columns, of which a row sets number slots[code] to its
+# multiplier, or to 1. Slot -1 sets none. Slot -2, like a code that is missing or outside `slots`,
+# makes the row NaN.
+Factor: TypeAlias = tuple[Column, NDArray[np.int32], int, Column | None]
+
+# (values, indices, indptr, width) of a CSR matrix, contiguous, with each row's indices rising.
+# Matrix raises ValueError, naming the row, for any other structure.
+Sparse: TypeAlias = tuple[Floats, NDArray[np.int32], NDArray[np.int64], int]
+
+LOG_ODDS: int
+PROBABILITY: int
+ODDS: int
+LOG_PROBABILITY: int
+
+sigmoid: np.ufunc
+log_sigmoid: np.ufunc
+logit: np.ufunc
+odds: np.ufunc
+probability_from_odds: np.ufunc
+odds_ratio: np.ufunc
+
+def is_readable(array: object) -> bool: ...
+
+class Matrix:
+    """A view of predictors, without an intercept. It holds factors or a sparse part, not both.
+
+    Columns are stored scattered ones first (factors or sparse), then dense ones. positions[j] is
+    the user's index of stored column j, and every method speaks in the user's order.
+    """
+
+    n_rows: int
+    n_columns: int
+    n_scattered: int
+    positions: NDArray[np.intp] | None
+    def __init__(
+        self,
+        n_rows: int,
+        dense: NDArray[Any] | Sequence[Column] = (),
+        factors: Sequence[Factor] = (),
+        sparse: Sparse | None = None,
+        positions: NDArray[np.intp] | None = None,
+    ) -> None: ...
+    def take(self, rows: NDArray[np.intp]) -> Floats:
+        """These rows as a dense array."""
+    def flag_nonfinite(self, threads: int = 0) -> NDArray[np.uint8]:
+        """For each row: bit 0 set if it holds a NaN, bit 1 if it holds an infinity."""
+
+def score(
+    X: Matrix | NDArray[Any],
+    coef: Floats,
+    intercept: float,
+    link: int,
+    offset: Column | None = None,
+    out: NDArray[Any] | None = None,
+    threads: int = 0,
+) -> NDArray[Any]:
+    """link(X @ coef + intercept + offset), where X is a Matrix or a readable 2-D array.
+
+    `out` is a writeable 1-D float32 or float64 array. Left out, it is float32 for a float32
+    array and otherwise float64. threads=0 means as many as are allowed.
+    """
+
+def binary_events(y: NDArray[Any]) -> tuple[NDArray[np.bool_], int] | None:
+    """(y == 1, how many are) for a readable 1-D array of only 0 and 1; otherwise None."""
+
+class Rows:
+    """What a sweep reads: predictors and outcome.
+
+    `events` holds successes (0 to 1, or 0 to `trials`), or class numbers if n_classes > 1.
+    Rows of weight 0, of 0 trials, or with keep False act as deleted, whatever they hold.
+    """
+
+    matrix: Matrix
+    intercept: bool
+    n_classes: int
+    def __init__(
+        self,
+        matrix: Matrix,
+        events: Column,
+        intercept: bool = True,
+        trials: Column | None = None,
+        weights: Column | None = None,
+        offset: Column | None = None,
+        keep: NDArray[np.bool_] | None = None,
+        n_classes: int = 1,
+    ) -> None: ...
+    def outcome(self, start: int, stop: int) -> tuple[Floats, Floats, Floats]:
+        """Weighted successes, weighted failures and offsets of these rows; 0 where deleted."""

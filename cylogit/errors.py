@@ -1,0 +1,40 @@
+"""Every exception and warning that cylogit raises."""
+
+from collections.abc import Sequence
+
+
+class CylogitError(Exception):
+    """The base of all of cylogit's errors."""
+
+
+class InputError(CylogitError, ValueError):
+    """The data or an option cannot be used as given."""
+
+
+class SeparationError(CylogitError, ValueError):
+    """Some estimates are infinite, because the columns predict some outcomes perfectly.
+
+    `columns` names the predictors whose estimates diverge, and `n_rows` counts the rows that
+    are predicted perfectly.
+    """
+
+    def __init__(self, message: str, columns: Sequence[str] = (), n_rows: int = 0) -> None:
+        super().__init__(message)
+        self.columns = list(columns)
+        self.n_rows = n_rows
+
+
+class ConvergenceError(CylogitError):
+    """The solver stopped short of the optimum, so there is no result."""
+
+
+class ModelFileError(CylogitError):
+    """A model file is damaged, too large or from a newer release."""
+
+
+class MissingExtraError(CylogitError, ImportError):
+    """A feature needs a package that is not installed."""
+
+
+class AliasedColumnWarning(UserWarning):
+    """A column is a linear combination of earlier ones, and was left out of the fit."""
