@@ -1,0 +1,1 @@
+"""Helpers shared by the tests: reference cases, exact answers and generated data."""

@@ -1,0 +1,28 @@
+"""Random data sets. Each takes a NumPy Generator, such as the `rng` fixture."""
+
+import numpy as np
+from scipy.special import expit
+
+
+def draw_outcome(rng, log_odds):
+    """Zeros and ones with these log-odds."""
+    return (rng.random(len(log_odds)) < expit(log_odds)).astype(float)
+
+
+def overlapping_classes(rng, n_rows=300, n_features=4):
+    """(X, y) with normal columns and a signal too weak to separate, given ten rows a column."""
+    X = rng.standard_normal((n_rows, n_features))
+    coef = rng.uniform(-1.5, 1.5, n_features) / np.sqrt(n_features)
+    return X, draw_outcome(rng, X @ coef - 0.4)
+
+
+def gridded_classes(rng, n_rows, n_features=2):
+    """(X, y) whose columns hold -2 to 2, so that `exact_fit` is quick at any number of rows."""
+    X = rng.integers(-2, 3, (n_rows, n_features)).astype(float)
+    return X, draw_outcome(rng, X @ rng.uniform(-0.6, 0.6, n_features) - 0.4)
+
+
+def separated_classes(rng, n_rows=300, n_features=4):
+    """(X, y) that a plane through all the columns splits completely."""
+    X = rng.standard_normal((n_rows, n_features))
+    return X, (X @ rng.uniform(0.5, 1.5, n_features) > 0.3).astype(float)
