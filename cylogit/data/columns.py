@@ -1,0 +1,237 @@
+"""One column of input: numbers that the kernels read in place, or integer codes with levels."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Sequence
+from numbers import Number
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from cylogit._core import is_readable
+from cylogit.errors import InputError
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from cylogit._core import Column, Floats, Piece
+
+Level: TypeAlias = str | int | float | bool
+Mask: TypeAlias = "NDArray[np.bool_]"
+Values: TypeAlias = "Column | Coded"
+
+# Rows handled at a time where a temporary as long as the data would waste memory and cache.
+BLOCK = 32768
+
+
+class Coded(NamedTuple):
+    """A column whose row i holds levels[codes[i]]. Code -1 and level None mean missing.
+
+    Levels may repeat or go unused. `declared` says that their order is the user's choice.
+    """
+
+    codes: NDArray[Any]
+    levels: Sequence[Level | None]
+    declared: bool = False
+
+    def spread(self, per_level: Sequence[Any] | NDArray[Any], missing: Any, dtype: Any) -> Any:
+        """For each row, its level's entry of `per_level`."""
+        return np.array([*per_level, missing], dtype=dtype)[self.codes]
+
+    def observed(self, keep: Mask | None = None) -> list[Level]:
+        """The distinct levels that occur in the kept rows, in the order of `levels`."""
+        seen = np.array([*(level is None for level in self.levels), True])
+        for start in range(0, len(self.codes), BLOCK):
+            if seen.all():
+                break
+            codes = self.codes[start : start + BLOCK]
+            seen[codes if keep is None else codes[keep[start : start + BLOCK]]] = True
+        used = (self.levels[code] for code in np.flatnonzero(seen[:-1]).tolist())
+        return list(dict.fromkeys(level for level in used if level is not None))
+
+
+def listing(items: Iterable[object], limit: int = 8) -> str:
+    """The first few items, quoted, for a message."""
+    items = list(items)
+    more = f" and {len(items) - limit:,} more" if len(items) > limit else ""
+    return ", ".join(repr(item) for item in items[:limit]) + more
+
+
+def first_row(flags: NDArray[Any], keep: Mask | None = None) -> int | None:
+    """The first kept row that is flagged, if any."""
+    if keep is not None:
+        flags = flags & keep
+    return int(flags.argmax()) if flags.any() else None
+
+
+def unusable(kind: object, what: str) -> InputError:
+    """The error for values that are neither numbers nor text."""
+    advice = "Convert it to real numbers or text."
+    if any(word in str(kind).lower() for word in ("date", "time", "duration", "period")):
+        advice = "Convert it to a number in the unit you mean, such as days since a start date."
+    return InputError(f"{what} holds values of type {kind}, which cannot be used. {advice}")
+
+
+def as_level(value: object, what: str) -> Level | None:
+    """The plain Python form of a level, in which 5000.0 is 5000; None if it is missing."""
+    if type(value) is str or type(value) is int or type(value) is bool or value is None:
+        return value
+    if isinstance(value, np.bool_):
+        return bool(value)
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, Number) and not isinstance(value, complex | np.timedelta64):
+        number: Any = value
+        if number != number:
+            return None
+        # Through text, so that float32's 0.1 is the same level as float64's.
+        rounded = float(str(number) if isinstance(value, np.floating) else number)
+        return int(number) if rounded.is_integer() else rounded
+    if type(value).__name__ in ("NAType", "NaTType", "MaskedConstant"):
+        return None
+    raise unusable(type(value).__name__, what)
+
+
+def coded(codes: NDArray[Any], levels: Iterable[Any], what: str, declared: bool = False) -> Coded:
+    """A Coded column from another library's codes and levels."""
+    return Coded(codes, [as_level(level, what) for level in levels], declared)
+
+
+def is_masked(array: object) -> bool:
+    """Whether this is a masked array, without importing numpy.ma."""
+    return "numpy.ma" in sys.modules and isinstance(array, np.ma.MaskedArray)
+
+
+def readable(array: NDArray[Any], what: str) -> NDArray[Any]:
+    """A real array, converted only if the kernels cannot read its dtype."""
+    if is_readable(array):
+        return array
+    if array.dtype.kind not in "iuf":
+        raise unusable(array.dtype, what)
+    if array.dtype.kind == "f":
+        return array.astype(np.float32 if array.itemsize <= 4 else np.float64)
+    return array.astype(array.dtype.newbyteorder("="))
+
+
+def from_array(array: NDArray[Any], what: str) -> Values:
+    """The column that a 1-D array of any dtype holds."""
+    values = np.asarray(array)
+    mask = np.ma.getmaskarray(array) if is_masked(array) else None
+    if values.dtype.kind not in "OUT":
+        values = readable(values, what)
+        return values if mask is None else [(values, mask)]
+    items = (values if mask is None else np.where(mask, np.array(None), values)).tolist()
+    try:
+        code_of = {item: code for code, item in enumerate(dict.fromkeys(items))}
+    except TypeError:
+        raise InputError(f"{what} holds sequences. Give one number or text a row.") from None
+    codes = np.fromiter(map(code_of.__getitem__, items), np.int32, len(items))
+    return from_objects(coded(codes, code_of, what))
+
+
+def from_objects(column: Coded) -> Values:
+    """Python objects that are all numbers make a numeric column, and not a factor."""
+    present = [level for level in column.levels if level is not None]
+    if any(isinstance(level, str) for level in present):
+        return column
+    dtype: Any = np.array(present).dtype
+    filled = [level or 0 for level in column.levels]
+    values: NDArray[Any] = column.spread(filled, 0, np.float64 if dtype.hasobject else dtype)
+    mask = column.spread([level is None for level in column.levels], True, bool)
+    return [(values, mask)] if mask.any() else values
+
+
+def _unpack(piece: Piece) -> tuple[NDArray[Any], Mask]:
+    if isinstance(piece, np.ndarray):
+        return piece, np.zeros(len(piece), bool)
+    if len(piece) == 2:
+        return piece
+    values, bitmap, offset = piece
+    bits = np.unpackbits(bitmap[offset // 8 :], count=offset % 8 + len(values), bitorder="little")
+    return values, bits[offset % 8 :] == 0
+
+
+def _join(column: Column) -> tuple[NDArray[Any], Mask | None]:
+    """A column's values in one array, and where they are missing."""
+    if isinstance(column, np.ndarray):
+        return column, None
+    if len(column) == 1:
+        values, mask = _unpack(column[0])
+    else:
+        arrays, masks = zip(*map(_unpack, column), strict=True)
+        values, mask = np.concatenate(arrays), np.concatenate(masks)
+    return values, mask if mask.any() else None
+
+
+def count_rows(values: Values) -> int:
+    """The length of a column."""
+    if isinstance(values, Coded):
+        return len(values.codes)
+    if isinstance(values, np.ndarray):
+        return len(values)
+    return sum(len(piece if isinstance(piece, np.ndarray) else piece[0]) for piece in values)
+
+
+def is_float32(values: Values) -> bool:
+    """Whether a column holds single-precision numbers."""
+    if isinstance(values, Coded):
+        return False
+    piece = values[0] if isinstance(values, list) else values
+    return bool((piece[0] if isinstance(piece, tuple) else piece).dtype == np.float32)
+
+
+def as_numbers(values: Values, what: str) -> Column:
+    """The column as numbers; text is refused."""
+    if not isinstance(values, Coded):
+        return values
+    for level in values.observed():
+        if isinstance(level, str):
+            row = first_row(values.spread([item == level for item in values.levels], False, bool))
+            raise InputError(
+                f"{what} must hold numbers, but row {row} holds the text {level!r}. "
+                "Convert it to numbers."
+            )
+    levels = [None if isinstance(level, str) else level for level in values.levels]
+    numbers: Floats = values.spread(levels, None, np.float64)
+    return numbers
+
+
+def as_vector(values: Values, what: str) -> NDArray[Any]:
+    """The column as one numeric array, with NaN where missing. It copies only if it must."""
+    array, mask = _join(as_numbers(values, what))
+    return array if mask is None else np.where(mask, np.nan, array)
+
+
+def as_floats(values: Values, what: str) -> Floats:
+    """The column as one float64 array."""
+    return as_vector(values, what).astype(np.float64, copy=False)
+
+
+def as_coded(values: Values, what: str) -> Coded:
+    """The column as codes and levels. Small whole numbers serve as their own codes."""
+    if isinstance(values, Coded):
+        return values
+    array, mask = _join(values)
+    if array.dtype.kind == "f" and (nans := np.isnan(array)).any():
+        mask = nans if mask is None else mask | nans
+    present = array if mask is None else array[~mask]
+    if not len(present):
+        return Coded(np.full(len(array), -1, np.int8), [])
+    low, high = present.min().item(), present.max().item()
+    small = low >= 0 and high <= 64 + len(array) // 64
+    levels: Iterable[Any]
+    if array.dtype.kind == "b":
+        codes, levels = array.astype(np.int8), (False, True)
+    elif small and (array.dtype.kind != "f" or (present == np.floor(present)).all()):
+        codes = present if array.dtype.kind == "i" else present.astype(np.int32)
+        levels = [None] * int(low) + list(range(int(low), int(high) + 1))
+    else:
+        levels = np.unique(present)
+        codes = np.searchsorted(levels, present).astype(np.int32)
+    if mask is not None and len(codes) < len(array):
+        codes, present_codes = np.empty(len(array), np.int32), codes
+        codes[~mask] = present_codes
+    if mask is not None:
+        codes[mask] = -1
+    return coded(codes, levels, what)

@@ -1,0 +1,219 @@
+"""The predictors of some rows, ready for the kernels."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cylogit._core import Matrix, is_readable
+from cylogit.data.columns import (
+    Coded,
+    Mask,
+    Values,
+    as_floats,
+    as_numbers,
+    count_rows,
+    first_row,
+    is_float32,
+    is_masked,
+    listing,
+)
+from cylogit.data.encoding import Encoded, assemble, encode_term
+from cylogit.data.frames import (
+    Frame,
+    array_frame,
+    index_of,
+    is_series,
+    read_array,
+    read_column,
+    read_table,
+)
+from cylogit.data.sparse import is_sparse, read_sparse
+from cylogit.errors import InputError
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from cylogit.data.schema import Schema
+
+HOLDS_NAN = 1  # The bit of Matrix.flag_nonfinite.
+
+
+class Design:
+    """A matrix, the schema of its columns, and the array, Frame or CSR matrix that it views."""
+
+    __slots__ = ("_encoded", "matrix", "schema", "source")
+
+    def __init__(
+        self, matrix: Matrix, schema: Schema, source: Any, encoded: list[Encoded] | None = None
+    ) -> None:
+        self.matrix = matrix
+        self.schema = schema
+        self.source = source
+        self._encoded = encoded
+
+    @property
+    def n_rows(self) -> int:
+        """The number of rows, dropped ones included."""
+        return self.matrix.n_rows
+
+    @property
+    def is_float32(self) -> bool:
+        """Whether the input's numeric variables are all float32, and there are some."""
+        if not isinstance(self.source, Frame):
+            return bool(self.source.dtype == np.float32)
+        numeric = [name for name in self.schema.variables if name not in self.schema.factors]
+        return bool(numeric) and all(is_float32(self.source.values(name)) for name in numeric)
+
+    def _frame(self) -> Frame:
+        source = self.source
+        if isinstance(source, Frame):
+            return source
+        if isinstance(source, np.ndarray):
+            return array_frame(source, self.schema.variables)
+        names = self.schema.variables
+        return Frame(names, self.n_rows, lambda j: source[:, [j]].toarray(), read_column)
+
+    def variable(self, name: str) -> NDArray[Any]:
+        """An input variable: float64, or for text and categories objects, with None if missing."""
+        values = self._frame().values(name)
+        if isinstance(values, Coded):
+            return values.spread(values.levels, None, object)  # type: ignore[no-any-return]
+        return as_floats(values, name)
+
+    def with_variable(self, name: str, value: Any) -> Design:
+        """This design with a variable set to one value, or to a value for each row."""
+        frame, schema = self._frame(), self.schema
+        position = frame.position(name)
+        values = fill_rows(value, self.n_rows, repr(name))
+        if is_sparse(self.source):
+            change = as_floats(values, repr(name))
+            return schema.design(_replace_column(self.source, position, change))
+        factor = schema.factors.get(name)
+        if factor is not None and np.isscalar(value) and value not in factor.levels:
+            raise InputError(f"{name!r} has no level {value!r}; it has {listing(factor.levels)}.")
+        frame = frame.replaced(name, values)
+        if self._encoded is None:
+            return encode(schema, frame, "nan")
+        encoded = [
+            encode_term(term, frame, "nan") if name in term.variables else columns
+            for term, columns in zip(schema.terms, self._encoded, strict=True)
+        ]
+        return Design(assemble(self.n_rows, encoded), schema, frame, encoded)
+
+    def raise_nonfinite(self, keep: Mask | None = None) -> None:
+        """Raise an InputError that names the first NaN or infinity in a kept row, if any."""
+        row = first_row(self.matrix.flag_nonfinite() != 0, keep)
+        if row is None:
+            return
+        values = self.matrix.take(np.array([row], np.intp))[0]
+        bad = np.flatnonzero(~np.isfinite(values))
+        if self.schema.is_plain:
+            raise nonfinite(f"column {self.schema.variables[bad[0]]!r}", row, values[bad[0]])
+        frame = self._frame()
+        for name in self.schema.variables:
+            value = self.variable(name)[row]
+            if value is None or (not isinstance(value, str) and not np.isfinite(float(value))):
+                raise nonfinite(f"column {name!r}", row, value)
+        terms = self.schema.terms
+        term = next((term for term in terms if len(bad) and bad[0] in term.columns), terms[0])
+        inputs = ", ".join(f"{v} = {self.variable(v)[row]}" for v in term.variables if v in frame)
+        raise InputError(
+            f"the term {term.label!r} is NaN or infinite in row {row}, where {inputs}. "
+            "Change the transform or remove such rows."
+        )
+
+
+def nonfinite(what: str, row: int, value: Any = None) -> InputError:
+    """The error for a missing or infinite value."""
+    if value is not None and np.isinf(value):
+        return InputError(f"{what} is infinite ({value}) in row {row}. Correct or remove that row.")
+    return InputError(
+        f"{what} has a missing value (NaN) in row {row}. Fill it in, or pass "
+        'missing="drop" to leave out such rows.'
+    )
+
+
+def _replace_column(X: Any, position: int, values: NDArray[Any]) -> Any:
+    others = X.astype(np.float64)
+    others.data[others.indices == position] = 0
+    rows = np.arange(len(values) + 1)
+    return others + type(X)((values, np.full(len(values), position), rows), shape=X.shape)
+
+
+def fill_rows(data: Any, n_rows: int, what: str) -> Values:
+    """A column of n_rows values, from one value for each row or a scalar for all."""
+    values = read_column(data, what)
+    if np.isscalar(data) or getattr(data, "ndim", None) == 0:
+        if isinstance(values, Coded):
+            return values._replace(codes=np.broadcast_to(values.codes, n_rows))
+        return np.broadcast_to(as_floats(values, what), n_rows)
+    if count_rows(values) != n_rows:
+        raise InputError(
+            f"{what} has {count_rows(values):,} rows, but X has {n_rows:,}. "
+            "Give one value for each row."
+        )
+    return values
+
+
+def encode(schema: Schema, frame: Frame, unknown: str, keep: Mask | None = None) -> Design:
+    """The design of a frame that holds the schema's variables under their names."""
+    if schema.is_plain:
+        dense = [as_numbers(frame.values(name), f"column {name!r}") for name in schema.variables]
+        return Design(Matrix(frame.n_rows, dense), schema, frame)
+    encoded = [encode_term(term, frame, unknown, keep) for term in schema.terms]
+    return Design(assemble(frame.n_rows, encoded), schema, frame, encoded)
+
+
+def _check_width(schema: Schema, width: int) -> None:
+    if width != schema.n_variables:
+        names = f" ({listing(schema.variables)})" if schema.named else ""
+        raise InputError(
+            f"X has {width:,} columns, but the model takes {schema.n_variables:,}{names}."
+        )
+
+
+def _series_frame(schema: Schema, series: Any) -> Frame | None:
+    """A pandas row is matched by its labels; any series is a one-variable model's column."""
+    index = index_of(series)
+    labelled = index is not None and len(index) and isinstance(index[0], str)
+    if labelled and schema.named and (schema.n_variables != 1 or schema.variables[0] in index):
+        return Frame([str(label) for label in index], 1, series.tolist().__getitem__, read_column)
+    if schema.n_variables == 1:
+        return Frame(schema.variables, len(series), lambda _: series, read_column, index)
+    return None
+
+
+def match(schema: Schema, X: Any) -> Design | Frame:
+    """New data under the schema's names: already a Design if it needs no encoding."""
+    if is_sparse(X):
+        if not schema.is_plain:
+            raise InputError("a model with factors or transforms cannot score a sparse matrix.")
+        matrix, source = read_sparse(X, schema.n_variables)
+        _check_width(schema, matrix.n_columns)
+        return Design(matrix, schema, source if X.dtype != np.float32 else _single(source))
+    frame = X if isinstance(X, Frame) else read_table(X)
+    if frame is None and is_series(X):
+        frame = _series_frame(schema, X)
+    if frame is not None:
+        if schema.named or all(name in frame for name in schema.variables):
+            return frame
+        _check_width(schema, len(frame.names))
+        return frame.renamed(schema.variables)
+    if schema.named and schema.factors:
+        raise InputError(
+            f"this model has factors ({listing(schema.factors)}), so it scores a table or a dict "
+            f"with the columns {listing(schema.variables)}, and not an array."
+        )
+    array = read_array(X, schema.n_variables)
+    if not array.size and np.ndim(X) == 1:
+        array = np.empty((0, schema.n_variables))
+    _check_width(schema, array.shape[1])
+    if schema.is_plain and is_readable(array) and not is_masked(array):
+        return Design(Matrix(len(array), array), schema, array)
+    return array_frame(array, schema.variables)
+
+
+def _single(source: Any) -> Any:
+    return source if source.dtype == np.float32 else source.astype(np.float32)

@@ -1,0 +1,245 @@
+"""Any container of columns behind one interface, and single columns of any kind."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cylogit.data.columns import (
+    Coded,
+    Values,
+    as_coded,
+    count_rows,
+    from_array,
+    is_masked,
+    listing,
+    readable,
+)
+from cylogit.data.libraries import from_arrow, from_pandas, from_polars
+from cylogit.errors import InputError
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+
+def array_names(width: int) -> tuple[str, ...]:
+    """The names that stand for the columns of an array."""
+    return tuple(f"x{j}" for j in range(width))
+
+
+class Frame:
+    """Named columns of equal length, each read when first asked for.
+
+    `native(j)` is column j as its library holds it, and `read` turns that into Values. `index` is
+    the pandas index, if there is one.
+    """
+
+    __slots__ = ("_coded", "_position", "_values", "index", "n_rows", "names", "native", "read")
+
+    def __init__(
+        self,
+        names: Sequence[str],
+        n_rows: int,
+        native: Callable[[int], Any],
+        read: Callable[[Any, str], Values],
+        index: Any = None,
+    ) -> None:
+        self.names = names
+        self.n_rows = n_rows
+        self.native = native
+        self.read = read
+        self.index = index
+        self._position = {name: j for j, name in enumerate(names)}
+        if len(self._position) < len(names):
+            self._position.update({name: -1 for name, n in Counter(names).items() if n > 1})
+        self._values: dict[str, Values] = {}
+        self._coded: dict[str, Coded] = {}
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._position
+
+    def position(self, name: str) -> int:
+        """Where the one column of this name is."""
+        position = self._position.get(name)
+        if position is None:
+            from difflib import get_close_matches
+
+            close = get_close_matches(name, self.names, 1)
+            hint = f"Did you mean {close[0]!r}?" if close else f"It has {listing(self.names)}."
+            raise InputError(f"the column {name!r} is missing from the data. {hint}")
+        if position < 0:
+            raise InputError(f"the data has duplicate columns named {name!r}. Rename or drop one.")
+        return position
+
+    def values(self, name: str) -> Values:
+        """The column of this name."""
+        values = self._values.get(name)
+        if values is None:
+            values = self.read(self.native(self.position(name)), f"column {name!r}")
+            if count_rows(values) != self.n_rows:
+                raise InputError(
+                    f"column {name!r} has {count_rows(values):,} rows, but the others have "
+                    f"{self.n_rows:,}. Give columns of one length."
+                )
+            self._values[name] = values
+        return values
+
+    def coded(self, name: str) -> Coded:
+        """The column of this name, as a factor."""
+        if name not in self._coded:
+            self._coded[name] = as_coded(self.values(name), f"column {name!r}")
+        return self._coded[name]
+
+    def renamed(self, names: Sequence[str]) -> Frame:
+        """The same columns under other names."""
+        return Frame(names, self.n_rows, self.native, self.read, self.index)
+
+    def replaced(self, name: str, values: Values) -> Frame:
+        """A frame in which this column holds other values."""
+        frame = self.renamed(self.names)
+        frame._values = {**self._values, name: values}
+        frame._coded = {other: column for other, column in self._coded.items() if other != name}
+        return frame
+
+
+def _library(data: object) -> str:
+    """The table library that this object's class comes from, if any."""
+    for base in type(data).__mro__:
+        library = base.__module__.partition(".")[0]
+        if library in ("pandas", "polars", "pyarrow", "narwhals"):
+            return library
+    return ""
+
+
+def index_of(data: Any) -> Any:
+    """The index of a pandas Series or DataFrame; otherwise None."""
+    return getattr(data, "index", None) if _library(data) == "pandas" else None
+
+
+def _as_array(data: Any, what: str) -> NDArray[Any]:
+    if is_masked(data):
+        return data  # type: ignore[no-any-return]
+    try:
+        array = np.asarray(data)
+        if array.dtype.kind == "U" and not isinstance(data, np.ndarray):
+            return np.array(data, dtype=object)  # Keeps the numbers that stand beside text.
+    except (ValueError, TypeError) as error:
+        raise InputError(
+            f"{what} cannot be read as an array, as when rows differ in length: {error}"
+        ) from error
+    return array
+
+
+def read_column(data: Any, what: str) -> Values:
+    """One column, from an array, list, Series or one-column table. A scalar is one row."""
+    if type(data) is not np.ndarray and (library := _library(data)):
+        if library == "narwhals":
+            return read_column(data.to_native(), what)
+        if hasattr(data, "schema") or getattr(data, "ndim", 1) == 2:
+            frame = read_table(data)
+            if frame is None or len(frame.names) != 1:
+                raise InputError(f"{what} must be one column, but is a table of several.")
+            return frame.values(frame.names[0])
+        if library == "polars" and hasattr(data, "dtype"):
+            return from_polars(data, what)
+        if library == "pyarrow" and hasattr(data, "null_count"):
+            return from_arrow(data, what)
+        if library == "pandas" and hasattr(data, "dtype"):
+            plain = isinstance(data.dtype, np.dtype)
+            return from_pandas(data.to_numpy() if plain else getattr(data, "array", data), what)
+    array = _as_array(data, what)
+    if array.ndim != 1:
+        if array.ndim and array.shape[1:] != (1,):
+            raise InputError(f"{what} must be one column, but has shape {array.shape}.")
+        array = array.reshape(-1)
+    return from_array(array, what)
+
+
+def is_series(data: object) -> bool:
+    """Whether this is one column of pandas, polars or Arrow."""
+    one_column = hasattr(data, "null_count") and not hasattr(data, "columns")
+    return bool(_library(data)) and (one_column or getattr(data, "ndim", None) == 1)
+
+
+def read_table(data: Any) -> Frame | None:
+    """The frame of a table, a dict of columns or a structured array; None for anything else."""
+    if isinstance(data, np.ndarray):
+        fields = data.dtype.names
+        return None if fields is None else _from_mapping({name: data[name] for name in fields})
+    if isinstance(data, list | tuple):
+        return None
+    if isinstance(data, Mapping):
+        return _from_mapping(data)
+    library = _library(data)
+    if library == "pandas" and getattr(data, "ndim", None) == 2:
+        names = [str(name) for name in data.columns.tolist()]
+        # The public route builds a Series a column, which costs more than scoring a small table.
+        column = getattr(data, "_get_column_array", None) or (lambda j: data.iloc[:, j].array)
+        arrays = [column(j) for j in range(len(names))]
+        return Frame(names, len(data), arrays.__getitem__, from_pandas, data.index)
+    if library == "polars" and hasattr(data, "get_columns"):
+        return Frame(data.columns, data.height, data.get_columns().__getitem__, from_polars)
+    if library == "pyarrow" and hasattr(data, "column_names"):
+        return Frame(data.column_names, data.num_rows, data.column, from_arrow)
+    if is_series(data) or not (hasattr(type(data), "columns") or hasattr(data, "schema")):
+        return None
+    return read_table(_through_narwhals(data))
+
+
+def _through_narwhals(data: Any) -> Any:
+    """Any other table, as one that `read_table` views."""
+    import narwhals as nw
+
+    table = nw.from_native(data, pass_through=True)
+    if isinstance(table, nw.DataFrame):
+        return table.to_native() if _library(table.to_native()) else table.to_arrow()
+    if not isinstance(table, nw.LazyFrame) and hasattr(data, "__arrow_c_stream__"):
+        return nw.from_arrow(data, backend="pyarrow").to_native()
+    raise InputError(
+        f"a {type(data).__name__} is not a table in memory. Collect it first, or use fit_batches."
+    )
+
+
+def _from_mapping(data: Mapping[Any, Any]) -> Frame:
+    columns = list(data.values())
+    sizes = (len(c) for c in columns if hasattr(c, "__len__") and not isinstance(c, str | bytes))
+    index = common_index({f"column {name!r}": column for name, column in data.items()})
+    return Frame(
+        [str(name) for name in data], next(sizes, 1), columns.__getitem__, read_column, index
+    )
+
+
+def common_index(inputs: Mapping[str, Any], index: Any = None) -> Any:
+    """The pandas index that these inputs share with `index`, which is that of the table."""
+    owner = "the table"
+    for what, data in inputs.items():
+        other = None if data is None else index_of(data)
+        if index is None:
+            index, owner = other, what
+        elif other is not None and len(other) == len(index) and not index.equals(other):
+            raise InputError(
+                f"the pandas index of {what} differs from that of {owner}, so their rows may not "
+                "match. Align them with .loc or .reindex, or pair rows by position with .to_numpy()."
+            )
+    return index
+
+
+def read_array(X: Any, row_width: int = 1) -> NDArray[Any]:
+    """X as a 2-D array. A 1-D X is one row if `row_width` is not 1, and otherwise one column."""
+    array = _as_array(X, "X")
+    if array.ndim == 1:
+        array = array[:, None] if row_width == 1 else array[None]
+    if array.ndim != 2:
+        found = f"has shape {array.shape}" if array.ndim else f"is a {type(X).__name__}"
+        raise InputError(f"X must be a 1-D or 2-D array or a table, but {found}.")
+    if array.dtype.kind in "OUT" or is_masked(array):
+        return array
+    return readable(array, "X")
+
+
+def array_frame(array: NDArray[Any], names: Sequence[str]) -> Frame:
+    """The columns of a 2-D array."""
+    return Frame(names, len(array), array.T.__getitem__, from_array)

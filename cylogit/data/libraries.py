@@ -1,0 +1,148 @@
+"""Zero-copy views of the columns of pandas, polars and Arrow.
+
+narwhals recognises the tables, but its conversions copy nulls and chunks, so the buffers are
+reached through each library's own interface. A library is imported only once its data arrives.
+"""
+
+from __future__ import annotations
+
+import sys
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cylogit.data.columns import (
+    BLOCK,
+    Coded,
+    Values,
+    coded,
+    from_array,
+    from_objects,
+    readable,
+    unusable,
+)
+from cylogit.errors import InputError
+
+if TYPE_CHECKING:
+    from cylogit._core import Piece
+
+
+def from_pandas(array: Any, what: str) -> Values:
+    """The column that a pandas array holds."""
+    if type(array) is np.ndarray and array.dtype.kind != "O":
+        return from_array(array, what)
+    pd = sys.modules["pandas"]
+    dtype = array.dtype
+    if isinstance(dtype, pd.CategoricalDtype):
+        levels = dtype.categories
+        if isinstance(levels, pd.IntervalIndex):
+            levels = levels.astype(str)
+        levels = levels.to_numpy() if levels.dtype.kind == "f" else levels.tolist()
+        return coded(array.codes, levels, what, declared=True)
+    if isinstance(array, pd.arrays.ArrowExtensionArray):
+        return from_arrow(array.__arrow_array__(), what)
+    if isinstance(array, pd.arrays.IntegerArray | pd.arrays.FloatingArray | pd.arrays.BooleanArray):
+        return [(array._data, array._mask)]
+    if dtype.kind in "mM":
+        raise unusable(dtype, what)
+    if dtype.kind != "O":
+        return from_array(np.asarray(array), what)
+    try:
+        codes, levels = pd.factorize(array)
+    except TypeError:
+        return from_array(np.asarray(array), what)
+    return from_objects(coded(codes.astype(np.int32), levels.tolist(), what))
+
+
+def from_polars(series: Any, what: str) -> Values:
+    """The column that a polars Series holds."""
+    pl = sys.modules["polars"]
+    dtype = series.dtype
+    if dtype.is_numeric() or dtype == pl.Boolean or dtype == pl.Null:
+        if not (dtype.is_float() or dtype == pl.Boolean or str(dtype) in _POLARS_INTEGERS):
+            series = series.cast(pl.Float64)
+        if not series.null_count():
+            if series.n_chunks() == 1:
+                return readable(series.to_numpy(), what)
+            return [readable(chunk.to_numpy(), what) for chunk in series.get_chunks()]
+        # polars shows its validity bitmaps only to Arrow.
+        if len(series) > BLOCK and find_spec("pyarrow"):
+            chunks = [chunk.to_arrow() for chunk in series.get_chunks()]
+            return from_arrow(sys.modules["pyarrow"].chunked_array(chunks), what)
+        return [(readable(series.fill_null(strategy="zero").to_numpy(), what), _nulls(series))]
+    if dtype == pl.Enum:
+        return Coded(_codes(series), dtype.categories.to_list(), declared=True)
+    if dtype == pl.Categorical:
+        # Its codes index a list that the whole process shares.
+        used = series.unique().drop_nulls()
+        numbers = used.to_physical().to_numpy()
+        renumber = np.full(int(numbers.max(initial=0)) + 2, -1, np.int32)
+        renumber[numbers] = np.arange(len(used))
+        return Coded(renumber[_codes(series)], used.to_list())
+    if dtype == pl.String:
+        if len(series) <= 256:
+            return from_array(np.array(series.to_list(), dtype=object), what)
+        levels = series.unique().drop_nulls()
+        return Coded(_codes(series.cast(pl.Enum(levels))), levels.to_list())
+    if dtype == pl.Object:
+        return from_array(series.to_numpy(), what)
+    raise unusable(dtype, what)
+
+
+_POLARS_INTEGERS = {f"{sign}Int{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)}
+
+
+def _nulls(series: Any) -> Any:
+    return series.is_null().to_numpy()
+
+
+def _codes(series: Any) -> Any:
+    codes = series.to_physical()
+    if codes.null_count():
+        codes = codes.cast(sys.modules["polars"].Int32).fill_null(-1)
+    return codes.to_numpy()
+
+
+def from_arrow(array: Any, what: str) -> Values:
+    """The column that an Arrow array, chunked or not, holds."""
+    pa = sys.modules["pyarrow"]
+    kind, types = array.type, pa.types
+    if not len(array):
+        return np.empty(0)
+    if not isinstance(array, pa.ChunkedArray):
+        array = pa.chunked_array([array])
+    if types.is_decimal(kind) or types.is_null(kind) or types.is_float16(kind):
+        return from_arrow(array.cast(pa.float64()), what)
+    if types.is_integer(kind) or types.is_floating(kind):
+        dtype = np.dtype(kind.to_pandas_dtype())
+        pieces = [_piece(chunk, dtype) for chunk in array.chunks if len(chunk)]
+        return pieces[0] if len(pieces) == 1 and isinstance(pieces[0], np.ndarray) else pieces
+    if types.is_boolean(kind):
+        values = array.fill_null(False).to_numpy()
+        return (
+            [(values, array.is_null().to_numpy())] if array.null_count else from_array(values, what)
+        )
+    if types.is_string(kind) or types.is_large_string(kind) or str(kind) == "string_view":
+        array = array.dictionary_encode()
+    elif not types.is_dictionary(kind):
+        raise unusable(kind, what)
+    try:
+        array = array.combine_chunks() if array.num_chunks > 1 else array.chunk(0)
+    except pa.ArrowException as error:
+        raise InputError(f"the chunks of {what} cannot be joined: {error}") from error
+    codes = array.indices
+    if codes.null_count:
+        codes = codes.cast(pa.int32()).fill_null(-1)
+    levels = array.dictionary
+    is_float = types.is_floating(levels.type)
+    levels = levels.to_numpy(zero_copy_only=False) if is_float else levels.to_pylist()
+    return coded(codes.to_numpy(), levels, what, array.type.ordered)
+
+
+def _piece(chunk: Any, dtype: np.dtype[Any]) -> Piece:
+    validity, data = chunk.buffers()
+    values = np.frombuffer(data, dtype, len(chunk), chunk.offset * dtype.itemsize)
+    if not chunk.null_count:
+        return values
+    return values, np.frombuffer(validity, np.uint8), chunk.offset

@@ -1,0 +1,120 @@
+"""Predictors whose terms are still to be learned from the rows that count."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, Protocol
+
+from cylogit._core import Matrix, is_readable
+from cylogit.data.coding import Outline, find_levels
+from cylogit.data.columns import Coded, Mask, as_numbers, is_masked, listing
+from cylogit.data.design import Design, encode
+from cylogit.data.frames import (
+    Frame,
+    array_frame,
+    array_names,
+    index_of,
+    is_series,
+    read_array,
+    read_column,
+    read_table,
+)
+from cylogit.data.schema import Schema
+from cylogit.data.sparse import is_sparse, read_sparse
+from cylogit.data.terms import Numeric
+from cylogit.errors import InputError
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+
+class Predictors(Protocol):
+    """A frame, and a way to outline the model's terms from some of its rows."""
+
+    frame: Frame
+    named: bool
+    variables: list[str]
+
+    def outline(self, keep: Mask | None, frequencies: NDArray[Any] | None) -> Outline:
+        """The terms, with levels and transforms learned from the kept rows."""
+
+
+class TablePredictors:
+    """Columns of a frame, each a term of its own."""
+
+    def __init__(self, frame: Frame, named: bool, variables: list[str], factors: set[str]) -> None:
+        self.frame, self.named, self.variables, self.factors = frame, named, variables, factors
+
+    def outline(self, keep: Mask | None, frequencies: NDArray[Any] | None) -> Outline:
+        """The terms, with the levels of the kept rows."""
+        return {
+            name: (find_levels(name, ("column", name), self.frame, keep),)
+            if name in self.factors
+            else (Numeric(name, ("column", name)),)
+            for name in self.variables
+        }
+
+
+def read_categorical(categorical: Any, frame: Frame) -> set[str]:
+    """The names of the columns that `categorical` lists by name or position."""
+    if categorical is None:
+        return set()
+    many = isinstance(categorical, Iterable) and not isinstance(categorical, str)
+    names = set()
+    for key in categorical if many else [categorical]:
+        if str(key) not in frame and not isinstance(key, str):
+            position = isinstance(key, Integral) and not isinstance(key, bool)
+            if not (position and 0 <= key < len(frame.names)):
+                raise InputError(
+                    f"categorical lists {key!r}, which is neither the name nor the position of "
+                    f"one of the {len(frame.names):,} columns."
+                )
+            key = frame.names[key]
+        names.add(frame.names[frame.position(str(key))])
+    return names
+
+
+def is_factor(frame: Frame, name: str, listed: Collection[str]) -> bool:
+    """Whether a column is a factor: listed as one, categorical, or text throughout."""
+    values = frame.values(name)
+    if name in listed or not isinstance(values, Coded):
+        return name in listed
+    numbers = [level for level in values.levels if not isinstance(level, str | None)]
+    texts = [level for level in values.levels if isinstance(level, str)]
+    if numbers and texts and not values.declared:
+        raise InputError(
+            f"column {name!r} mixes numbers ({listing(numbers, 2)}) and text "
+            f"({listing(texts, 2)}). Convert it to numbers, or list it in categorical=."
+        )
+    return True
+
+
+def read_predictors(X: Any, categorical: Any, reserved: Collection[str]) -> Design | Predictors:
+    """X, already a Design if it has no factors. Columns that are `reserved` are left out."""
+    if is_sparse(X):
+        if categorical is not None and len(categorical):
+            raise InputError("a sparse X cannot have categorical columns. Pass a table.")
+        matrix, source = read_sparse(X)
+        return Design(matrix, Schema(matrix.n_columns), source)
+    frame, named = read_table(X), True
+    if frame is None and is_series(X):
+        name = getattr(X, "name", None)
+        named = name is not None and name != ""
+        frame = Frame([str(name) if named else "x0"], len(X), lambda _: X, read_column, index_of(X))
+    is_array = frame is None
+    if frame is None:
+        array, named = read_array(X), False
+        if categorical is None and is_readable(array) and not is_masked(array):
+            return Design(Matrix(len(array), array), Schema(array.shape[1]), array)
+        frame = array_frame(array, array_names(array.shape[1]))
+    listed = read_categorical(categorical, frame)
+    variables = [name for name in frame.names if not named or name not in reserved]
+    if is_array and array.dtype.kind in "UT" and len(variables) > 1:
+        # Stacking text beside numbers turns the numbers into text.
+        for name in sorted(set(variables) - listed):
+            as_numbers(frame.values(name), f"column {name!r}, which is not listed in categorical=,")
+    factors = {name for name in variables if is_factor(frame, name, listed)}
+    if factors:
+        return TablePredictors(frame, named, variables, factors)
+    return encode(Schema(len(variables), tuple(variables) if named else None), frame, "raise")

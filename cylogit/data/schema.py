@@ -1,0 +1,118 @@
+"""What a model's columns are, and how to make them from new data."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from cylogit.data.design import Design, encode, match
+from cylogit.data.frames import array_names
+from cylogit.data.terms import Factor, Numeric, Term, lay_out
+from cylogit.errors import InputError
+
+
+class Schema:
+    """The input variables of a model, and the terms that turn them into columns.
+
+    A schema `is_plain` if each column is a numeric variable as it stands. It is `named` if the
+    data named its variables; otherwise they are x0, x1, ... and are matched by position. Names and
+    terms are built on demand, since a sparse matrix may have a million columns.
+    """
+
+    __slots__ = ("_factors", "_names", "_terms", "_variables", "is_plain", "n_columns", "named")
+
+    def __init__(self, n_columns: int, names: tuple[str, ...] | None = None) -> None:
+        """A plain schema."""
+        self.n_columns = n_columns
+        self.named = names is not None
+        self.is_plain = True
+        self._names = self._variables = names
+        self._terms: tuple[Term, ...] | None = None
+        self._factors: dict[str, Factor] | None = None
+
+    @classmethod
+    def from_terms(cls, terms: tuple[Term, ...], named: bool = True) -> Schema:
+        """The schema of terms that `lay_out` has placed."""
+        labels = tuple(term.label for term in terms)
+        if all(t.blocks == ((Numeric(t.label, ("column", t.label)),),) for t in terms):
+            return cls(len(terms), labels if named else None)
+        schema = cls(terms[-1].columns.stop)
+        schema.named, schema.is_plain, schema._terms = named, False, terms
+        schema._variables = tuple(dict.fromkeys(v for term in terms for v in term.variables))
+        return schema
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The names of the columns, without the intercept."""
+        if self._names is None:
+            if self.is_plain:
+                self._names = self.variables
+            else:
+                self._names = tuple(name for term in self.terms for name in term.names)
+        return self._names
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        """The input variables, in the order in which an array holds them."""
+        if self._variables is None:
+            self._variables = array_names(self.n_columns)
+        return self._variables
+
+    @property
+    def n_variables(self) -> int:
+        """The number of input variables."""
+        return self.n_columns if self.is_plain else len(self.variables)
+
+    @property
+    def terms(self) -> tuple[Term, ...]:
+        """The terms, in column order."""
+        if self._terms is None:
+            self._terms = lay_out([(v, ((Numeric(v, ("column", v)),),)) for v in self.variables])
+        return self._terms
+
+    @property
+    def factors(self) -> dict[str, Factor]:
+        """The variables that enter as factors, each with its `levels` and `reference`."""
+        if self._factors is None:
+            parts = [] if self.is_plain else [f for term in self.terms for f in term.factors]
+            found: dict[str, Factor] = {}
+            for part in parts:
+                if part.expression[0] == "column":
+                    found.setdefault(part.expression[1], part)
+            self._factors = found
+        return self._factors
+
+    def design(self, X: Any, unknown: str = "raise") -> Design:
+        """The design of new data: an array, a sparse matrix, a table or a dict of columns."""
+        check_unknown(unknown)
+        matched = match(self, X)
+        return matched if isinstance(matched, Design) else encode(self, matched, unknown)
+
+    def to_json(self) -> dict[str, Any]:
+        """The schema as JSON data. Raises InputError for a term that only Python can compute."""
+        from cylogit.data.description import describe
+
+        return describe(self)
+
+    @staticmethod
+    def from_json(data: object) -> Schema:
+        """The inverse of `to_json`. Raises ModelFileError for anything it would not write."""
+        from cylogit.data.description import restore
+
+        return restore(data)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.is_plain:
+            return Schema, (self.n_columns, self.variables if self.named else None)
+        return Schema.from_terms, (self.terms, self.named)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Schema) and self.__reduce__()[1] == other.__reduce__()[1]
+
+    def __hash__(self) -> int:
+        return hash(self.n_columns)
+
+
+def check_unknown(unknown: object) -> None:
+    """Refuse anything but the three treatments of an unseen level."""
+    if unknown not in ("raise", "nan", "zero"):
+        raise InputError(f'unknown must be "raise", "nan" or "zero", not {unknown!r}.')

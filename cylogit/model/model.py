@@ -1,0 +1,265 @@
+"""Coefficients, and the scoring of new rows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from numbers import Real
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy import ndarray
+
+from cylogit._core import LOG_ODDS, LOG_PROBABILITY, ODDS, PROBABILITY, is_readable, score
+from cylogit.data import Schema, read_offset, read_threads
+from cylogit.data.columns import as_floats, first_row
+from cylogit.data.frames import index_of, read_column
+from cylogit.errors import InputError
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, NDArray
+
+    from cylogit._core import Floats
+    from cylogit.data.labels import Labels
+
+
+class Model:
+    """A logistic model that scores new rows. It holds no training data.
+
+    Build one from published coefficients, without the intercept among them. With
+    `feature_names`, tables are matched by name; without, by position.
+
+    The scoring methods take an array, a sparse matrix, a table or a dict of columns, and give one
+    value a row: NaN where a predictor is missing, and float32 if the predictors are. A 1-D X is
+    one row, unless the model has one predictor. Their options are:
+
+    offset: added to the log-odds; values, one number, or the name of a column.
+    unknown: an unseen level is an error ("raise"), scores "nan", or adds "zero".
+    out: a float32 or float64 array to fill.
+    threads: the most threads to use.
+    """
+
+    __slots__ = ("_array_width", "_coef", "_intercept", "_labels", "_needs_offset", "_schema")
+
+    def __init__(
+        self,
+        coef: ArrayLike,
+        intercept: float = 0.0,
+        feature_names: Sequence[str] | None = None,
+    ) -> None:
+        if feature_names is None and (index := index_of(coef)) is not None:
+            feature_names = list(index) if all(isinstance(name, str) for name in index) else None
+        if np.shape(np.asarray(coef, dtype=object))[:-1] == (1,):
+            coef = np.asarray(coef)[0]  # A single row, as scikit-learn holds it.
+        values = as_floats(read_column(coef, "coef"), "coef").copy()
+        constant = as_floats(read_column(intercept, "intercept"), "intercept")
+        if (bad := first_row(~np.isfinite(values))) is not None:
+            raise InputError(f"coef must be finite, but coef[{bad}] is {values[bad]}.")
+        if len(constant) != 1 or not np.isfinite(constant[0]):
+            raise InputError(f"intercept must be one finite number, not {intercept!r}.")
+        schema = Schema(len(values), _read_names(feature_names, len(values)))
+        self._assign(schema, values, float(constant[0]), (0, 1), False)
+
+    @staticmethod
+    def from_schema(
+        schema: Schema,
+        coef: Floats,
+        intercept: float,
+        labels: Labels = (0, 1),
+        needs_offset: bool = False,
+    ) -> Model:
+        """A model with any terms. `labels` are (negative, positive)."""
+        coef = np.array(coef, np.float64)
+        if coef.shape != (schema.n_columns,):
+            raise InputError(
+                f"the terms have {schema.n_columns} columns, but coef has {coef.size}."
+            )
+        model = Model.__new__(Model)
+        model._assign(schema, coef, float(intercept), labels, needs_offset)
+        return model
+
+    def _assign(
+        self, schema: Schema, coef: Floats, intercept: float, labels: Labels, needs_offset: bool
+    ) -> None:
+        """Set every field, unchecked. `coef` is contiguous, and becomes read-only."""
+        coef.setflags(False)
+        self._schema = schema
+        self._coef = coef
+        self._intercept = intercept
+        self._labels = labels
+        self._needs_offset = needs_offset
+        # The width of an array that can go straight to the kernel.
+        self._array_width = schema.n_columns if schema.is_plain and not needs_offset else -1
+
+    @property
+    def coef(self) -> Floats:
+        """The coefficients, without the intercept; read-only."""
+        return self._coef
+
+    @property
+    def intercept(self) -> float:
+        """The log-odds where every column is 0."""
+        return self._intercept
+
+    @property
+    def feature_names(self) -> tuple[str, ...]:
+        """The name of each coefficient in `coef`."""
+        return self._schema.names
+
+    @property
+    def schema(self) -> Schema:
+        """The input variables, and the terms made of them."""
+        return self._schema
+
+    @property
+    def labels(self) -> Labels:
+        """The outcome's labels: the non-event, then the event."""
+        return self._labels
+
+    @property
+    def needs_offset(self) -> bool:
+        """Whether it was fitted with an offset, and so cannot score without one."""
+        return self._needs_offset
+
+    def probability(
+        self,
+        X: Any,
+        *,
+        offset: Any = None,
+        unknown: str = "raise",
+        out: NDArray[Any] | None = None,
+        threads: int | None = None,
+    ) -> NDArray[Any]:
+        """The probability of the event in each row. The class describes the options."""
+        return self._score(X, PROBABILITY, offset, unknown, out, threads)
+
+    def odds(
+        self,
+        X: Any,
+        *,
+        offset: Any = None,
+        unknown: str = "raise",
+        out: NDArray[Any] | None = None,
+        threads: int | None = None,
+    ) -> NDArray[Any]:
+        """The odds p / (1 - p) of the event in each row."""
+        return self._score(X, ODDS, offset, unknown, out, threads)
+
+    def log_odds(
+        self,
+        X: Any,
+        *,
+        offset: Any = None,
+        unknown: str = "raise",
+        out: NDArray[Any] | None = None,
+        threads: int | None = None,
+    ) -> NDArray[Any]:
+        """The linear predictor of each row."""
+        return self._score(X, LOG_ODDS, offset, unknown, out, threads)
+
+    def log_probability(
+        self,
+        X: Any,
+        *,
+        offset: Any = None,
+        unknown: str = "raise",
+        out: NDArray[Any] | None = None,
+        threads: int | None = None,
+    ) -> NDArray[Any]:
+        """The logarithm of the probability, accurate where the probability underflows."""
+        return self._score(X, LOG_PROBABILITY, offset, unknown, out, threads)
+
+    def classify(
+        self,
+        X: Any,
+        threshold: float = 0.5,
+        *,
+        offset: Any = None,
+        unknown: str = "raise",
+        threads: int | None = None,
+    ) -> NDArray[Any]:
+        """The event's label where its probability is at least `threshold`, else the other label.
+
+        A row that scores NaN has no label, and is an error.
+        """
+        if not isinstance(threshold, Real) or not 0 <= threshold <= 1:
+            raise InputError(f"threshold must be a probability from 0 to 1, not {threshold!r}.")
+        probability = self._score(X, PROBABILITY, offset, unknown, None, threads)
+        if (row := first_row(np.isnan(probability))) is not None:
+            raise InputError(
+                f"row {row} has a missing value (NaN) or an unseen level, so it has no class. "
+                "Remove such rows, or use probability(), which scores them NaN."
+            )
+        mixed = isinstance(self._labels[0], str) != isinstance(self._labels[1], str)
+        labels = np.array(self._labels, dtype=object if mixed else None)
+        return labels.take(probability >= threshold)
+
+    def _score(
+        self,
+        X: Any,
+        link: int,
+        offset: Any,
+        unknown: str,
+        out: NDArray[Any] | None,
+        threads: int | None,
+    ) -> NDArray[Any]:
+        if (
+            type(X) is ndarray
+            and offset is out is threads is None
+            and unknown == "raise"
+            and is_readable(X)
+        ):
+            if X.ndim == 1:
+                X = X[:, None] if self._schema.n_variables == 1 else X[None] if len(X) else X
+            if X.ndim == 2 and X.shape[1] == self._array_width:
+                return score(X, self._coef, self._intercept, link)
+        if offset is None and self._needs_offset:
+            raise InputError(
+                "this model was fitted with an offset, so it needs one to score. Pass offset= "
+                "with values or a column's name, or offset=0 to leave it out."
+            )
+        n_threads = read_threads(threads)
+        design = self._schema.design(X, unknown)
+        if offset is not None:
+            offset = read_offset(offset, design)
+        if out is None:
+            result = np.empty(design.n_rows, np.float32 if design.is_float32 else np.float64)
+        else:
+            _check_out(out, design.n_rows)
+            overlaps = any(
+                isinstance(data, ndarray) and np.may_share_memory(data, out) for data in (X, offset)
+            )
+            result = np.empty_like(out) if overlaps else out
+        score(design.matrix, self._coef, self._intercept, link, offset, result, n_threads)
+        if out is None or out is result:
+            return result
+        out[:] = result
+        return out
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        fields = (self._schema, self._coef, self._intercept, self._labels, self._needs_offset)
+        return Model.from_schema, fields
+
+    def __repr__(self) -> str:
+        return f"<cylogit.{type(self).__name__}: {len(self._coef):,} coefficients>"
+
+
+def _read_names(feature_names: Sequence[str] | None, width: int) -> tuple[str, ...] | None:
+    if feature_names is None:
+        return None
+    names = (feature_names,) if isinstance(feature_names, str) else tuple(map(str, feature_names))
+    if len(names) != width:
+        raise InputError(f"there are {len(names):,} feature_names for {width:,} coefficients.")
+    if len(set(names)) < width:
+        repeated = next(name for j, name in enumerate(names) if name in names[:j])
+        raise InputError(f"feature_names has the duplicate name {repeated!r}.")
+    return names
+
+
+def _check_out(out: object, n_rows: int) -> None:
+    if not (
+        isinstance(out, ndarray)
+        and out.shape == (n_rows,)
+        and out.dtype in (np.float32, np.float64)
+        and out.flags.writeable
+    ):
+        raise InputError(f"out must be a writeable float32 or float64 array of shape ({n_rows},).")
