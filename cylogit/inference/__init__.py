@@ -1,0 +1,17 @@
+"""What a fitted model can say about its own uncertainty, and about the rows it was fitted to."""
+
+from cylogit.inference.comparison import LikelihoodRatioTest, likelihood_ratio_test
+from cylogit.inference.evaluation import Evaluation, evaluate
+from cylogit.inference.fit import Fit
+from cylogit.inference.summary import Summary
+from cylogit.inference.table import Table
+
+__all__ = [
+    "Evaluation",
+    "Fit",
+    "LikelihoodRatioTest",
+    "Summary",
+    "Table",
+    "evaluate",
+    "likelihood_ratio_test",
+]

@@ -1,0 +1,40 @@
+"""The normal and chi-square tails that intervals and tests need."""
+
+import math
+from numbers import Real
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cylogit.errors import InputError
+
+
+def critical_value(level: float) -> float:
+    """The z for which a standard normal lies within [-z, z] with probability `level`."""
+    from statistics import NormalDist
+
+    if not isinstance(level, Real) or not 0 < float(level) < 1:
+        raise InputError(f"level must be between 0 and 1, such as 0.95, but it is {level!r}.")
+    return -NormalDist().inv_cdf((1 - float(level)) / 2)
+
+
+def normal_p_values(z: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Two-sided tail probabilities of the standard normal."""
+    return np.array([math.erfc(abs(value) / math.sqrt(2)) for value in z.tolist()])
+
+
+def chi_square_p_value(statistic: float, df: int) -> float:
+    """The upper tail of chi-square, or NaN if there is nothing to test.
+
+    For whole `df` the tail is a finite sum of Poisson terms, which spares a summary the import
+    of SciPy: Q(a + 1, x) = Q(a, x) + x^a e^-x / a!, with a = df / 2 and x = statistic / 2.
+    """
+    if df < 1 or math.isnan(statistic):
+        return math.nan
+    if statistic <= 0:
+        return 1.0
+    x = statistic / 2
+    first = math.erfc(math.sqrt(x)) if df % 2 else 0.0
+    powers = (twice / 2 for twice in range(df % 2, df, 2))
+    rest = math.fsum(math.exp(a * math.log(x) - x - math.lgamma(a + 1)) for a in powers)
+    return min(1.0, first + rest)

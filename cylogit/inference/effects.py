@@ -1,0 +1,179 @@
+"""Average marginal effects on the probability, with errors by the delta method.
+
+Each effect comes with its gradient in the coefficients, g, and its variance is |root' g|^2.
+"""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from cylogit._core import sigmoid
+from cylogit.data import Numeric
+from cylogit.inference.distributions import critical_value, normal_p_values
+from cylogit.inference.rows import FittedRows, data_changed, kept
+from cylogit.inference.summary import method_note, reference_notes
+from cylogit.inference.table import Table, labels
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from cylogit._core import Floats, Matrix
+    from cylogit.data import Factor, Term
+    from cylogit.inference.fit import Fit
+
+# A five-point derivative at a step of 2^-11 standard deviations errs by about 1e-12. Where its two
+# central differences disagree, as near the pole of a logarithm, that row's step shrinks.
+_FIRST_STEP = -11
+_AGREEMENT = 1e-5
+_SHRINK = 32
+_MOST_SHRINKS = 6
+
+
+class _Effect(NamedTuple):
+    level: str | None
+    estimate: float
+    gradient: Floats
+
+
+class _Averages:
+    """Means over the individuals of a fit: a row counts for its weight times its trials."""
+
+    def __init__(self, rows: FittedRows) -> None:
+        self.rows = rows
+        self.design = rows.sample.design
+        self.params = rows.solution.params
+        successes, trials, weights = rows.counts
+        sizes = np.broadcast_to(trials * weights, len(successes))
+        self.shares: Floats = sizes / sizes.sum()
+
+    @cached_property
+    def densities(self) -> Floats:
+        """Each row's share of the mean of dp / d(log-odds)."""
+        p, q = self.rows.probabilities
+        return self.shares * p * q
+
+    @cached_property
+    def bends(self) -> Floats:
+        """Likewise for the second derivative."""
+        p, q = self.rows.probabilities
+        return self.densities * (q - p)
+
+    @cached_property
+    def _mean_density(self) -> tuple[float, Floats]:
+        return float(self.densities.sum()), self.rows.column_sums(self.bends)
+
+    def effects(self, name: str, terms: list[Term]) -> Iterator[_Effect]:
+        """The effects of a variable that enters these terms."""
+        columns = [j + self.rows.sample.intercept for term in terms for j in term.columns]
+        factor = self.design.schema.factors.get(name)
+        if factor is not None:
+            yield from self._changes(name, factor, columns)
+        elif [term.blocks for term in terms] == [((Numeric(name, ("column", name)),),)]:
+            yield self._plain_slope(columns[0])
+        else:
+            yield self._slope(name, columns)
+
+    def _undefined(self, level: str | None) -> _Effect:
+        return _Effect(level, math.nan, np.full(len(self.params), np.nan))
+
+    def _plain_slope(self, j: int) -> _Effect:
+        if self.rows.solution.aliased[j]:
+            return self._undefined(None)
+        density, its_gradient = self._mean_density
+        gradient = self.params[j] * its_gradient
+        gradient[j] += density
+        return _Effect(None, self.params[j] * density, gradient)
+
+    def _changes(self, name: str, factor: Factor, columns: list[int]) -> Iterator[_Effect]:
+        aliased = [j for j in columns if self.rows.solution.aliased[j]]
+
+        def mean_at(level: Any) -> tuple[float, Floats]:
+            matrix = self.design.with_variable(name, level).matrix
+            log_odds = self.rows.linear(self.params, matrix, offset=True)
+            shares = self.shares * sigmoid(log_odds)
+            return float(shares.sum()), self.rows.column_sums(shares * sigmoid(-log_odds), matrix)
+
+        base, base_gradient = mean_at(factor.reference)
+        for level in factor.levels:
+            if level != factor.reference:
+                mean, gradient = mean_at(level)
+                gradient -= base_gradient
+                effect = _Effect(str(level), mean - base, gradient)
+                yield self._undefined(effect.level) if gradient[aliased].any() else effect
+
+    def _slope(self, name: str, columns: list[int]) -> _Effect:
+        """The mean derivative through any terms, by differences in the variable."""
+        rows, x = self.rows, kept(self.rows.outcome, self.design.variable(name))
+        own = np.zeros(len(self.params))
+        own[columns] = self.params[columns]
+
+        def matrix_at(values: Floats) -> Matrix:
+            return self.design.with_variable(name, rows.spread(values)).matrix
+
+        # A transform's column is our own copy, so a change to its variable shows only here.
+        if not np.allclose(rows.linear(own, matrix_at(x)), rows.linear(own), rtol=1e-6):
+            raise data_changed()
+        if x.dtype != np.float64 or not (spread := float(x.std())):
+            return self._undefined(None)
+        step = np.full(len(x), 2.0 ** (math.floor(math.log2(spread)) + _FIRST_STEP))
+        for _ in range(_MOST_SHRINKS):
+            slopes, gradients = [], []
+            for size in (step, 2 * step):
+                above, below = matrix_at(x + size), matrix_at(x - size)
+                with np.errstate(invalid="ignore", over="ignore"):
+                    slopes.append((rows.linear(own, above) - rows.linear(own, below)) / (2 * size))
+                    weights = self.densities / (2 * size)
+                    sums = rows.column_sums(weights, above) - rows.column_sums(weights, below)
+                gradients.append(sums[columns])
+            with np.errstate(invalid="ignore"):
+                allowed = _AGREEMENT * (np.abs(slopes[0]) + 0.1 / spread)
+                rough = ~(np.abs(slopes[0] - slopes[1]) < allowed)
+            if not rough.any():
+                slope = (4 * slopes[0] - slopes[1]) / 3
+                gradient = rows.column_sums(self.bends * slope)
+                gradient[columns] += (4 * gradients[0] - gradients[1]) / 3
+                if rows.solution.aliased[columns].all():
+                    break
+                return _Effect(None, float(np.sum(self.densities * slope)), gradient)
+            step[rough] /= _SHRINK
+        return self._undefined(None)
+
+
+def marginal_effects(fit: Fit, level: float) -> Table:
+    """The table of Fit.marginal_effects."""
+    z, root, schema = critical_value(level), fit._root(), fit.schema
+    averages = _Averages(fit._rows("marginal_effects"))
+    entered: dict[str, list[Term]] = {name: [] for name in schema.variables}
+    for term in schema.terms:
+        for name in term.variables:
+            entered[name].append(term)
+    variables, effects = [], []
+    for name, terms in entered.items():
+        for effect in averages.effects(name, terms):
+            variables.append(name)
+            effects.append(effect)
+    estimates = np.array([effect.estimate for effect in effects], np.float64)
+    errors = np.array([np.linalg.norm(effect.gradient @ root) for effect in effects], np.float64)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        p_values = normal_p_values(estimates / errors)
+    notes = [
+        "Mean change in probability, per unit of a number or from a factor's reference.",
+        method_note(fit._record, "wald", level),
+        *reference_notes(schema),
+    ]
+    if np.isnan(estimates).any():
+        notes.append("nan: it needs an aliased coefficient, or some row has no derivative.")
+    columns = {
+        "variable": labels(variables),
+        "level": labels([effect.level for effect in effects]),
+        "estimate": estimates,
+        "std_error": errors,
+        "lower": estimates - z * errors,
+        "upper": estimates + z * errors,
+        "p_value": p_values,
+    }
+    return Table(columns, notes)

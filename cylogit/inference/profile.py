@@ -1,0 +1,153 @@
+"""Profile-likelihood intervals and tests, penalised for a Firth fit.
+
+Holding coefficient j at v and refitting the rest raises the objective by some amount d(v). The
+signed root r(v) = sqrt(2 d(v)) is nearly linear in v, and a bound is where it reaches z.
+"""
+
+from __future__ import annotations
+
+import math
+from contextlib import suppress
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from cylogit.errors import ConvergenceError
+from cylogit.inference.distributions import chi_square_p_value
+
+if TYPE_CHECKING:
+    from cylogit._core import Floats
+    from cylogit.inference.rows import FittedRows
+    from cylogit.solving import Held
+
+_TOLERANCE = 1e-9  # Of a bound, in standard errors.
+_MOST_STEPS = 100
+_ROUNDING = 16 * 2.0**-53  # Of an objective, relative to its size.
+# The spreads of the extra starts of a Firth profile, in conditional standard errors.
+_SPREADS = tuple(0.3 * step for step in range(1, 30))
+_SAFE_BEND = 0.1
+
+
+class Profiler:
+    """The profiles of one fit."""
+
+    def __init__(self, rows: FittedRows) -> None:
+        self.rows = rows
+        self.solution = rows.solution
+        self.params = rows.solution.params
+        self.std_errors = np.linalg.norm(rows.root, axis=1)
+        self.estimated = np.flatnonzero(~rows.solution.aliased).tolist()
+
+    def bounds(self, z: float) -> Floats:
+        """The interval of each coefficient, for the normal quantile z."""
+        bounds = np.full((len(self.params), 2), np.nan)
+        for j in self.estimated:
+            bounds[j] = self._bound(j, -1, z), self._bound(j, 1, z)
+        return bounds
+
+    def p_values(self) -> Floats:
+        """The likelihood-ratio test that each coefficient is 0."""
+        p_values = np.full(len(self.params), np.nan)
+        for j in self.estimated:
+            p_values[j] = chi_square_p_value(self.statistic(j), 1)
+        return p_values
+
+    def statistic(self, j: int) -> float:
+        """Twice the rise in the objective with coefficient j held at 0."""
+        held = self.solution.held(j, 0.0)
+        return 2 * self._rise(j, 0.0, self._better_peak(j, 0.0, held) or held)
+
+    def _rise(self, j: int, value: float, held: Held) -> float:
+        """d(value). Under huge weights or tiny steps, rounding swamps a difference of objectives.
+
+        The cubic through the curvature at the estimate and the slope at `value` then does better.
+        """
+        rise = held.objective - self.solution.objective
+        distance = value - self.params[j]
+        cubic = (distance / self.std_errors[j]) ** 2 / 6 + held.slope * distance / 3
+        is_as_good = abs(cubic - rise) <= _ROUNDING * abs(held.objective)
+        return float(max(cubic if is_as_good else rise, 0.0))
+
+    def _bound(self, j: int, side: int, z: float) -> float:
+        value, held = self._crossing(j, side, z, z, None)
+        for _ in range(_MOST_STEPS):
+            better = self._better_peak(j, value, held)
+            if better is None:
+                return value
+            distance = abs(value - self.params[j]) / self.std_errors[j]
+            value, held = self._crossing(j, side, z, distance, better.params)
+        raise self._failure(j)
+
+    def _crossing(
+        self, j: int, side: int, z: float, t: float, start: Floats | None
+    ) -> tuple[float, Held]:
+        """Newton's method for r = z within a bracket, from t standard errors out."""
+        estimate, unit = float(self.params[j]), side * float(self.std_errors[j])
+        inside, outside = 0.0, math.inf
+        last_t, last_r = 0.0, 0.0
+        for _ in range(_MOST_STEPS):
+            value = estimate + unit * t
+            held = self.solution.held(j, value, start)
+            r = math.sqrt(2 * self._rise(j, value, held))
+            inside, outside = (t, outside) if r < z else (inside, t)
+            slope = held.slope * unit / r if r else 0.0
+            step = (z - r) / slope if slope > 0 else math.inf
+            if abs(step) < 1e-2 and t != last_t:
+                # The gap between tangent and secant gives the second-order term of the step.
+                correction = -(slope - (r - last_r) / (t - last_t)) / (t - last_t) * step**2 / slope
+                if max(abs(correction), abs(step) ** 3) < _TOLERANCE:
+                    return estimate + unit * (t + step + correction), held
+                step += correction
+            if outside - inside < _TOLERANCE * t or estimate + unit * (t + step) == value:
+                return value, held
+            last_t, last_r = t, r
+            t = min(t + step, 3 * t)
+            if not inside < t < outside:
+                t = (inside + outside) / 2
+            start = self._predict(j, held.params, estimate + unit * t)
+        raise self._failure(j)
+
+    def _predict(self, j: int, params: Floats, value: float) -> Floats:
+        """A start at `value`, on the line from the estimate through a point of the profile."""
+        path = params - self.params
+        return self.params + path * ((value - self.params[j]) / path[j]) if path[j] else params
+
+    @cached_property
+    def _may_have_several_peaks(self) -> bool:
+        """Whether Firth's term can bend the objective nearly as much as the likelihood does.
+
+        It takes at most X' diag(h) X / 2 from the curvature X'WX, for leverages h. Ample data
+        makes that a small share in every direction, and the objective keeps its one optimum.
+        """
+        if not self.solution.firth or len(self.estimated) < 2:
+            return False
+        rows = self.rows
+        bend = self.solution.sandwich_root(rows.spread(rows.leverages * rows.weights))
+        scale = self.std_errors[self.estimated, None]
+        whitened = np.linalg.solve(rows.root[self.estimated] / scale, bend[self.estimated] / scale)
+        return bool(np.linalg.norm(whitened, 2) ** 2 / 2 > _SAFE_BEND)
+
+    def _better_peak(self, j: int, value: float, held: Held) -> Held | None:
+        """The best optimum that scattered starts reach, if it beats `held`."""
+        if not self._may_have_several_peaks:
+            return None
+        root = self.rows.root
+        own = root[j] / self.std_errors[j]
+        centre = self.params + root @ own * ((value - self.params[j]) / self.std_errors[j])
+        draws = np.random.default_rng(0).standard_normal((len(_SPREADS), root.shape[1]))
+        draws -= np.outer(draws @ own, own)  # These moves leave coefficient j alone.
+        best = held
+        for start in centre + np.array(_SPREADS)[:, None] * draws @ root.T:
+            with suppress(ConvergenceError):  # A start is only a guess.
+                found = self.solution.held(j, value, start)
+                best = found if found.objective < best.objective else best
+        # `held` may lie a last step away from `value`, so it is carried there along its slope.
+        standing = held.objective + held.slope * (value - held.params[j])
+        return best if best is not held and best.objective < standing - 1e-6 else None
+
+    def _failure(self, j: int) -> ConvergenceError:
+        return ConvergenceError(
+            f"the profile of {self.rows.sample.names[j]!r} did not reach its bound. Use "
+            'method="wald", or a lower level.'
+        )
