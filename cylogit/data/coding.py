@@ -37,7 +37,14 @@ class FullBasis(NamedTuple):
     basis: Basis
 
 
-Draft: TypeAlias = Numeric | Basis | Levels | FullBasis
+class Several(NamedTuple):
+    """The columns of Python code that gives more than one."""
+
+    name: str
+    columns: tuple[Numeric, ...]
+
+
+Draft: TypeAlias = Numeric | Basis | Levels | FullBasis | Several
 # The terms of a model before coding: each label with the parts that it multiplies.
 Outline: TypeAlias = dict[str, tuple[Draft, ...]]
 # Which parts of a term a block holds, in order, and whether each is reduced.
@@ -80,15 +87,21 @@ def _code_factor(factor: Levels, reduced: bool) -> Factor:
     return coded._replace(labels=labels, contrasts=contrasts)
 
 
-def _code(draft: Draft, reduced: bool) -> Part:
+def _code(draft: Draft, reduced: bool) -> tuple[Part, ...]:
+    """The parts that a draft stands for, each in a block of its own."""
     if isinstance(draft, Levels):
-        return _code_factor(draft, reduced)
+        return (_code_factor(draft, reduced),)
     if isinstance(draft, FullBasis):
-        basis = draft.basis
-        return basis._replace(
-            labels=basis.labels[reduced:], coefficients=basis.coefficients[reduced:]
-        )
-    return draft
+        labels, coefficients = draft.basis.labels[reduced:], draft.basis.coefficients[reduced:]
+        return (draft.basis._replace(labels=labels, coefficients=coefficients),)
+    return draft.columns if isinstance(draft, Several) else (draft,)
+
+
+def expressions_in(outline: Outline) -> list[Expression]:
+    """The distinct expressions that the terms are made of."""
+    drafts = [draft for parts in outline.values() for draft in parts]
+    parts = [p for d in drafts for p in ((d,) if isinstance(d, Levels) else _code(d, False))]
+    return list(dict.fromkeys(part.expression for part in parts))
 
 
 def _absorb(scopes: list[_Scope]) -> list[_Scope]:
@@ -162,8 +175,9 @@ def code_terms(
             raise InputError(f"the term {label!r} multiplies more than 12 variables.")
         scopes = [dict.fromkeys(drafts, False)] if penalised else _scopes(parts, spanned)
         blocks = tuple(
-            tuple(_code(drafts[name], reduced) for name, reduced in scope.items())
+            block
             for scope in scopes
+            for block in product(*(_code(drafts[name], reduced) for name, reduced in scope.items()))
         )
         labelled.append((label, blocks))
     terms = lay_out(labelled)

@@ -208,6 +208,18 @@ def as_floats(values: Values, what: str) -> Floats:
     return as_vector(values, what).astype(np.float64, copy=False)
 
 
+def find_missing(values: Values) -> Mask:
+    """Whether each row's value is missing."""
+    missing: Mask
+    if not isinstance(values, Coded):
+        missing = np.isnan(as_vector(values, ""))
+    elif None in values.levels:
+        missing = values.spread([level is None for level in values.levels], True, bool)
+    else:
+        missing = values.codes < 0
+    return missing
+
+
 def as_coded(values: Values, what: str) -> Coded:
     """The column as codes and levels. Small whole numbers serve as their own codes."""
     if isinstance(values, Coded):

@@ -111,18 +111,23 @@ class Design:
         bad = np.flatnonzero(~np.isfinite(values))
         if self.schema.is_plain:
             raise nonfinite(f"column {self.schema.variables[bad[0]]!r}", row, values[bad[0]])
-        frame = self._frame()
         for name in self.schema.variables:
-            value = self.variable(name)[row]
-            if value is None or (not isinstance(value, str) and not np.isfinite(float(value))):
+            value = self._value_at(name, row)
+            if value is None or (isinstance(value, float) and not np.isfinite(value)):
                 raise nonfinite(f"column {name!r}", row, value)
         terms = self.schema.terms
         term = next((term for term in terms if len(bad) and bad[0] in term.columns), terms[0])
-        inputs = ", ".join(f"{v} = {self.variable(v)[row]}" for v in term.variables if v in frame)
+        inputs = ", ".join(f"{name} = {self._value_at(name, row)}" for name in term.variables)
         raise InputError(
             f"the term {term.label!r} is NaN or infinite in row {row}, where {inputs}. "
             "Change the transform or remove such rows."
         )
+
+    def _value_at(self, name: str, row: int) -> Any:
+        try:
+            return self.variable(name)[row]
+        except InputError:  # A date or the like, which only a Python term can read.
+            return str(self._frame().native(self._frame().position(name))[row])
 
 
 def nonfinite(what: str, row: int, value: Any = None) -> InputError:

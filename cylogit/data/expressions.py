@@ -44,13 +44,14 @@ def _power(base: Any, exponent: Any) -> Any:
 _UNARY = "negative absolute sign sqrt exp expm1 log log1p log2 log10 sin cos tan tanh arctan "
 _UNARY += "arcsinh floor ceil"
 _BINARY = "add subtract multiply divide floor_divide remainder minimum maximum"
-_TESTS = "less less_equal greater greater_equal equal not_equal logical_and logical_or"
+TESTS: tuple[str, ...] = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
+TESTS += ("logical_and", "logical_or")
 
 # Each operation has NumPy's name and meaning: (number of operands, function).
 OPERATIONS: dict[str, tuple[int, Callable[..., Any]]] = {
     **{name: (1, getattr(np, name)) for name in _UNARY.split()},
     **{name: (2, getattr(np, name)) for name in _BINARY.split()},
-    **{name: (2, _strict(getattr(np, name))) for name in _TESTS.split()},
+    **{name: (2, _strict(getattr(np, name))) for name in TESTS},
     "power": (2, _power),
     "where": (3, _where),
 }
@@ -99,7 +100,7 @@ def _compute(expression: Expression, frame: Frame) -> Any:
     if kind == "column":
         return as_floats(frame.values(operands[0]), f"column {operands[0]!r}")
     if kind == "python":
-        return as_floats(operands[0](frame), operands[0].source)
+        return as_floats(operands[0](frame), f"the term {operands[0].label!r}")
     if kind == "in":
         column, wanted = frame.coded(operands[0]), set(operands[1])
         hits = [None if level is None else level in wanted for level in column.levels]

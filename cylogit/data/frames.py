@@ -34,10 +34,20 @@ class Frame:
     """Named columns of equal length, each read when first asked for.
 
     `native(j)` is column j as its library holds it, and `read` turns that into Values. `index` is
-    the pandas index, if there is one.
+    the pandas index, if there is one. `computed` keeps the results of Python terms.
     """
 
-    __slots__ = ("_coded", "_position", "_values", "index", "n_rows", "names", "native", "read")
+    __slots__ = (
+        "_coded",
+        "_position",
+        "_values",
+        "computed",
+        "index",
+        "n_rows",
+        "names",
+        "native",
+        "read",
+    )
 
     def __init__(
         self,
@@ -57,6 +67,7 @@ class Frame:
             self._position.update({name: -1 for name, n in Counter(names).items() if n > 1})
         self._values: dict[str, Values] = {}
         self._coded: dict[str, Coded] = {}
+        self.computed: dict[object, Any] = {}
 
     def __contains__(self, name: object) -> bool:
         return name in self._position
@@ -222,7 +233,7 @@ def common_index(inputs: Mapping[str, Any], index: Any = None) -> Any:
         elif other is not None and len(other) == len(index) and not index.equals(other):
             raise InputError(
                 f"the pandas index of {what} differs from that of {owner}, so their rows may not "
-                "match. Align them with .loc or .reindex, or pair rows by position with .to_numpy()."
+                "match. Align them with .loc, or pair rows by position with .to_numpy()."
             )
     return index
 

@@ -9,13 +9,13 @@ import numpy as np
 from cylogit._core import binary_events
 from cylogit.data.columns import (
     BLOCK,
-    Coded,
     Level,
     Mask,
     Values,
     as_coded,
     as_vector,
     count_rows,
+    find_missing,
     first_row,
     listing,
 )
@@ -126,7 +126,7 @@ class OutcomeReader:
             if what != "offset" and not lowest[what] >= 0:
                 self._refuse_negative(what)
         if self._binary is None:
-            self._missing(_find_missing(y, name), name)
+            self._missing(find_missing(y), name)
 
     def _refuse_negative(self, what: str) -> None:
         row = first_row(self.vectors[what] < 0, self.keep)
@@ -199,7 +199,7 @@ class OutcomeReader:
         others = [label for label in y.observed(self.keep) if class_of(label, labels) < 0]
         if others:
             raise InputError(
-                f"{self.name} holds {listing(others)}, but the model's labels are {listing(labels)}."
+                f"{self.name} holds {listing(others)}, but its labels are {listing(labels)}."
             )
         events: Mask = y.spread([class_of(level, labels) == 1 for level in y.levels], False, bool)
         return events
@@ -251,11 +251,3 @@ class OutcomeReader:
             outcome.weight_type = "frequency"
             outcome.n_obs = int(total) if total.is_integer() else total
         return outcome
-
-
-def _find_missing(y: Values, name: str) -> Mask:
-    if not isinstance(y, Coded):
-        return np.isnan(as_vector(y, name))  # type: ignore[no-any-return]
-    if None not in y.levels:
-        return y.codes < 0
-    return y.spread([level is None for level in y.levels], True, bool)  # type: ignore[no-any-return]

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from cylogit._core import Matrix, is_readable
 from cylogit.data.coding import Outline, find_levels
-from cylogit.data.columns import Coded, Mask, as_numbers, is_masked, listing
+from cylogit.data.columns import Coded, Mask, Values, as_numbers, is_masked, listing
 from cylogit.data.design import Design, encode
 from cylogit.data.frames import (
     Frame,
@@ -34,10 +34,16 @@ class Predictors(Protocol):
 
     frame: Frame
     named: bool
-    variables: list[str]
 
     def outline(self, keep: Mask | None, frequencies: NDArray[Any] | None) -> Outline:
         """The terms, with levels and transforms learned from the kept rows."""
+
+
+class Response(NamedTuple):
+    """An outcome that a formula has already read."""
+
+    name: str
+    values: Values
 
 
 class TablePredictors:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from numbers import Integral
 from typing import Any
 
@@ -9,12 +10,13 @@ import numpy as np
 from numpy import ndarray
 
 from cylogit._core import Matrix, Rows, binary_events, is_readable
-from cylogit.data.coding import code_terms
-from cylogit.data.columns import Coded, Values, as_vector
+from cylogit.data.coding import Outline, code_terms, expressions_in
+from cylogit.data.columns import Coded, Mask, Values, as_coded, as_vector, find_missing, first_row
 from cylogit.data.design import HOLDS_NAN, Design, encode, fill_rows
+from cylogit.data.expressions import evaluate
 from cylogit.data.frames import Frame, common_index
 from cylogit.data.outcome import Outcome, OutcomeReader, binary_labels
-from cylogit.data.predictors import Predictors, read_predictors
+from cylogit.data.predictors import Predictors, Response, read_predictors
 from cylogit.data.schema import Schema
 from cylogit.errors import InputError
 
@@ -81,11 +83,6 @@ def frame_of(predictors: Design | Predictors | Frame) -> Frame | None:
     return predictors if isinstance(predictors, Frame) else predictors.frame
 
 
-def named_columns(*options: Any) -> list[str]:
-    """The columns that these options name."""
-    return [option for option in options if isinstance(option, str)]
-
-
 def start_outcome(
     predictors: Design | Predictors | Frame,
     y: Any,
@@ -116,72 +113,66 @@ def start_outcome(
     return OutcomeReader(values, name, given, weight_type, missing == "drop")
 
 
-class Response:
-    """An outcome that a formula has already read."""
-
-    def __init__(self, name: str, values: Values) -> None:
-        self.name, self.values = name, values
-
-
-def drop_incomplete(design: Design, reader: OutcomeReader) -> int:
+def drop_incomplete(matrix: Matrix, reader: OutcomeReader) -> int:
     """Drop the rows that hold a NaN, if asked to, and return how many that was."""
     if not reader.drop_missing:
         return 0
-    return reader.drop((design.matrix.flag_nonfinite() & HOLDS_NAN).view(bool))
+    return reader.drop((matrix.flag_nonfinite() & HOLDS_NAN).view(bool))
 
 
-def drop_missing_variables(predictors: Predictors, reader: OutcomeReader) -> None:
-    """Drop the rows that lack a variable, if asked to, before anything is learned from them."""
-    if not reader.drop_missing:
-        return
-    frame, dense, factors = predictors.frame, [], []
-    for name in predictors.variables:
-        try:
-            values = frame.values(name)
-        except InputError:
-            continue  # Only a Python term can use it, and its result is checked.
-        if isinstance(values, Coded):
-            slots = np.array([-2 if level is None else -1 for level in values.levels], np.int32)
-            factors.append((values.codes, slots, 1, None))
-        else:
-            dense.append(values)
-    drop_incomplete(Design(Matrix(frame.n_rows, dense, factors), Schema(0), frame), reader)
+def settle_outline(predictors: Predictors, reader: OutcomeReader) -> Outline:
+    """Drop the incomplete rows, if asked to, and outline the terms from the rows that are left."""
+    frame = predictors.frame
+    while reader.n_kept:
+        outline = predictors.outline(reader.keep, reader.frequencies())
+        if not reader.drop_missing:
+            return outline
+        numeric, n_kept = [], reader.n_kept
+        for expression in expressions_in(outline):
+            values = evaluate(expression, frame)
+            if isinstance(values, Coded):
+                reader.drop(find_missing(values))
+            else:
+                numeric.append(values)
+        drop_incomplete(Matrix(frame.n_rows, numeric), reader)
+        if reader.n_kept == n_kept:
+            return outline
+    return {}
 
 
-def learn_sample(
-    predictors: Design | Predictors,
-    reader: OutcomeReader,
-    intercept: bool,
-    positive: object,
-    reference: Any,
-    penalised: bool,
-    fractional: bool,
-) -> Sample:
-    """Settle which rows count, then learn the terms and labels from those rows."""
-    if isinstance(predictors, Design):
-        design = predictors
-        if reference is not None:
-            code_terms({}, design.schema.named, intercept, penalised, reference)
-        drop_incomplete(design, reader)
-        reader.require_rows()
-    else:
-        drop_missing_variables(predictors, reader)
-        while True:  # Again only if a transform makes NaN, and so drops more rows.
-            reader.require_rows()
-            outline = predictors.outline(reader.keep, reader.frequencies())
-            schema = code_terms(outline, predictors.named, intercept, penalised, reference)
-            design = encode(schema, predictors.frame, "nan")
-            if not drop_incomplete(design, reader):
-                break
-    schema = design.schema
+def check_schema(schema: Schema, intercept: bool) -> Schema:
+    """Refuse a model with no coefficient, or with two of one name."""
     if not intercept and not schema.n_columns:
         raise InputError("the model is empty: it has no columns and no intercept.")
-    if intercept and schema.named and any(name == "Intercept" for name in schema.variables):
+    if intercept and schema.named and "Intercept" in schema.variables:
         raise InputError(
             "the data has a column named 'Intercept', a duplicate of the model's own. Drop or "
             "rename it, or pass intercept=False."
         )
-    return Sample(design, reader.finish(positive, fractional), intercept)
+    return schema
+
+
+def read_inputs(
+    X: Any,
+    y: Any,
+    formula: str | None,
+    context: Mapping[str, Any] | None,
+    intercept: object,
+    categorical: Any,
+    vectors: dict[str, Any],
+) -> tuple[Design | Predictors, Any, bool]:
+    """The predictors, y, and whether there is an intercept. A formula has a say in all three."""
+    reserved = [option for option in (y, *vectors.values()) if isinstance(option, str)]
+    if formula is None:
+        return read_predictors(X, categorical, reserved), y, read_intercept(intercept)
+    from cylogit.data.formulas.predictors import FormulaPredictors
+
+    predictors = FormulaPredictors(formula, X, categorical, reserved, context)
+    return (
+        predictors,
+        predictors.response(),
+        read_intercept(intercept) & predictors.parsed.intercept,
+    )
 
 
 def read_sample(
@@ -199,9 +190,12 @@ def read_sample(
     missing: str = "raise",
     penalised: bool = False,
     fractional: bool = False,
+    formula: str | None = None,
+    context: Mapping[str, Any] | None = None,
 ) -> Sample:
     """Check the inputs of a fit. With `fractional`, y may be anything from 0 to 1 (or trials).
 
+    A formula finds its functions and constants in `context`, by default the caller's variables.
     With missing="raise", X is not scanned: the solver meets any NaN, and calls raise_nonfinite.
     """
     if (
@@ -222,11 +216,27 @@ def read_sample(
         if binary is not None and 0 < binary[1] < n_rows == len(y):
             design = Design(Matrix(n_rows, X), Schema(width), X)
             return Sample(design, Outcome(binary[0], binary_labels(y), "y", n_rows), True)
-    predictors = read_predictors(X, categorical, named_columns(y, weights, trials, offset))
     vectors = {"weights": weights, "trials": trials, "offset": offset}
+    predictors, y, intercept = read_inputs(X, y, formula, context, intercept, categorical, vectors)
     reader = start_outcome(predictors, y, vectors, weight_type, missing)
-    intercept = read_intercept(intercept)
-    return learn_sample(predictors, reader, intercept, positive, reference, penalised, fractional)
+    if isinstance(predictors, Design):
+        design = predictors
+        if reference is not None:  # There is no factor, so this refuses any that it names.
+            code_terms({}, design.schema.named, intercept, penalised, reference)
+        drop_incomplete(design.matrix, reader)
+        reader.require_rows()
+    else:
+        outline = settle_outline(predictors, reader)
+        reader.require_rows()
+        schema = code_terms(outline, predictors.named, intercept, penalised, reference)
+        design = encode(schema, predictors.frame, "nan")
+    check_schema(design.schema, intercept)
+    return Sample(design, reader.finish(positive, fractional), intercept)
+
+
+def read_formula_sample(formula: str, data: Any, **options: Any) -> Sample:
+    """`read_sample` for a formula and a table."""
+    return read_sample(data, None, formula="" if formula is None else formula, **options)
 
 
 def read_design(
@@ -246,8 +256,28 @@ def read_design(
     return encode(schema, predictors.frame, "nan")
 
 
+def _read_beside(data: Any, what: str, design: Design) -> Values:
+    frame = frame_of(design)
+    common_index({what: data}, None if frame is None else frame.index)
+    return read_vector(data, what, design.n_rows, frame)
+
+
 def read_offset(offset: Any, design: Design) -> ndarray[Any, Any]:
     """The offset of new rows, as values or the name of a column. It may hold NaN."""
-    frame = frame_of(design)
-    common_index({"offset": offset}, None if frame is None else frame.index)
-    return as_vector(read_vector(offset, "offset", design.n_rows, frame), "offset")
+    return as_vector(_read_beside(offset, "offset", design), "offset")
+
+
+def read_groups(
+    ids: Any, design: Design, keep: Mask | None, what: str = "clusters"
+) -> tuple[ndarray[Any, Any], int]:
+    """Each row's group from 0 to G - 1, and G, from ids of any kind or the name of a column.
+
+    Only kept rows count towards G; the others are put in group 0.
+    """
+    groups = as_coded(_read_beside(ids, what, design), what)
+    if (row := first_row(find_missing(groups), keep)) is not None:
+        raise InputError(f"{what} has a missing value (NaN) in row {row}. Give every row an id.")
+    number = {level: code for code, level in enumerate(groups.observed(keep))}
+    return groups.spread([number.get(level, 0) for level in groups.levels], 0, np.int32), len(
+        number
+    )

@@ -134,7 +134,7 @@ class Term(NamedTuple):
     @property
     def is_interaction(self) -> bool:
         """Whether it is a product of several parts."""
-        return len(self.parts) > 1
+        return any(len(block) > 1 for block in self.blocks)
 
     @property
     def names(self) -> list[str]:

@@ -1,0 +1,162 @@
+"""Terms that only Python can compute: they fit and score, but cannot be saved."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from collections.abc import Mapping
+from importlib import import_module
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd  # formulaic requires it.
+from formulaic.transforms import TRANSFORMS
+from formulaic.utils.stateful_transforms import stateful_eval
+
+from cylogit.data.columns import Coded, Values, as_floats, as_vector, count_rows
+from cylogit.data.frames import Frame, read_column
+from cylogit.errors import InputError
+
+_HANDLES_MISSING = re.compile(r"\b(fillna|isna|isnull|notna|notnull|isnan|nan_to_num)\(")
+
+
+class _Module(NamedTuple):
+    """A module by its name, since modules do not pickle."""
+
+    name: str
+
+
+def _series(frame: Frame, name: str) -> Any:
+    try:
+        values = frame.values(name)
+    except InputError:  # Dates and the like, which Python code may know what to do with.
+        native = frame.native(frame.position(name))
+        series = native.to_pandas() if hasattr(native, "to_pandas") else pd.Series(native)
+        return series.reset_index(drop=True)
+    if isinstance(values, Coded):
+        return pd.Series(values.spread(values.levels, None, object))
+    return pd.Series(as_vector(values, name))
+
+
+def _plain(values: Values) -> Any:
+    if isinstance(values, Coded):
+        return values.spread(values.levels, None, object)
+    return as_floats(values, "")
+
+
+class PythonCode:
+    """Python code over some variables, with the names it takes from the caller and its state.
+
+    Code such as x.rank() gives a row a value that depends on the other rows. It is not
+    `row_wise`, and refuses new data, where it would silently mean something else.
+    """
+
+    def __init__(
+        self, label: str, source: str, aliases: dict[str, str], context: Mapping[str, Any]
+    ) -> None:
+        self.label, self.source, self.aliases = label, source, aliases
+        self.context = {
+            name: _Module(value.__name__) if isinstance(value, ModuleType) else value
+            for name, value in context.items()
+        }
+        self.state: dict[str, Any] = {}
+        self.row_wise = True
+
+    def _run(self, variables: dict[str, Any]) -> dict[str, Values]:
+        context = {
+            name: import_module(value.name) if isinstance(value, _Module) else value
+            for name, value in self.context.items()
+        }
+        namespace = {**TRANSFORMS, **context, **variables}
+        try:
+            with np.errstate(all="ignore"):
+                result = stateful_eval(self.source, namespace, {}, self.state, None)
+        except Exception as error:
+            raise InputError(
+                f"the term {self.label!r} cannot be computed: {type(error).__name__}: {error}"
+            ) from error
+        result = getattr(result, "__wrapped__", result)
+        if isinstance(result, np.ndarray) and result.ndim == 2:
+            result = dict(enumerate(result.T))
+        columns = result.items() if isinstance(result, dict | pd.DataFrame) else [("", result)]
+        what = f"the term {self.label!r}"
+        n_rows = len(next(iter(variables.values())))
+        values = {}
+        for label, column in columns:
+            values[str(label)] = read_column(column, what)
+            if count_rows(values[str(label)]) != n_rows:
+                raise InputError(f"{what} must give one value for each of the {n_rows:,} rows.")
+        return values
+
+    def _variables(self, frame: Frame) -> dict[str, Any]:
+        return {alias: _series(frame, name) for alias, name in self.aliases.items()}
+
+    def columns(self, frame: Frame) -> dict[str, Values]:
+        """The result's columns by label, missing wherever a variable is."""
+        if self not in frame.computed:
+            if not self.row_wise:
+                raise InputError(
+                    f"the term {self.label!r} depends on the other rows of the data, so it cannot "
+                    "be computed for new rows. Compute it as a column of the data and fit again."
+                )
+            variables = self._variables(frame)
+            columns = self._run(variables)
+            missing = np.any([series.isna() for series in variables.values()], axis=0)
+            if missing.any() and not _HANDLES_MISSING.search(self.source):
+                columns = {label: _blank(values, missing) for label, values in columns.items()}
+            frame.computed[self] = columns
+        result: dict[str, Values] = frame.computed[self]
+        return result
+
+    def learn(self, frame: Frame) -> dict[str, Values]:
+        """Compute the columns, and find out whether a few rows get the same values on their own."""
+        columns, variables = self.columns(frame), self._variables(frame)
+        for label, values in columns.items():
+            whole = _plain(values)
+            present = np.flatnonzero(pd.notna(whole))
+            keys = (values.codes if isinstance(values, Coded) else whole)[present]
+            if len(present):
+                for rows in (present[:50], present[[keys.argmin()]], present[[keys.argmax()]]):
+                    some = {k: v.iloc[rows].reset_index(drop=True) for k, v in variables.items()}
+                    self.row_wise = self.row_wise and self._gives(some, label, whole[rows])
+        return columns
+
+    def _gives(self, variables: dict[str, Any], label: str, expected: Any) -> bool:
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                found = _plain(self._run(variables)[label])
+        except (InputError, KeyError):
+            return False
+        if found.dtype.hasobject or expected.dtype.hasobject:
+            return bool((found == expected).all())
+        return bool(np.allclose(found, expected, rtol=1e-12, atol=0))
+
+
+def _blank(values: Values, missing: Any) -> Values:
+    if isinstance(values, Coded):
+        return values._replace(codes=np.where(missing, -1, values.codes.astype(np.int32)))
+    return np.where(missing, np.nan, as_floats(values, ""))
+
+
+class PythonTerm:
+    """One column of some Python code's result: the operand of a "python" expression."""
+
+    def __init__(self, code: PythonCode, column: str) -> None:
+        self.code, self.column = code, column
+        self.label = code.label
+        self.variables = tuple(code.aliases.values())
+
+    def __call__(self, frame: Frame) -> Values:
+        return self.code.columns(frame)[self.column]
+
+    def __eq__(self, other: object) -> bool:
+        """Whether both give the same values on any rows."""
+        return self is other or (
+            isinstance(other, PythonTerm)
+            and (self.code.source, self.column) == (other.code.source, other.column)
+            and all(code.row_wise and not code.state for code in (self.code, other.code))
+        )
+
+    def __hash__(self) -> int:
+        return hash((self.code.source, self.column))

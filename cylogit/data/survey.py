@@ -1,0 +1,167 @@
+"""Data in batches: a survey of their levels and labels, then each batch as a Sample."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from cylogit.data.coding import Draft, Levels, Outline, code_terms
+from cylogit.data.columns import Level, listing
+from cylogit.data.design import Design, encode, match
+from cylogit.data.labels import Labels, choose_labels
+from cylogit.data.sample import (
+    Sample,
+    check_schema,
+    drop_incomplete,
+    read_inputs,
+    read_intercept,
+    settle_outline,
+    start_outcome,
+)
+from cylogit.data.schema import Schema
+from cylogit.errors import InputError
+
+
+class Survey(NamedTuple):
+    """What some batches show of a model's terms and labels. It is small, and pickles.
+
+    `terms` is None until a row counts, and a Schema if there is nothing to learn. `intercept` is
+    False if the option or the formula says so.
+    """
+
+    terms: Schema | Outline | None = None
+    named: bool = True
+    intercept: bool = True
+    name: str = "y"
+    seen_labels: frozenset[Level] | None = None
+
+    def merge(self, other: Survey) -> Survey:
+        """The survey of both sets of batches. `Survey()` is that of none."""
+        if self.terms is None or other.terms is None:
+            return other if self.terms is None else self
+        seen = None if self.seen_labels is None else self.seen_labels | (other.seen_labels or set())
+        if seen is not None and len(seen) > 64:
+            choose_labels(list(seen), None, self.name)  # Refuses them before they pile up.
+        return self._replace(terms=_merge_terms(self.terms, other.terms), seen_labels=seen)
+
+    def schema(self, *, reference: Any = None, penalised: bool = False) -> Schema:
+        """The schema that a fit to all the rows at once would have."""
+        if self.terms is None:
+            raise InputError("the data is empty: no batch has a row to fit.")
+        outline = self.terms if isinstance(self.terms, dict) else {}
+        schema = code_terms(outline, self.named, self.intercept, penalised, reference)
+        return check_schema(
+            self.terms if isinstance(self.terms, Schema) else schema, self.intercept
+        )
+
+    def labels(self, positive: object = None) -> Labels:
+        """(negative, positive), from the labels of all the batches; (0, 1) for counts."""
+        if self.seen_labels is None:
+            return 0, 1
+        return choose_labels(list(self.seen_labels), positive, self.name)
+
+
+def _columns(terms: Schema | Outline) -> dict[str, bool]:
+    """Whether each term holds a factor."""
+    if isinstance(terms, Schema):
+        return dict.fromkeys(terms.variables, False)
+    return {label: any(isinstance(p, Levels) for p in parts) for label, parts in terms.items()}
+
+
+def _merge_terms(first: Schema | Outline, second: Schema | Outline) -> Schema | Outline:
+    if first == second:
+        return first
+    ours, theirs = _columns(first), _columns(second)
+    if odd := sorted(ours.keys() ^ theirs.keys()):
+        raise InputError(f"the batches have different columns: only some have {listing(odd)}.")
+    if odd := [label for label in ours if ours[label] != theirs[label]]:
+        raise InputError(
+            f"{listing(odd)} holds numbers in some batches and text or categories in others. "
+            "Give it one type."
+        )
+    if isinstance(first, Schema) or isinstance(second, Schema):
+        return first
+    return {label: tuple(map(_merge_parts, first[label], second[label])) for label in first}
+
+
+def _merge_parts(first: Draft, second: Draft) -> Draft:
+    if isinstance(first, Levels) and isinstance(second, Levels):
+        if first.expression == second.expression:
+            order = tuple(dict.fromkeys(first.order + second.order))
+            return first._replace(seen=first.seen | second.seen, order=order)
+    elif first == second:
+        return first
+    raise InputError(
+        f"the term {first.name!r} learns from all the rows at once, which batches cannot give. "
+        "Write its constants out, as in I(x - 50), poly(x, 2, raw=True) or "
+        "bs(x, knots=[40, 60], lower_bound=0, upper_bound=100)."
+    )
+
+
+def survey_batch(
+    X: Any,
+    y: Any = None,
+    *,
+    formula: str | None = None,
+    context: Mapping[str, Any] | None = None,
+    intercept: bool = True,
+    categorical: Any = None,
+    trials: Any = None,
+    weights: Any = None,
+    offset: Any = None,
+    missing: str = "raise",
+) -> Survey:
+    """The survey of one batch. With a formula, X is the table and y is left out."""
+    vectors = {"weights": weights, "trials": trials, "offset": offset}
+    predictors, y, intercept = read_inputs(X, y, formula, context, intercept, categorical, vectors)
+    reader = start_outcome(predictors, y, vectors, None, missing)
+    terms: Schema | Outline | None
+    if isinstance(predictors, Design):
+        drop_incomplete(predictors.matrix, reader)
+        terms, named = predictors.schema, predictors.schema.named
+    else:
+        terms, named = settle_outline(predictors, reader), predictors.named
+    if not reader.n_kept:
+        return Survey()
+    seen = frozenset(reader.seen_labels()) if trials is None else None
+    return Survey(terms, named, intercept, reader.name, seen)
+
+
+def read_batch(
+    X: Any,
+    y: Any,
+    schema: Schema,
+    labels: Labels,
+    *,
+    formula: str | None = None,
+    context: Mapping[str, Any] | None = None,
+    intercept: bool = True,
+    trials: Any = None,
+    weights: Any = None,
+    weight_type: str | None = None,
+    offset: Any = None,
+    missing: str = "raise",
+    unknown: str = "raise",
+    fractional: bool = False,
+) -> Sample:
+    """Rows read against a known schema and labels. One class, or no rows, will do.
+
+    A formula serves only to find y. The outcome's `weight_type`, `weight_factor` and `n_obs`
+    describe this batch alone.
+    """
+    vectors = {"weights": weights, "trials": trials, "offset": offset}
+    if formula is not None:
+        predictors, y, _ = read_inputs(X, y, formula, context, intercept, None, vectors)
+        assert not isinstance(predictors, Design)
+        X = predictors.frame
+    matched = match(schema, X)
+    reader = start_outcome(matched, y, vectors, weight_type, missing)
+    if isinstance(matched, Design):
+        design = matched
+    else:
+        if reader.drop_missing and unknown == "raise":
+            # A level that the schema lacks is no error in a row that is dropped anyway.
+            drop_incomplete(encode(schema, matched, "zero").matrix, reader)
+        design = encode(schema, matched, unknown, reader.keep)
+    drop_incomplete(design.matrix, reader)
+    return Sample(design, reader.finish(None, fractional, labels), read_intercept(intercept))
