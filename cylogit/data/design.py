@@ -29,7 +29,7 @@ from cylogit.data.frames import (
     read_column,
     read_table,
 )
-from cylogit.data.sparse import is_sparse, read_sparse
+from cylogit.data.sparse import canonical_csr, is_sparse, read_sparse, replace_column
 from cylogit.errors import InputError
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ HOLDS_NAN = 1  # The bit of Matrix.flag_nonfinite.
 
 
 class Design:
-    """A matrix, the schema of its columns, and the array, Frame or CSR matrix that it views."""
+    """A matrix, the schema of its columns, and the array, Frame or sparse matrix it views."""
 
     __slots__ = ("_encoded", "matrix", "schema", "source")
 
@@ -72,7 +72,7 @@ class Design:
             return source
         if isinstance(source, np.ndarray):
             return array_frame(source, self.schema.variables)
-        names = self.schema.variables
+        names, source = self.schema.variables, canonical_csr(source, self.schema.n_variables)
         return Frame(names, self.n_rows, lambda j: source[:, [j]].toarray(), read_column)
 
     def variable(self, name: str) -> NDArray[Any]:
@@ -89,7 +89,7 @@ class Design:
         values = fill_rows(value, self.n_rows, repr(name))
         if is_sparse(self.source):
             change = as_floats(values, repr(name))
-            return schema.design(_replace_column(self.source, position, change))
+            return schema.design(replace_column(self.source, schema.n_variables, position, change))
         factor = schema.factors.get(name)
         if factor is not None and np.isscalar(value) and value not in factor.levels:
             raise InputError(f"{name!r} has no level {value!r}; it has {listing(factor.levels)}.")
@@ -140,13 +140,6 @@ def nonfinite(what: str, row: int, value: Any = None) -> InputError:
     )
 
 
-def _replace_column(X: Any, position: int, values: NDArray[Any]) -> Any:
-    others = X.astype(np.float64)
-    others.data[others.indices == position] = 0
-    rows = np.arange(len(values) + 1)
-    return others + type(X)((values, np.full(len(values), position), rows), shape=X.shape)
-
-
 def fill_rows(data: Any, n_rows: int, what: str) -> Values:
     """A column of n_rows values, from one value for each row or a scalar for all."""
     values = read_column(data, what)
@@ -195,9 +188,9 @@ def match(schema: Schema, X: Any) -> Design | Frame:
     if is_sparse(X):
         if not schema.is_plain:
             raise InputError("a model with factors or transforms cannot score a sparse matrix.")
-        matrix, source = read_sparse(X, schema.n_variables)
+        matrix = read_sparse(X, schema.n_variables)
         _check_width(schema, matrix.n_columns)
-        return Design(matrix, schema, source if X.dtype != np.float32 else _single(source))
+        return Design(matrix, schema, X)
     frame = X if isinstance(X, Frame) else read_table(X)
     if frame is None and is_series(X):
         frame = _series_frame(schema, X)
@@ -218,7 +211,3 @@ def match(schema: Schema, X: Any) -> Design | Frame:
     if schema.is_plain and is_readable(array) and not is_masked(array):
         return Design(Matrix(len(array), array), schema, array)
     return array_frame(array, schema.variables)
-
-
-def _single(source: Any) -> Any:
-    return source if source.dtype == np.float32 else source.astype(np.float32)

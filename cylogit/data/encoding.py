@@ -38,7 +38,7 @@ class _Indicators(NamedTuple):
     slots: NDArray[np.int32]
     offsets: NDArray[np.intp]  # Of each slot's column from the start of the block.
 
-    def per_row(self) -> NDArray[np.int32]:
+    def per_row(self) -> Any:
         return np.append(self.slots, np.int32(MISSING))[self.codes]
 
 

@@ -83,7 +83,7 @@ def evaluate_floats(expression: Expression, frame: Frame) -> Floats:
     """The expression's column, as float64."""
     with np.errstate(all="ignore"):  # The NaN or infinity is reported later, with its row.
         values = _compute(expression, frame)
-    return values if np.ndim(values) else np.broadcast_to(values, frame.n_rows)  # type: ignore[no-any-return]
+    return values if np.ndim(values) else np.broadcast_to(values, frame.n_rows)
 
 
 def evaluate_coded(expression: Expression, frame: Frame) -> Coded:

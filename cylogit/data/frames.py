@@ -171,7 +171,7 @@ def read_column(data: Any, what: str) -> Values:
 
 def is_series(data: object) -> bool:
     """Whether this is one column of pandas, polars or Arrow."""
-    one_column = hasattr(data, "null_count") and not hasattr(data, "columns")
+    one_column = hasattr(type(data), "null_count") and not hasattr(type(data), "columns")
     return bool(_library(data)) and (one_column or getattr(data, "ndim", None) == 1)
 
 

@@ -101,8 +101,8 @@ def read_predictors(X: Any, categorical: Any, reserved: Collection[str]) -> Desi
     if is_sparse(X):
         if categorical is not None and len(categorical):
             raise InputError("a sparse X cannot have categorical columns. Pass a table.")
-        matrix, source = read_sparse(X)
-        return Design(matrix, Schema(matrix.n_columns), source)
+        matrix = read_sparse(X)
+        return Design(matrix, Schema(matrix.n_columns), X)
     frame, named = read_table(X), True
     if frame is None and is_series(X):
         name = getattr(X, "name", None)

@@ -277,7 +277,7 @@ def read_groups(
     groups = as_coded(_read_beside(ids, what, design), what)
     if (row := first_row(find_missing(groups), keep)) is not None:
         raise InputError(f"{what} has a missing value (NaN) in row {row}. Give every row an id.")
-    number = {level: code for code, level in enumerate(groups.observed(keep))}
+    number: dict[object, int] = {level: code for code, level in enumerate(groups.observed(keep))}
     return groups.spread([number.get(level, 0) for level in groups.levels], 0, np.int32), len(
         number
     )

@@ -83,16 +83,16 @@ def _view(X: Any) -> Matrix:
     if indices.dtype != np.int32:
         _check_range(indices, X.shape[1])  # Narrowing could wrap a wild index into range.
     sparse = (
-        np.require(X.data[:n_stored], np.float64, "CA"),
-        np.require(indices, np.int32, "CA"),
-        np.require(X.indptr, np.int64, "CA"),
+        np.require(X.data[:n_stored], np.float64, ["C", "A"]),
+        np.require(indices, np.int32, ["C", "A"]),
+        np.require(X.indptr, np.int64, ["C", "A"]),
         X.shape[1],
     )
     return Matrix(X.shape[0], sparse=sparse)
 
 
-def read_sparse(X: Any, row_width: int = 1) -> tuple[Matrix, Any]:
-    """The matrix of a sparse X, and X in CSR form. `row_width` is as in `read_array`."""
+def read_sparse(X: Any, row_width: int = 1) -> Matrix:
+    """The matrix of a sparse X. `row_width` is as in `read_array`."""
     if X.dtype.kind not in "biuf":
         raise unusable(X.dtype, "X")
     if X.ndim > 2 or X.shape[-1] > MAX_WIDTH:
@@ -101,9 +101,14 @@ def read_sparse(X: Any, row_width: int = 1) -> tuple[Matrix, Any]:
         )
     if X.format == "csr" and X.ndim == 2:
         try:
-            return _view(X), X
+            return _view(X)
         except ValueError:
             pass  # Unsorted, duplicated or malformed: told apart below.
+    return _view(canonical_csr(X, row_width))
+
+
+def canonical_csr(X: Any, row_width: int) -> Any:
+    """A float64 CSR copy, with each row's indices sorted and distinct."""
     _check_structure(X)
     if X.ndim == 1:
         X = X.tocoo().reshape((-1, 1) if row_width == 1 else (1, -1))
@@ -118,4 +123,12 @@ def read_sparse(X: Any, row_width: int = 1) -> tuple[Matrix, Any]:
     indices, indptr = (X.indices, X.indptr) if owned else (X.indices.copy(), X.indptr.copy())
     X = type(X)((data, indices, indptr), shape=X.shape)
     X.sum_duplicates()
-    return _view(X), X
+    return X
+
+
+def replace_column(X: Any, width: int, position: int, values: NDArray[Any]) -> Any:
+    """A copy of X in which one column holds other values."""
+    X = canonical_csr(X, width)
+    X.data[X.indices == position] = 0
+    column = (values, np.full(len(values), position), np.arange(len(values) + 1))
+    return X + type(X)(column, shape=X.shape)

@@ -81,7 +81,7 @@ class Model:
         self, schema: Schema, coef: Floats, intercept: float, labels: Labels, needs_offset: bool
     ) -> None:
         """Set every field, unchecked. `coef` is contiguous, and becomes read-only."""
-        coef.setflags(False)
+        coef.setflags(write=False)
         self._schema = schema
         self._coef = coef
         self._intercept = intercept
@@ -204,7 +204,9 @@ class Model:
     ) -> NDArray[Any]:
         if (
             type(X) is ndarray
-            and offset is out is threads is None
+            and offset is None
+            and out is None
+            and threads is None
             and unknown == "raise"
             and is_readable(X)
         ):

@@ -40,16 +40,16 @@ class Observed(NamedTuple):
         """The mean of the values, or of others in the same rows."""
         return float(np.average(self.values if values is None else values, weights=self.repeats))
 
-    def count(self) -> float:
+    def size(self) -> float:
         """The number of rows, with repeats."""
         return len(self.values) if self.repeats is None else float(self.repeats.sum())
 
     def spread(self, centre: float, ddof: float) -> float:
         """The root mean square about a centre."""
-        if self.count() <= ddof:
+        if self.size() <= ddof:
             return 0.0
         variance = self.mean((self.values - centre) ** 2)
-        return float(np.sqrt(variance * self.count() / (self.count() - ddof)))
+        return float(np.sqrt(variance * self.size() / (self.size() - ddof)))
 
     def quantiles(self, fractions: Floats) -> Floats:
         """Quantiles with linear interpolation."""
@@ -131,7 +131,7 @@ def poly(x: Observed, degree: int = 1, raw: bool = False) -> Basis:
         origins = np.unique(np.linspace(x.values.min(), x.values.max(), 2 * degree + 1))
         breaks = origins[:-1] + np.diff(origins) / 2
     # Each polynomial is carried twice: as its values, and as its coefficients about each origin.
-    t, count = x.values - centre, x.count()
+    t, count = x.values - centre, x.size()
     values = [np.zeros_like(t), np.full_like(t, count**-0.5)]
     pieces = np.zeros((degree + 2, len(origins), degree + 1))
     pieces[1, :, 0], norm = count**-0.5, 0.0

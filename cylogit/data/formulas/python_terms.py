@@ -21,13 +21,18 @@ from cylogit.errors import InputError
 _HANDLES_MISSING = re.compile(r"\b(fillna|isna|isnull|notna|notnull|isnan|nan_to_num)\(")
 
 
+class OneValueError(InputError):
+    """Some code gives one value where a column is needed."""
+
+
 class _Module(NamedTuple):
     """A module by its name, since modules do not pickle."""
 
     name: str
 
 
-def _series(frame: Frame, name: str) -> Any:
+def as_series(frame: Frame, name: str) -> Any:
+    """A column as pandas holds it, which is what code in a formula expects."""
     try:
         values = frame.values(name)
     except InputError:  # Dates and the like, which Python code may know what to do with.
@@ -77,6 +82,8 @@ class PythonCode:
                 f"the term {self.label!r} cannot be computed: {type(error).__name__}: {error}"
             ) from error
         result = getattr(result, "__wrapped__", result)
+        if np.isscalar(result):
+            raise OneValueError(f"the term {self.label!r} gives one value, and not one a row.")
         if isinstance(result, np.ndarray) and result.ndim == 2:
             result = dict(enumerate(result.T))
         columns = result.items() if isinstance(result, dict | pd.DataFrame) else [("", result)]
@@ -90,7 +97,7 @@ class PythonCode:
         return values
 
     def _variables(self, frame: Frame) -> dict[str, Any]:
-        return {alias: _series(frame, name) for alias, name in self.aliases.items()}
+        return {alias: as_series(frame, name) for alias, name in self.aliases.items()}
 
     def columns(self, frame: Frame) -> dict[str, Values]:
         """The result's columns by label, missing wherever a variable is."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import builtins
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from numbers import Real
 from typing import Any
 
@@ -19,7 +19,7 @@ from cylogit.data.columns import Coded, Mask, as_level, as_vector, listing
 from cylogit.data.expressions import OPERATIONS, TESTS, Expression, evaluate, evaluate_floats
 from cylogit.data.formulas.learning import LEARNERS, SUMMARIES, Observed, constant
 from cylogit.data.formulas.parsing import parse_code
-from cylogit.data.formulas.python_terms import PythonCode, PythonTerm
+from cylogit.data.formulas.python_terms import OneValueError, PythonCode, PythonTerm, as_series
 from cylogit.data.frames import Frame
 from cylogit.data.terms import Numeric
 from cylogit.errors import InputError
@@ -222,10 +222,7 @@ class Translator:
             named = {str(option.arg): self._option(option.value) for option in node.keywords}
             if function == "C":
                 return self._factor(self._expression(node.args[0]), *arguments, **named)
-            learned: Expression | Draft = LEARNERS[function](
-                self._observe(node.args[0]), *arguments, **named
-            )
-            return learned
+            return self._learn(LEARNERS[function], node.args[0], *arguments, **named)
         if function == "I" and not options:
             return self._translate(node.args[0])
         if node.keywords or not all(map(self._is_numeric, node.args)):
@@ -240,10 +237,9 @@ class Translator:
         if options or function == "clip":
             return None
         if function == "std":  # NumPy's has no correction for the degree of freedom; pandas' has.
-            observed = self._observe(node.args[0])
-            return constant(observed.spread(observed.mean(), 0))
+            return self._learn(lambda x: x.spread(x.mean(), 0), node.args[0])
         if function in SUMMARIES:
-            return constant(SUMMARIES[function](self._observe(node.args[0])))
+            return self._learn(SUMMARIES[function], node.args[0])
         if function == "square":
             return "power", x, constant(2)
         return "power", constant(2 if function == "exp2" else 10), x
@@ -252,16 +248,13 @@ class Translator:
         """An argument such as knots=, which may be computed from the kept rows of a column."""
         if not self._columns(node):
             return self._value(node)
-        import pandas as pd
-
         rows = slice(None) if self.keep is None else self.keep
         variables = {
-            alias: pd.Series(as_vector(self.frame.values(name), f"column {name!r}")[rows])
-            for alias, name in self._columns(node).items()
+            alias: as_series(self.frame, name)[rows] for alias, name in self._columns(node).items()
         }
         return eval(ast.unparse(node), {**TRANSFORMS, **self._borrowed(node), **variables})
 
-    def _method(self, node: ast.Call) -> Expression | None:
+    def _method(self, node: ast.Call) -> Expression | Draft | None:
         assert isinstance(node.func, ast.Attribute)
         owner, method = node.func.value, node.func.attr
         if node.keywords or any(map(self._columns, node.args)):
@@ -269,17 +262,21 @@ class Translator:
         if method == "isin" and isinstance(owner, ast.Name) and len(node.args) == 1:
             return self._membership(owner, self._value(node.args[0]))
         if method in SUMMARIES and not node.args and self._is_numeric(owner):
-            return constant(SUMMARIES[method](self._observe(owner)))
+            return self._learn(SUMMARIES[method], owner)
         return None
 
-    def _observe(self, node: ast.expr) -> Observed:
+    def _learn(
+        self, learner: Callable[..., Any], node: ast.expr, *arguments: Any, **options: Any
+    ) -> Expression | Draft:
         expression = self._expression(node)
         values = evaluate_floats(expression, self.frame)
         rows = np.isfinite(values) if self.keep is None else np.isfinite(values) & self.keep
         if not rows.any():
-            raise ValueError("its argument has no finite value")
+            return expression  # Every row will be dropped or refused.
         repeats = None if self.frequencies is None else self.frequencies[rows].astype(np.float64)
-        return Observed(self.name, expression, values if rows.all() else values[rows], repeats)
+        observed = Observed(self.name, expression, values if rows.all() else values[rows], repeats)
+        learned = learner(observed, *arguments, **options)
+        return constant(learned) if isinstance(learned, float) else learned
 
     def _factor(self, x: Expression, contrasts: Any = None, *, levels: Any = None) -> Levels:
         factor = find_levels(self.name, x, self.frame, self.keep)
@@ -302,7 +299,11 @@ class Translator:
 
     def _python(self, node: ast.expr) -> Expression | Several:
         code = PythonCode(self.name, ast.unparse(node), self._columns(node), self._borrowed(node))
-        terms = {label: ("python", PythonTerm(code, label)) for label in code.learn(self.frame)}
+        try:
+            labels = code.learn(self.frame)
+        except OneValueError:  # A summary, such as x.quantile(0.9).
+            return constant(self._option(node))
+        terms = {label: ("python", PythonTerm(code, label)) for label in labels}
         if "" in terms:
             return terms[""]
         return Several(self.name, tuple(Numeric(f"{self.name}[{k}]", e) for k, e in terms.items()))
