@@ -72,6 +72,7 @@ SAVEABLE = [
     "np.clip(x, 30, 60) + np.maximum(z, 1) + np.square(z) + np.exp2(k) + Q('odd name')",
     "center(x) + scale(z) + standardize(k) + scale(x, center=False) + scale(np.log(z), 1.0, 2.0)",
     "I(x - x.mean()) + I(z / np.std(z)) + I(z / z.std()) + I(x / x.max() - np.median(z))",
+    "I(x > x.quantile(0.9)) + I(z / z.sum())",
     "poly(x, 3) + poly(z, 2, raw=True) + poly(`odd name`, degree=9)",
     "bs(x, df=6) + bs(z, degree=1, knots=[1, 2]) + bs(k, degree=2)",
     "bs(x, df=5, include_intercept=True) + bs(z, degree=0, df=3)",
@@ -142,7 +143,7 @@ def test_python_terms_fit_score_and_pickle_but_are_not_saved(data, terms):
     assert repr(schema.terms[0].label) in str(error.value)
 
 
-@pytest.mark.parametrize("terms", ["x.rank()", "I(x > x.quantile(0.9))", "C(pd.qcut(x, 3))"])
+@pytest.mark.parametrize("terms", ["x.rank()", "x.cumsum()", "C(pd.qcut(x, 3))"])
 def test_a_term_that_depends_on_other_rows_refuses_new_data(data, terms):
     schema = read(terms, data).design.schema
     with pytest.raises(InputError, match="other rows"):

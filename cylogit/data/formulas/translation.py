@@ -212,7 +212,7 @@ class Translator:
     def _call(self, node: ast.Call) -> Expression | Draft | None:
         options = [*node.args[1:], *(option.value for option in node.keywords)]
         fixed_options = not any(map(self._columns, options))
-        if self._columns(node.func):
+        if not isinstance(node.func, ast.Name) and self._columns(node.func):
             return self._method(node) if isinstance(node.func, ast.Attribute) else None
         function = _FUNCTIONS.get(id(self._value(node.func)))
         if function is None or not node.args or any(type(a) is ast.Starred for a in node.args):
