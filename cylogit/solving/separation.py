@@ -1,0 +1,237 @@
+"""Decide by proof whether the outcome is separated, and which estimates diverge.
+
+A small working set of rows is settled exactly (see cone.py), and its verdict is then checked
+against every row. A row agrees if it lies in the span of the tied rows, since every separating
+direction is zero there, or if the working set's direction predicts it strictly. Rows that do
+neither join the working set. When all agree, the direction proves that the counted rows are
+separated, and the ties prove that no others are.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from scipy.sparse import csr_array
+
+from cylogit import _core
+from cylogit.errors import SeparationError
+from cylogit.solving.cone import Probe, find_cone
+from cylogit.solving.coordinates import Floats, Mask
+from cylogit.solving.source import Source
+
+_MIN_ROWS = 200  # The working set starts at, and grows by, this many rows,
+_ROWS_PER_COLUMN = 4  # or this many for each undecided dimension.
+_BLOCK_VALUES = 1 << 18  # Rows are made dense this many values at a time.
+_MAX_NAMED = 10
+
+
+@dataclass(frozen=True)
+class Separation:
+    """Proof that the likelihood has no maximum. `diverging` is a mask over all the names."""
+
+    diverging: Mask
+    columns: list[str]
+    n_separated: int
+    n_separated_events: int
+    n_rows: int
+
+    def error(self) -> SeparationError:
+        """The error that explains this to the user."""
+        names = ", ".join(map(repr, self.columns[:_MAX_NAMED])) or "the intercept"
+        if len(self.columns) > _MAX_NAMED:
+            names += f" and {len(self.columns) - _MAX_NAMED:,} more"
+        if self.n_separated == self.n_rows:
+            kind, rows = "complete", f"all {self.n_rows:,} rows"
+        else:
+            kind, rows = "quasi-complete", f"{self.n_separated:,} of the {self.n_rows:,} rows"
+        if self.n_separated_events in (0, self.n_separated):
+            rows += " (only events)" if self.n_separated_events else " (no events)"
+        if len(self.columns) > 1:
+            cause = f"{names} predict the outcome perfectly in {rows}, so their coefficients have"
+        else:
+            cause = f"{names} predicts the outcome perfectly in {rows}, so its coefficient has"
+        return SeparationError(
+            f"{kind} separation: {cause} no finite estimate. Fit with firth=True or a penalty "
+            "(l2=), merge rare levels, or drop a column that gives the outcome away.",
+            self.columns,
+            self.n_separated,
+        )
+
+
+class _Claim(NamedTuple):
+    """A verdict to check, as vectors over the columns present. Without a probe, no row is tied."""
+
+    direction: Floats
+    probe: Probe | None = None
+
+
+class _Tally(NamedTuple):
+    """The result of checking a claim, with some of the signed rows that disagree."""
+
+    n_rows: int
+    n_separated: int
+    n_separated_events: int
+    objections: csr_array
+    margins: Floats
+
+
+def find_separation(
+    source: Source, absent: Mask, threads: int, hint: Floats | None = None
+) -> Separation | None:
+    """The separation of these rows, or None if the maximum likelihood estimate exists.
+
+    `absent` marks the columns that are left out, and the rest must have full rank. `hint`, the
+    solver's latest coefficients, only saves time.
+    """
+    present = ~absent
+    has_intercept = source.intercept and bool(present[0])
+    working = _WorkingSet(present)
+    working.add(_spread_rows(source.pilot, _batch_size(int(present.sum()))))
+
+    def check(claim: _Claim, dimension: int) -> _Tally:
+        limit = _batch_size(dimension)
+        return source.reduce(
+            partial(_check, claim, present, limit, threads), partial(_combine, limit)
+        )
+
+    if hint is not None and working.mostly_agrees_with(hint[present]):
+        tally = check(_Claim(hint[present]), int(present.sum()))
+        if len(tally.margins) == 0:
+            return _conclude(source, present, tally)
+        working.add(tally.objections)
+
+    while (cone := find_cone(working.rows, has_intercept, working.tied)) is not None:
+        working.tied = cone.tied
+        tally = check(_Claim(cone.direction, cone.probe), cone.dimension)
+        # A row that the working set has already settled can object only by rounding.
+        if not working.add(tally.objections):
+            diverging = present.copy()
+            diverging[present] = cone.moving
+            return _conclude(source, diverging, tally)
+    return None
+
+
+def _conclude(source: Source, diverging: Mask, tally: _Tally) -> Separation | None:
+    if tally.n_separated == 0:
+        return None
+    columns = [source.names[j] for j in np.flatnonzero(diverging) if j >= source.intercept]
+    return Separation(diverging, columns, tally.n_separated, tally.n_separated_events, tally.n_rows)
+
+
+def _batch_size(dimension: int) -> int:
+    return max(_MIN_ROWS, _ROWS_PER_COLUMN * dimension)
+
+
+class _WorkingSet:
+    """Distinct signed rows, on the columns present, and which of them are known to be tied."""
+
+    def __init__(self, present: Mask) -> None:
+        self._present = present
+        self._seen: set[bytes] = set()
+        self.rows = csr_array((0, int(present.sum())))
+        self.tied: Mask = np.zeros(0, dtype=bool)
+
+    def add(self, rows: csr_array) -> bool:
+        """Take in those of the rows that are new, and say whether there were any."""
+        rows = rows[:, self._present]
+        new = np.zeros(rows.shape[0], dtype=bool)
+        for i, span in enumerate(map(slice, rows.indptr[:-1], rows.indptr[1:])):
+            key = rows.indices[span].astype(np.int64).tobytes() + rows.data[span].tobytes()
+            new[i] = key not in self._seen
+            self._seen.add(key)
+        self.rows = sparse.vstack([self.rows, rows[new]], format="csr")
+        self.tied = np.r_[self.tied, np.zeros(new.sum(), dtype=bool)]
+        return bool(new.any())
+
+    def mostly_agrees_with(self, direction: Floats) -> bool:
+        """Whether the direction predicts nine rows in ten."""
+        return bool(np.mean(np.asarray(self.rows @ direction) > 0) >= 0.9)
+
+
+def _signs(rows: _core.Rows) -> tuple[Mask, Mask]:
+    """Which rows hold a success, and which a failure. A deleted row holds neither."""
+    successes, failures, _ = rows.outcome(0, rows.matrix.n_rows)
+    return successes > 0, failures > 0
+
+
+def _spread(indices: NDArray[np.intp], count: int) -> NDArray[np.intp]:
+    """At most `count` of the indices, drawn the same way each time."""
+    if len(indices) <= count:
+        return indices
+    return np.sort(np.random.default_rng(0).choice(indices, count, replace=False, shuffle=False))
+
+
+def _spread_rows(rows: _core.Rows, count: int) -> csr_array:
+    """About `count` signed rows, half of them events."""
+    events, others = (_spread(np.flatnonzero(mask), count // 2) for mask in _signs(rows))
+    signs = np.repeat([1.0, -1.0], [len(events), len(others)])
+    return _signed_rows(rows, np.r_[events, others], signs)
+
+
+def _signed_rows(rows: _core.Rows, indices: NDArray[np.intp], signs: Floats) -> csr_array:
+    """These rows, with their intercept, times their signs."""
+    width = rows.intercept + rows.matrix.n_columns
+    step = max(1, _BLOCK_VALUES // width)
+    blocks = [csr_array((0, width))]
+    for start in range(0, len(indices), step):
+        values = rows.matrix.take(indices[start : start + step])
+        if rows.intercept:
+            values = np.column_stack([np.ones(len(values)), values])
+        i, j = np.divmod(np.flatnonzero(values != 0), width)
+        blocks.append(csr_array((values[i, j] * signs[start + i], (i, j)), shape=values.shape))
+    return sparse.vstack(blocks, format="csr")
+
+
+def _check(claim: _Claim, present: Mask, limit: int, threads: int, rows: _core.Rows) -> _Tally:
+    """Check the claim against one part of the data."""
+
+    def product(vector: Floats) -> Floats:
+        full = np.zeros(len(present))
+        full[present] = vector
+        coef, intercept = (full[1:], full[0]) if rows.intercept else (full, 0.0)
+        return _core.score(rows.matrix, coef, intercept, _core.LOG_ODDS, threads=threads)
+
+    success, failure = _signs(rows)
+    n_rows = np.count_nonzero(success | failure)
+    if claim.probe is not None:
+        vector, jitters, floor = claim.probe
+        noise = sum(np.abs(product(jitter)) for jitter in jitters) + floor
+        untied = np.abs(product(vector)) > noise
+        success, failure = success & untied, failure & untied
+    log_odds = product(claim.direction)
+    up, down = log_odds > 0, log_odds < 0
+    n_events = np.count_nonzero(success & ~failure & up)
+    n_others = np.count_nonzero(failure & ~success & down)
+
+    missed, imagined = np.flatnonzero(success & ~up), np.flatnonzero(failure & ~down)
+    indices = np.r_[missed, imagined]
+    signs = np.repeat([1.0, -1.0], [len(missed), len(imagined)])
+    margins = signs * log_odds[indices]
+    chosen = _most_telling(margins, limit)
+    objections = _signed_rows(rows, indices[chosen], signs[chosen])
+    return _Tally(int(n_rows), int(n_events + n_others), int(n_events), objections, margins[chosen])
+
+
+def _combine(limit: int, first: _Tally, second: _Tally) -> _Tally:
+    margins = np.r_[first.margins, second.margins]
+    chosen = _most_telling(margins, limit)
+    return _Tally(
+        first.n_rows + second.n_rows,
+        first.n_separated + second.n_separated,
+        first.n_separated_events + second.n_separated_events,
+        sparse.vstack([first.objections, second.objections], format="csr")[chosen],
+        margins[chosen],
+    )
+
+
+def _most_telling(margins: Floats, limit: int) -> NDArray[np.intp]:
+    """At most `limit` places: the worst margins, and as many others, since the worst are alike."""
+    places = np.arange(len(margins))
+    if len(margins) <= limit:
+        return places
+    return np.union1d(
+        np.argpartition(margins, limit // 2)[: limit // 2], _spread(places, limit // 2)
+    )
