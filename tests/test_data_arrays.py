@@ -196,9 +196,16 @@ def test_one_variable_can_be_replaced():
     assert_array_equal(design.variable("x0"), X[:, 0])
 
 
-def test_groups_are_numbered_among_the_kept_rows():
+@pytest.mark.parametrize(
+    "ids",
+    [
+        ["b", "a", "c", "b", None, "a"],
+        [2**60, 2**60 + 1, 9, 2**60, None, 2**60 + 1],
+        [-1, 4, 2, -1, np.nan, 4],
+    ],
+)
+def test_groups_are_numbered_among_the_kept_rows(ids):
     design, keep = read_sample(X, Y).design, np.array([1, 1, 0, 1, 0, 1], bool)
-    ids = ["b", "a", "c", "b", None, "a"]
     codes, n_groups = read_groups(ids, design, keep)
     assert (codes[keep].tolist(), n_groups) == ([0, 1, 0, 1], 2)
     with pytest.raises(InputError, match="row 4"):

@@ -212,3 +212,31 @@ def test_a_factor_can_be_set_to_one_level(table):
     assert design.variable("race").tolist() == COLUMNS["race"]
     with pytest.raises(InputError, match="no level 'green'"):
         design.with_variable("race", "green")
+
+
+@pytest.mark.parametrize("rare", [0, 1])
+@pytest.mark.parametrize(
+    "levels",
+    [
+        ["no", "yes", "rare"],
+        [-1.0, 1.0, 0.0],
+        [7, 90210, 3],
+        [0.5, 1e12, 2.5],
+        [f"level {k}" for k in range(300)],
+        list(range(-5, 4000, 13)),
+    ],
+    ids=lambda levels: str(levels[0]),
+)
+@pytest.mark.parametrize("gaps", [False, True])
+def test_long_columns_keep_a_level_that_a_sample_misses(rng, table, levels, rare, gaps):
+    values = rng.choice(levels[:-1], 70_000)
+    values[1 : 1 + rare] = levels[-1][:3] if values.dtype.kind == "U" else levels[-1]
+    column = values.tolist()
+    if gaps:
+        column[5] = None
+    design = read_design(table({"a": column if gaps else values}), categorical="a", penalised=True)
+    found = design.schema.factors["a"].levels
+    assert list(found) == sorted(set(column) - {None})
+    rows = np.arange(5) if gaps else np.r_[:5, 69_990:70_000]
+    assert_array_equal(design.matrix.take(rows), values[rows, None] == np.array(found))
+    assert np.flatnonzero(design.matrix.flag_nonfinite()).tolist() == [5] * gaps

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from numbers import Number
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
@@ -98,6 +98,29 @@ def coded(codes: NDArray[Any], levels: Iterable[Any], what: str, declared: bool 
     return Coded(codes, [as_level(level, what) for level in levels], declared)
 
 
+def code_two_levels(
+    sample: Iterable[Any], equals: Callable[[Any], Mask], n_present: int, what: str
+) -> Coded | None:
+    """Code a column by comparisons, which beat hashing, if a sample shows its only two levels."""
+    levels = [level for level in dict.fromkeys(sample) if level is not None]
+    if len(levels) != 2:
+        return None
+    first, second = equals(levels[0]), equals(levels[1])
+    if np.count_nonzero(first) + np.count_nonzero(second) != n_present:
+        return None
+    codes = (first | second).view(np.int8) + second.view(np.int8) - 1
+    return coded(codes, levels, what)
+
+
+def spread_out(n_rows: int) -> slice:
+    """About a hundred evenly spaced rows."""
+    return slice(None, None, n_rows // 100 | 1)
+
+
+def _array_of_two(array: NDArray[Any], what: str) -> Coded | None:
+    return code_two_levels(array[spread_out(len(array))], array.__eq__, len(array), what)
+
+
 def is_masked(array: object) -> bool:
     """Whether this is a masked array, without importing numpy.ma."""
     return "numpy.ma" in sys.modules and isinstance(array, np.ma.MaskedArray)
@@ -116,11 +139,15 @@ def readable(array: NDArray[Any], what: str) -> NDArray[Any]:
 
 def from_array(array: NDArray[Any], what: str) -> Values:
     """The column that a 1-D array of any dtype holds."""
+    if type(array) is np.ndarray and is_readable(array):
+        return array
     values = np.asarray(array)
     mask = np.ma.getmaskarray(array) if is_masked(array) else None
     if values.dtype.kind not in "OUT":
         values = readable(values, what)
         return values if mask is None else [(values, mask)]
+    if values.dtype.kind == "U" and mask is None and (two := _array_of_two(values, what)):
+        return two
     items = (values if mask is None else np.where(mask, np.array(None), values)).tolist()
     try:
         code_of = {item: code for code, item in enumerate(dict.fromkeys(items))}
@@ -166,10 +193,10 @@ def _join(column: Column) -> tuple[NDArray[Any], Mask | None]:
 
 def count_rows(values: Values) -> int:
     """The length of a column."""
-    if isinstance(values, Coded):
-        return len(values.codes)
     if isinstance(values, np.ndarray):
         return len(values)
+    if isinstance(values, Coded):
+        return len(values.codes)
     return sum(len(piece if isinstance(piece, np.ndarray) else piece[0]) for piece in values)
 
 
@@ -211,7 +238,9 @@ def as_floats(values: Values, what: str) -> Floats:
 def find_missing(values: Values) -> Mask:
     """Whether each row's value is missing."""
     missing: Mask
-    if not isinstance(values, Coded):
+    if isinstance(values, np.ndarray) and values.dtype.kind != "f":
+        missing = np.zeros(len(values), bool)
+    elif not isinstance(values, Coded):
         missing = np.isnan(as_vector(values, ""))
     elif None in values.levels:
         missing = values.spread([level is None for level in values.levels], True, bool)
@@ -227,23 +256,48 @@ def as_coded(values: Values, what: str) -> Coded:
     array, mask = _join(values)
     if array.dtype.kind == "f" and (nans := np.isnan(array)).any():
         mask = nans if mask is None else mask | nans
-    present = array if mask is None else array[~mask]
-    if not len(present):
-        return Coded(np.full(len(array), -1, np.int8), [])
-    low, high = present.min().item(), present.max().item()
-    small = low >= 0 and high <= 64 + len(array) // 64
-    levels: Iterable[Any]
-    if array.dtype.kind == "b":
-        codes, levels = array.astype(np.int8), (False, True)
-    elif small and (array.dtype.kind != "f" or (present == np.floor(present)).all()):
-        codes = present if array.dtype.kind == "i" else present.astype(np.int32)
-        levels = [None] * int(low) + list(range(int(low), int(high) + 1))
+    if mask is None:
+        return _code_numbers(array, what)
+    present = _code_numbers(array[~mask], what)
+    codes = np.full(len(array), -1, np.int32)
+    codes[~mask] = present.codes
+    return present._replace(codes=codes)
+
+
+def _code_numbers(array: NDArray[Any], what: str) -> Coded:
+    if array.dtype.kind == "b" or not len(array):
+        return Coded(array.astype(np.int8), (False, True))
+    low, high = array.min().item(), array.max().item()
+    own_codes = low >= 0 and high <= 64 + len(array) // 256
+    if own_codes and array.dtype.kind == "i":
+        return Coded(array, [None] * low + list(range(low, high + 1)))
+    if len(array) > BLOCK and (two := _array_of_two(array, what)):
+        return two
+    return coded(*factorise(array), what)
+
+
+def factorise(array: NDArray[Any]) -> tuple[NDArray[np.int32], NDArray[Any]]:
+    """Codes from 0 up for some numbers, none of them NaN, and the number that each code means."""
+    low, high = array.min().item(), array.max().item()
+    short = abs(low) < 2**24 and high - low <= min(64 + 2 * len(array), 2**30)
+    if short and (array.dtype.kind != "f" or (array == np.floor(array)).all()):
+        steps = array.astype(np.intp)
+        steps -= int(low)
+        used = np.zeros(int(high - low) + 1, bool)
+        used[steps] = True
+        return (used.cumsum(dtype=np.int32) - 1).take(steps), np.flatnonzero(used) + int(low)
+    if "pandas" in sys.modules and len(array) > BLOCK:  # It hashes, where NumPy must sort.
+        codes, levels = sys.modules["pandas"].factorize(array)
     else:
-        levels = np.unique(present)
-        codes = np.searchsorted(levels, present).astype(np.int32)
-    if mask is not None and len(codes) < len(array):
-        codes, present_codes = np.empty(len(array), np.int32), codes
-        codes[~mask] = present_codes
-    if mask is not None:
-        codes[mask] = -1
-    return coded(codes, levels, what)
+        levels, codes = np.unique(array, return_inverse=True)
+    return codes.astype(np.int32), levels
+
+
+def as_ids(values: Values) -> NDArray[Any]:
+    """Numbers that are equal where the column's values are. Missing rows may hold anything."""
+    if not isinstance(values, Coded):
+        return _join(values)[0]
+    first = {level: code for code, level in enumerate(values.levels)}
+    if len(first) == len(values.levels):
+        return values.codes
+    return values.spread([first[level] for level in values.levels], -1, np.int32)  # type: ignore[no-any-return]

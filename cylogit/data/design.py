@@ -12,7 +12,6 @@ from cylogit.data.columns import (
     Mask,
     Values,
     as_floats,
-    as_numbers,
     count_rows,
     first_row,
     is_float32,
@@ -63,8 +62,12 @@ class Design:
         """Whether the input's numeric variables are all float32, and there are some."""
         if not isinstance(self.source, Frame):
             return bool(self.source.dtype == np.float32)
-        numeric = [name for name in self.schema.variables if name not in self.schema.factors]
-        return bool(numeric) and all(is_float32(self.source.values(name)) for name in numeric)
+        factors, variables = self.schema.factors, self.schema.variables
+        numeric = (self.source.values(name) for name in variables if name not in factors)
+        try:
+            return len(factors) < len(variables) and all(map(is_float32, numeric))
+        except InputError:  # A date or the like, which only a Python term can read.
+            return False
 
     def _frame(self) -> Frame:
         source = self.source
@@ -143,7 +146,7 @@ def nonfinite(what: str, row: int, value: Any = None) -> InputError:
 def fill_rows(data: Any, n_rows: int, what: str) -> Values:
     """A column of n_rows values, from one value for each row or a scalar for all."""
     values = read_column(data, what)
-    if np.isscalar(data) or getattr(data, "ndim", None) == 0:
+    if getattr(data, "ndim", 0) == 0 and (np.isscalar(data) or isinstance(data, np.ndarray)):
         if isinstance(values, Coded):
             return values._replace(codes=np.broadcast_to(values.codes, n_rows))
         return np.broadcast_to(as_floats(values, what), n_rows)
@@ -158,7 +161,7 @@ def fill_rows(data: Any, n_rows: int, what: str) -> Values:
 def encode(schema: Schema, frame: Frame, unknown: str, keep: Mask | None = None) -> Design:
     """The design of a frame that holds the schema's variables under their names."""
     if schema.is_plain:
-        dense = [as_numbers(frame.values(name), f"column {name!r}") for name in schema.variables]
+        dense = [frame.numbers(name) for name in schema.variables]
         return Design(Matrix(frame.n_rows, dense), schema, frame)
     encoded = [encode_term(term, frame, unknown, keep) for term in schema.terms]
     return Design(assemble(frame.n_rows, encoded), schema, frame, encoded)

@@ -44,17 +44,23 @@ class _Indicators(NamedTuple):
 
 def evaluate_basis(basis: Basis, x: Floats) -> Floats:
     """The columns of a basis at x, as the rows of an array."""
-    coefficients = np.array(basis.coefficients).transpose(2, 0, 1)[::-1].copy()
+    coefficients = np.array(basis.coefficients).transpose(0, 2, 1)[:, ::-1].copy()
     breaks, origins = np.array(basis.breaks), np.array(basis.origins)
     result = np.zeros((basis.width, len(x)))
     with np.errstate(all="ignore"):
-        for start in range(0, len(x), BLOCK // 8):
-            rows = slice(start, start + BLOCK // 8)
-            piece = breaks.searchsorted(x[rows], "right") if len(breaks) else np.zeros(1, np.intp)
-            t, values = x[rows] - origins[piece], result[:, rows]
-            for coefficient in coefficients:
-                values *= t
-                values += coefficient.take(piece, axis=1)
+        for start in range(0, len(x), BLOCK // 2):
+            rows = slice(start, start + BLOCK // 2)
+            if not len(breaks):
+                piece = np.zeros(1, np.intp)
+            elif len(breaks) < 32:  # Counting has no branch to mispredict.
+                piece = (x[rows] >= breaks[:, None]).sum(axis=0, dtype=np.uint8).astype(np.intp)
+            else:
+                piece = breaks.searchsorted(x[rows], "right")
+            t = x[rows] - origins[piece]
+            for values, column in zip(result[:, rows], coefficients, strict=True):
+                for coefficient in column:
+                    values *= t
+                    values += coefficient.take(piece, mode="clip")
     return result
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from cylogit.data.columns import (
     Coded,
     Values,
     as_coded,
+    as_numbers,
     count_rows,
     from_array,
     is_masked,
@@ -23,6 +25,8 @@ from cylogit.errors import InputError
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
+
+    from cylogit._core import Column
 
 
 def array_names(width: int) -> tuple[str, ...]:
@@ -98,6 +102,11 @@ class Frame:
             self._values[name] = values
         return values
 
+    def numbers(self, name: str) -> Column:
+        """The column of this name, which must not hold text."""
+        values = self.values(name)
+        return as_numbers(values, f"column {name!r}") if isinstance(values, Coded) else values
+
     def coded(self, name: str) -> Coded:
         """The column of this name, as a factor."""
         if name not in self._coded:
@@ -116,13 +125,16 @@ class Frame:
         return frame
 
 
+@lru_cache(maxsize=256)
+def _library_of(cls: type) -> str:
+    homes = (base.__module__.partition(".")[0] for base in cls.__mro__)
+    return next((home for home in homes if home in ("pandas", "polars", "pyarrow", "narwhals")), "")
+
+
 def _library(data: object) -> str:
     """The table library that this object's class comes from, if any."""
-    for base in type(data).__mro__:
-        library = base.__module__.partition(".")[0]
-        if library in ("pandas", "polars", "pyarrow", "narwhals"):
-            return library
-    return ""
+    cls: Any = type(data)
+    return _library_of(cls)
 
 
 def index_of(data: Any) -> Any:
@@ -146,7 +158,9 @@ def _as_array(data: Any, what: str) -> NDArray[Any]:
 
 def read_column(data: Any, what: str) -> Values:
     """One column, from an array, list, Series or one-column table. A scalar is one row."""
-    if type(data) is not np.ndarray and (library := _library(data)):
+    if type(data) is np.ndarray and data.ndim == 1:
+        return from_array(data, what)
+    if library := _library(data):
         if library == "narwhals":
             return read_column(data.to_native(), what)
         if hasattr(data, "schema") or getattr(data, "ndim", 1) == 2:

@@ -16,16 +16,21 @@ from cylogit.data.columns import (
     BLOCK,
     Coded,
     Values,
+    code_two_levels,
     coded,
     from_array,
     from_objects,
-    readable,
+    spread_out,
     unusable,
 )
 from cylogit.errors import InputError
 
 if TYPE_CHECKING:
     from cylogit._core import Piece
+
+
+_POLARS_READABLE = {"Boolean", "Float32", "Float64"}
+_POLARS_READABLE |= {f"{sign}Int{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)}
 
 
 def from_pandas(array: Any, what: str) -> Values:
@@ -59,18 +64,19 @@ def from_polars(series: Any, what: str) -> Values:
     """The column that a polars Series holds."""
     pl = sys.modules["polars"]
     dtype = series.dtype
-    if dtype.is_numeric() or dtype == pl.Boolean or dtype == pl.Null:
-        if not (dtype.is_float() or dtype == pl.Boolean or str(dtype) in _POLARS_INTEGERS):
-            series = series.cast(pl.Float64)
+    kind = type(dtype).__name__
+    if kind in _POLARS_READABLE:
         if not series.null_count():
             if series.n_chunks() == 1:
-                return readable(series.to_numpy(), what)
-            return [readable(chunk.to_numpy(), what) for chunk in series.get_chunks()]
+                return from_array(series.to_numpy(), what)
+            return [chunk.to_numpy() for chunk in series.get_chunks()]
         # polars shows its validity bitmaps only to Arrow.
         if len(series) > BLOCK and find_spec("pyarrow"):
             chunks = [chunk.to_arrow() for chunk in series.get_chunks()]
             return from_arrow(sys.modules["pyarrow"].chunked_array(chunks), what)
-        return [(readable(series.fill_null(strategy="zero").to_numpy(), what), _nulls(series))]
+        return [(series.fill_null(strategy="zero").to_numpy(), series.is_null().to_numpy())]
+    if dtype.is_numeric() or dtype == pl.Null:
+        return from_polars(series.cast(pl.Float64), what)
     if dtype == pl.Enum:
         return Coded(_codes(series), dtype.categories.to_list(), declared=True)
     if dtype == pl.Categorical:
@@ -81,20 +87,26 @@ def from_polars(series: Any, what: str) -> Values:
         renumber[numbers] = np.arange(len(used))
         return Coded(renumber[_codes(series)], used.to_list())
     if dtype == pl.String:
-        if len(series) <= 256:
-            return from_array(np.array(series.to_list(), dtype=object), what)
-        levels = series.unique().drop_nulls()
-        return Coded(_codes(series.cast(pl.Enum(levels))), levels.to_list())
+        return _from_polars_text(series, what)
     if dtype == pl.Object:
         return from_array(series.to_numpy(), what)
     raise unusable(dtype, what)
 
 
-_POLARS_INTEGERS = {f"{sign}Int{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)}
-
-
-def _nulls(series: Any) -> Any:
-    return series.is_null().to_numpy()
+def _from_polars_text(series: Any, what: str) -> Values:
+    if len(series) <= 256:
+        return from_array(np.array(series.to_list(), dtype=object), what)
+    n_present = len(series) - series.null_count()
+    sample = series[spread_out(len(series))].to_list()
+    if two := code_two_levels(sample, lambda v: series.eq_missing(v).to_numpy(), n_present, what):
+        return two
+    # Finding the levels costs as much as coding, so try those of a sample first.
+    for rows in (series.gather_every(len(series) // BLOCK | 1), series):
+        levels = rows.unique().drop_nulls()
+        codes = series.cast(sys.modules["polars"].Enum(levels), strict=False)
+        if codes.null_count() == series.null_count():
+            break
+    return Coded(_codes(codes), levels.to_list())
 
 
 def _codes(series: Any) -> Any:

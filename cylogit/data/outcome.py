@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from math import isfinite, isnan
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -112,14 +113,14 @@ class OutcomeReader:
         self._binary = binary_events(y) if isinstance(y, np.ndarray) else None
         if not self.n_rows:
             return
-        lowest = {what: vector.min() for what, vector in self.vectors.items()}
+        lowest = {what: float(vector.min()) for what, vector in self.vectors.items()}
         for what in ("weights", "trials"):
             if what in lowest and not lowest[what] > 0:
                 self._remove(self.vectors[what] == 0)
         for what, vector in self.vectors.items():
-            if np.isnan(lowest[what]):
+            if isnan(lowest[what]):
                 self._missing(np.isnan(vector), what)
-            if not (np.isfinite(lowest[what]) and np.isfinite(vector.max())):
+            if not (isfinite(lowest[what]) and isfinite(vector.max())):
                 row = first_row(np.isinf(vector), self.keep)
                 if row is not None:
                     raise nonfinite(what, row, vector[row])
@@ -201,7 +202,10 @@ class OutcomeReader:
             raise InputError(
                 f"{self.name} holds {listing(others)}, but its labels are {listing(labels)}."
             )
-        events: Mask = y.spread([class_of(level, labels) == 1 for level in y.levels], False, bool)
+        events = np.zeros(self.n_rows, bool)
+        for code, level in enumerate(y.levels):
+            if class_of(level, labels) == 1:
+                events |= y.codes == code
         return events
 
     def _counts(self, fractional: bool, both_classes: bool) -> NDArray[Any]:
@@ -241,7 +245,8 @@ class OutcomeReader:
         outcome.weights = weights = self.vectors.get("weights")
         if weights is None:
             return outcome
-        total = _total(weights, self.keep)
+        only_zeros_left_out = not self.n_dropped and outcome.trials is None
+        total = _total(weights, None if only_zeros_left_out else self.keep)
         if outcome.n_obs and not 1e-300 < total < np.inf:
             raise InputError(f"the weights sum to {total}, which is out of range. Rescale them.")
         if self.weight_type == "sampling":

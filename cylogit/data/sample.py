@@ -11,7 +11,16 @@ from numpy import ndarray
 
 from cylogit._core import Matrix, Rows, binary_events, is_readable
 from cylogit.data.coding import Outline, code_terms, expressions_in
-from cylogit.data.columns import Coded, Mask, Values, as_coded, as_vector, find_missing, first_row
+from cylogit.data.columns import (
+    Coded,
+    Mask,
+    Values,
+    as_ids,
+    as_vector,
+    factorise,
+    find_missing,
+    first_row,
+)
 from cylogit.data.design import HOLDS_NAN, Design, encode, fill_rows
 from cylogit.data.expressions import evaluate
 from cylogit.data.frames import Frame, common_index
@@ -203,7 +212,7 @@ def read_sample(
         and type(y) is ndarray
         and positive is categorical is reference is trials is None
         and weights is weight_type is offset is None
-        and intercept is True
+        and type(intercept) is bool
         and missing == "raise"
         and X.ndim == 2
         and y.ndim == 1
@@ -213,9 +222,9 @@ def read_sample(
         # The commonest call, where the general route would cost as much as a small fit.
         n_rows, width = X.shape
         binary = binary_events(y)
-        if binary is not None and 0 < binary[1] < n_rows == len(y):
+        if binary is not None and 0 < binary[1] < n_rows == len(y) and width:
             design = Design(Matrix(n_rows, X), Schema(width), X)
-            return Sample(design, Outcome(binary[0], binary_labels(y), "y", n_rows), True)
+            return Sample(design, Outcome(binary[0], binary_labels(y), "y", n_rows), intercept)
     vectors = {"weights": weights, "trials": trials, "offset": offset}
     predictors, y, intercept = read_inputs(X, y, formula, context, intercept, categorical, vectors)
     reader = start_outcome(predictors, y, vectors, weight_type, missing)
@@ -274,10 +283,12 @@ def read_groups(
 
     Only kept rows count towards G; the others are put in group 0.
     """
-    groups = as_coded(_read_beside(ids, what, design), what)
-    if (row := first_row(find_missing(groups), keep)) is not None:
+    values = _read_beside(ids, what, design)
+    if (row := first_row(find_missing(values), keep)) is not None:
         raise InputError(f"{what} has a missing value (NaN) in row {row}. Give every row an id.")
-    number: dict[object, int] = {level: code for code, level in enumerate(groups.observed(keep))}
-    return groups.spread([number.get(level, 0) for level in groups.levels], 0, np.int32), len(
-        number
-    )
+    if keep is None:
+        codes, levels = factorise(as_ids(values))
+    else:
+        codes = np.zeros(len(keep), np.int32)
+        codes[keep], levels = factorise(as_ids(values)[keep])
+    return codes, len(levels)
