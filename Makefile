@@ -1,0 +1,78 @@
+# Each target sets up what it needs. docs/development.md describes them.
+
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+ARGS ?=
+
+CYTHON := $(shell find src cylogit -name '*.pyx' -o -name '*.pxd' -o -name '*.pxi')
+COMPILED := setup.py pyproject.toml $(CYTHON) $(shell find src cylogit -name '*.h')
+KERNEL_TESTS := tests/test_kernels.py tests/test_ufuncs.py
+
+.PHONY: run test lint bench test-kernels test-package test-sanitizers test-clang test-no-openmp \
+	test-other-architecture test-newest-python clean
+
+run: $(VENV)/.built
+	$(BIN)/python examples/quickstart.py
+
+test: $(VENV)/.dev
+	$(BIN)/pytest $(ARGS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/cython-lint $(CYTHON)
+	$(BIN)/mypy
+
+bench: $(VENV)/.bench
+	$(BIN)/pytest benchmarks $(ARGS)
+
+test-kernels: $(VENV)/.dev
+	set -e; sets=$$($(BIN)/python -c 'from cylogit import _core; print(*_core.kernel_sets())'); \
+	for set in $$sets; do echo "kernel set $$set"; CYLOGIT_ISA=$$set $(BIN)/pytest -q $(KERNEL_TESTS); done
+
+test-package: $(VENV)/.dev
+	PATH="$(BIN):$$PATH" bash .ci/check-package
+
+# Builds into build/NAME, leaving the everyday build alone, and tests that copy.
+build-variant = $(BIN)/python setup.py -q build --build-base build/$@ --build-lib build/$@/lib
+test-variant = PYTHONSAFEPATH=1 PYTHONPATH=$(abspath build/$@/lib) $(BIN)/pytest -q
+
+SANITIZE := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
+# Python is not built with the sanitizer, so its runtime is preloaded, along with the C++ one whose
+# exceptions it intercepts. Python keeps memory at exit, which would count as leaks.
+test-sanitizers: $(VENV)/.dev
+	CC=gcc CFLAGS="$(SANITIZE)" $(build-variant)
+	LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so.6)" \
+	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 UBSAN_OPTIONS=print_stacktrace=1 \
+	$(test-variant) --capture=sys $(ARGS)
+
+test-clang: $(VENV)/.dev
+	CC=clang $(build-variant)
+	$(test-variant) $(ARGS)
+
+test-no-openmp: $(VENV)/.dev
+	CYLOGIT_OPENMP=0 $(build-variant)
+	$(test-variant) $(ARGS)
+
+test-other-architecture: $(VENV)/.dev
+	PATH="$(BIN):$$PATH" bash .ci/check-other-architecture $(KERNEL_TESTS) $(ARGS)
+
+test-newest-python:
+	micromamba create -q -y -p $(abspath build/$@) -c conda-forge python pip
+	build/$@/bin/python -m pip install -q ".[test]"
+	PYTHONSAFEPATH=1 build/$@/bin/python -m pytest -q $(ARGS)
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.built: $(COMPILED) | $(BIN)/python
+	$(BIN)/python -m pip install -q -e .
+	touch $@
+
+$(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: $(COMPILED) | $(BIN)/python
+	$(BIN)/python -m pip install -q -e ".[$*]"
+	touch $@ $(VENV)/.built
+
+clean:
+	rm -rf $(VENV) build dist cylogit.egg-info cylogit/*.so
