@@ -37,8 +37,7 @@ def exact_fit(X, y, *, intercept=True, trials=None, weights=None, offset=None):
         odds, loss = evaluate(params)
         for _ in range(500):
             curvature = (successes + failures) * odds / (1 + odds) ** 2
-            information = mpmath.matrix(((design.T * curvature) @ design).tolist())
-            covariance = np.array((information**-1).tolist())
+            covariance = _invert((design.T * curvature) @ design)
             step = covariance @ (design.T @ ((successes - failures * odds) / (1 + odds)))
             move = np.abs(design @ step).max()
             if move < 1e-18:
@@ -50,6 +49,13 @@ def exact_fit(X, y, *, intercept=True, trials=None, weights=None, offset=None):
                 step = step / 2
             params, (odds, loss) = params + step, trial
     raise ArithmeticError("the likelihood has no finite maximum")
+
+
+def _invert(information):
+    """Scaled to a unit diagonal first, or mpmath would take unlike scales for singularity."""
+    scales = information.diagonal() ** -0.5
+    scales = np.outer(scales, scales)
+    return np.array((mpmath.matrix((information * scales).tolist()) ** -1).tolist()) * scales
 
 
 def _pool(X, y, intercept, trials, weights, offset):
