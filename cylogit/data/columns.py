@@ -77,6 +77,8 @@ def as_level(value: object, what: str) -> Level | None:
     """The plain Python form of a level, in which 5000.0 is 5000; None if it is missing."""
     if type(value) is str or type(value) is int or type(value) is bool or value is None:
         return value
+    if type(value) is float:
+        return None if value != value else int(value) if value.is_integer() else value
     if isinstance(value, np.bool_):
         return bool(value)
     if isinstance(value, str):
@@ -95,6 +97,8 @@ def as_level(value: object, what: str) -> Level | None:
 
 def coded(codes: NDArray[Any], levels: Iterable[Any], what: str, declared: bool = False) -> Coded:
     """A Coded column from another library's codes and levels."""
+    if isinstance(levels, np.ndarray) and levels.dtype != np.float32:
+        levels = levels.tolist()
     return Coded(codes, [as_level(level, what) for level in levels], declared)
 
 
@@ -149,6 +153,9 @@ def from_array(array: NDArray[Any], what: str) -> Values:
     if values.dtype.kind == "U" and mask is None and (two := _array_of_two(values, what)):
         return two
     items = (values if mask is None else np.where(mask, np.array(None), values)).tolist()
+    kinds = set(map(type, items)) if items and type(items[0]) is not str else {str}
+    if float in kinds and kinds <= {float, int, bool, type(None)}:
+        return np.array(items, np.float64)
     try:
         code_of = {item: code for code, item in enumerate(dict.fromkeys(items))}
     except TypeError:

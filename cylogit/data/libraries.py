@@ -51,7 +51,7 @@ def from_pandas(array: Any, what: str) -> Values:
         return [(array._data, array._mask)]
     if dtype.kind in "mM":
         raise unusable(dtype, what)
-    if dtype.kind != "O":
+    if dtype.kind != "O" or (type(array) is np.ndarray and len(array) and type(array[0]) is float):
         return from_array(np.asarray(array), what)
     try:
         codes, levels = pd.factorize(array)

@@ -112,7 +112,8 @@ def start_outcome(
     else:
         if y is None or (np.isscalar(y) and not isinstance(y, str)):
             raise InputError(f"y must give the outcome of each row, but is {y!r}.")
-        name = y if isinstance(y, str) else str(getattr(y, "name", None) or "y")
+        label = y if isinstance(y, str) else getattr(y, "name", None)
+        name = label if isinstance(label, str) and label else "y"
         values = read_vector(y, "y", n_rows, frame)
     given = {
         what: read_vector(data, what, n_rows, frame)

@@ -185,15 +185,14 @@ class Translator:
         if isinstance(operator, ast.BitXor):
             raise ValueError("^ is not a power in Python code. Write **")
         operation = _OPERATORS.get(type(operator))
-        if operation in ("equal", "not_equal"):
+        numeric = self._is_numeric(left) and self._is_numeric(right)
+        if operation in ("equal", "not_equal") and not numeric:
             for column, other in ((left, right), (right, left)):
                 if isinstance(column, ast.Name) and not self._columns(other):
                     member = self._membership(column, [self._value(other)])
                     if member is not None:
                         return member if operation == "equal" else ("equal", member, constant(0))
-        if operation is None or not (self._is_numeric(left) and self._is_numeric(right)):
-            return None
-        return self._apply(operation, [left, right])
+        return self._apply(operation, [left, right]) if operation and numeric else None
 
     def _apply(self, operation: str, nodes: list[ast.expr]) -> Expression | None:
         operands = list(map(self._expression, nodes))
