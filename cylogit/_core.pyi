@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -27,6 +27,10 @@ Factor: TypeAlias = tuple[Column, NDArray[np.int32], int, Column | None]
 # Matrix raises ValueError, naming the row, for any other structure.
 Sparse: TypeAlias = tuple[Floats, NDArray[np.int32], NDArray[np.int64], int]
 
+KERNEL_SET: str
+OPENMP: bool
+kernel_table: object
+
 LOG_ODDS: int
 PROBABILITY: int
 ODDS: int
@@ -39,6 +43,8 @@ odds: np.ufunc
 probability_from_odds: np.ufunc
 odds_ratio: np.ufunc
 
+def kernel_sets() -> list[str]: ...
+def default_threads() -> int: ...
 def is_readable(array: object) -> bool: ...
 
 class Matrix:
@@ -52,6 +58,10 @@ class Matrix:
     n_columns: int
     n_scattered: int
     positions: NDArray[np.intp] | None
+    dense: NDArray[Any] | Sequence[Column]
+    factors: Sequence[Factor]
+    sparse: Sparse | None
+    precision: Floats
     def __init__(
         self,
         n_rows: int,
@@ -60,6 +70,7 @@ class Matrix:
         sparse: Sparse | None = None,
         positions: NDArray[np.intp] | None = None,
     ) -> None: ...
+    def check_sparse(self) -> None: ...
     def take(self, rows: NDArray[np.intp]) -> Floats:
         """These rows as a dense array."""
     def flag_nonfinite(self, threads: int = 0) -> NDArray[np.uint8]:
@@ -93,10 +104,15 @@ class Rows:
     matrix: Matrix
     intercept: bool
     n_classes: int
+    events: Column | None
+    trials: Column | None
+    weights: Column | None
+    offset: Column | None
+    keep: NDArray[np.bool_] | None
     def __init__(
         self,
         matrix: Matrix,
-        events: Column,
+        events: Column | None,
         intercept: bool = True,
         trials: Column | None = None,
         weights: Column | None = None,
@@ -106,3 +122,109 @@ class Rows:
     ) -> None: ...
     def outcome(self, start: int, stop: int) -> tuple[Floats, Floats, Floats]:
         """Weighted successes, weighted failures and offsets of these rows; 0 where deleted."""
+    def with_matrix(self, matrix: Matrix) -> Rows: ...
+
+def survey(rows: Rows, threads: int = 0) -> Floats: ...
+
+class Frame:
+    centre: Floats
+    totals: Floats
+    basis: Floats | None
+    weight_scale: float
+    n_rows: float
+    def __init__(
+        self, rows: Rows, totals: Floats, centre: Floats | None = None, basis: Floats | None = None
+    ) -> None: ...
+    def to_user(self, working: Floats) -> Floats: ...
+
+class Sums:
+    loss: float
+    extents: Floats
+    gradient: Floats
+    hessian: Floats
+    def __add__(self, other: Sums) -> Sums: ...
+
+def sweep(
+    rows: Rows,
+    task: str,
+    *,
+    centre: Floats | None = None,
+    basis: Floats | None = None,
+    weight_scale: float = 1,
+    coef: Floats | None = None,
+    hessian: bool = False,
+    extents: bool = False,
+    floor: float = 0,
+    root: Floats | None = None,
+    inner: Floats | None = None,
+    firth: float = 0,
+    threads: int = 0,
+) -> Sums: ...
+def variances(
+    matrix: Matrix, intercept: bool, root: Floats, inner: Floats, threads: int = 0
+) -> Floats: ...
+def group_sums(
+    rows: Rows,
+    groups: NDArray[np.int64],
+    first: int,
+    count: int,
+    centre: Floats | None,
+    basis: Floats | None,
+) -> Floats: ...
+def factorise(matrix: Floats, absent: NDArray[np.bool_], floor: float) -> tuple[Floats, Floats]: ...
+
+class Solver:
+    """One run of the IRLS loop. Vectors are in the frame's coordinates, class after class, and the
+    penalties weigh against its scaled weights.
+
+    tick: called now and then during a long run.
+    absent: a mask of coefficients that stay at 0.
+    constraints: rows whose products with the coefficients stay as they are at the start.
+    hint: a Hessian from a nearby problem, to steer by.
+    callback: sums a sweep in place of `rows`, given the keywords of `sweep`.
+    covariance: end an unpenalised fit on an exact Hessian, which gives `root` and the proof.
+    careful: use no subsample, and an exact Hessian at every step.
+    suspicious: give up with "diverging" on the signs of separation.
+    vetted: the columns are known not to be aliased.
+    matrix_free: solve by conjugate gradients, and form no Hessian.
+    floor: a row's least curvature, as a multiple of its residual. It only steers.
+    most_sweeps: give up with "exhausted" after this many.
+    """
+
+    frame: Frame
+    n_iter: int
+    coef: Floats
+    params: Floats
+    absent: NDArray[np.bool_]
+    loss: float
+    value: float
+    last_sweep: tuple[Floats, float, Floats, Floats]
+    extents: Floats
+    sweeps: float
+    root: Floats | None
+    hint: Floats | None
+    def __init__(
+        self,
+        rows: Rows,
+        frame: Frame,
+        start: Floats | None = None,
+        l1: float = 0,
+        l2: float = 0,
+        firth: float = 0,
+        max_iter: int = 100,
+        threads: int = 0,
+        tick: Callable[[], object] | None = None,
+        *,
+        absent: NDArray[np.bool_] | None = None,
+        constraints: Floats | None = None,
+        hint: Floats | None = None,
+        callback: Callable[..., Sums] | None = None,
+        covariance: bool = True,
+        careful: bool = False,
+        suspicious: bool = True,
+        vetted: bool = False,
+        matrix_free: bool = False,
+        floor: float = 0,
+        most_sweeps: float = ...,
+    ) -> None: ...
+    def run(self) -> str: ...

@@ -1,6 +1,7 @@
 """Every exception and warning that cylogit raises."""
 
 from collections.abc import Sequence
+from typing import Any
 
 
 class CylogitError(Exception):
@@ -11,7 +12,13 @@ class InputError(CylogitError, ValueError):
     """The data or an option cannot be used as given."""
 
 
-class SeparationError(CylogitError, ValueError):
+class UnfinishedFitError(CylogitError):
+    """There is no estimate. `last_params` is where the solver gave up, if it got anywhere."""
+
+    last_params: Any = None
+
+
+class SeparationError(UnfinishedFitError, ValueError):
     """Some estimates are infinite, because the columns predict some outcomes perfectly.
 
     `columns` names the predictors whose estimates diverge, and `n_rows` counts the rows that
@@ -24,7 +31,7 @@ class SeparationError(CylogitError, ValueError):
         self.n_rows = n_rows
 
 
-class ConvergenceError(CylogitError):
+class ConvergenceError(UnfinishedFitError):
     """The solver stopped short of the optimum, so there is no result."""
 
 

@@ -13,7 +13,7 @@ from scipy import optimize, sparse
 from scipy.sparse import csr_array
 
 from cylogit.errors import ConvergenceError
-from cylogit.solving.coordinates import (
+from cylogit.solving.separation.coordinates import (
     INPUT_ROUNDING,
     SOLVE_ROUNDING,
     Floats,

@@ -18,8 +18,8 @@ from scipy.sparse import csr_array
 
 from cylogit import _core
 from cylogit.errors import SeparationError
-from cylogit.solving.cone import Probe, find_cone
-from cylogit.solving.coordinates import Floats, Mask
+from cylogit.solving.separation.cone import Probe, find_cone
+from cylogit.solving.separation.coordinates import Floats, Mask
 from cylogit.solving.source import Source
 
 _MIN_ROWS = 200  # The working set starts at, and grows by, this many rows,

@@ -1,0 +1,13 @@
+"""What this build of cylogit runs on."""
+
+from cylogit import _core
+
+
+def show_config() -> None:
+    """Print the kernel set in use, the others that this processor can run, and the threads.
+
+    The environment variable CYLOGIT_ISA, read at import, forces a kernel set.
+    """
+    print(f"kernel set: {_core.KERNEL_SET} (available: {', '.join(_core.kernel_sets())})")
+    print(f"OpenMP: {'yes' if _core.OPENMP else 'no'}")
+    print(f"threads: {_core.default_threads()}")

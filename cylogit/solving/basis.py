@@ -1,0 +1,152 @@
+"""Finds aliased columns, and coordinates in which the others are well conditioned.
+
+A Gram matrix squares the condition number, so its pivots cannot tell a dependent column from a
+nearly dependent one. Each doubtful column is therefore replaced by its residual on the earlier
+ones, and the next sweep computes that residual from the rows, at full accuracy. This is Cholesky
+QR, applied only to the columns that need it so that factors stay sparse.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cylogit._core import factorise
+from cylogit.solving.problem import user_order
+
+if TYPE_CHECKING:
+    from cylogit._core import Floats, Frame
+    from cylogit.solving.problem import Mask, Problem
+
+ROUNDING_MARGIN = 16  # A residual within this many roundings of its terms is no residual.
+PIVOT_FLOOR = 1e-10
+# A column's amplification is the size of the terms that cancel in its residual, over the residual.
+UNTRUSTED_AMPLIFICATION = 1e5
+MIXED_AMPLIFICATION = 500
+EXTREME = 1e60  # Beyond this, or its inverse, a column is rescaled before it is squared.
+MOST_ROUNDS = 30
+
+
+class Basis:
+    """Combinations of the centred columns, one for each, all in the user's order.
+
+    Column j of the matrix stands for column j, and draws on earlier ones alone.
+    """
+
+    def __init__(self, problem: Problem, dropped: Mask | None = None) -> None:
+        rows = problem.source.pilot
+        width = problem.width
+        self._problem = problem
+        self._order = user_order(rows.matrix, rows.intercept)
+        self._n_scattered = rows.matrix.n_scattered
+        self._is_dense = np.zeros(width, bool)
+        self._is_dense[self._order[self._n_scattered :]] = True
+        self._rounding = np.zeros(width)
+        self._combinations = np.eye(width)
+        self._changed = np.zeros(width, bool)
+        self.dropped = np.zeros(width, bool) if dropped is None else dropped.copy()
+
+    def coordinates(self) -> tuple[Frame, Mask]:
+        """The frame, and which of its working columns are absent."""
+        if not (self._changed & ~self.dropped).any():
+            return self._problem.frame, self.dropped[self._order]
+        rows = self._combinations[self._order][:, self._mixed()].T
+        scattered = (self.dropped | self._changed)[self._order[: self._n_scattered]]
+        frame = self._problem.frame_with(np.ascontiguousarray(rows))
+        return frame, np.r_[scattered, np.zeros(len(rows), bool)]
+
+    def drop_aliased(self) -> None:
+        """Drop each column that rounding alone separates from the earlier ones."""
+        gram, extents = self._gram("presence")
+        extreme = (extents > EXTREME) | ((extents > 0) & (extents < 1 / EXTREME))
+        scales = np.where(extreme, np.ldexp(1.0, -np.maximum(np.frexp(extents)[1], -1000)), 1.0)
+        if extreme.any():
+            self._replace(extreme, np.diag(scales)[:, extreme])
+            gram, _ = self._gram("presence")
+        self._note_rounding(np.sqrt(np.diag(gram)) / scales)
+        for _ in range(MOST_ROUNDS):
+            rounding = self._rounding @ np.abs(self._combinations)
+            self.dropped |= np.sqrt(np.diag(gram)) <= 1.001 * rounding
+            doubtful = self._orthogonalise(gram, self._rounding)
+            if not doubtful.any():
+                return
+            gram, _ = self._gram("presence")
+        self.dropped |= doubtful
+
+    def condition_at(self, params: Floats) -> bool:
+        """Condition the information at these coefficients. Returns False if it is singular."""
+        saved = self._combinations.copy(), self._changed.copy()
+        for _ in range(5):
+            coef = self._problem.to_working(params, *self.coordinates())
+            gram, _ = self._gram("likelihood", coef=coef)
+            if not np.isfinite(gram).all() or not (np.diag(gram) > 0)[~self.dropped].all():
+                break
+            if not self._orthogonalise(gram, 0 * self._rounding).any():
+                return True
+        self._combinations, self._changed = saved
+        return False
+
+    def _mixed(self) -> Mask:
+        return (self._is_dense | self._changed) & ~self.dropped
+
+    def _slots(self) -> Any:
+        """For each column, its place among the working ones."""
+        slots = np.argsort(self._order)
+        if (self._changed & ~self.dropped).any():
+            mixed = self._mixed()
+            slots[mixed] = self._n_scattered + np.arange(mixed.sum())
+            slots[self.dropped] = 0
+        return slots
+
+    def _gram(self, task: str, **request: Any) -> tuple[Floats, Floats]:
+        frame, _ = self.coordinates()
+        sums = self._problem.sweep(frame, task, hessian=True, extents=True, **request)
+        slots = self._slots()
+        return sums.hessian[np.ix_(slots, slots)], sums.extents[slots]
+
+    def _note_rounding(self, centred_norms: Floats) -> None:
+        """How much of each column could be the rounding of its uncentred values."""
+        rows, frame = self._problem.source.pilot, self._problem.frame
+        stored = self._order[self._order >= rows.intercept]
+        norms = centred_norms[stored]
+        norms[self._n_scattered :] = np.hypot(
+            norms[self._n_scattered :], frame.centre * np.sqrt(frame.n_rows)
+        )
+        self._rounding[stored] = ROUNDING_MARGIN * rows.matrix.precision * norms
+
+    def _replace(self, columns: Mask, combinations: Floats) -> None:
+        self._combinations[:, columns] = combinations
+        self._changed |= columns
+
+    def _orthogonalise(self, gram: Floats, rounding: Floats) -> Mask:
+        """Replace doubtful columns by their residuals on the sound ones, and return them.
+
+        Once there are none, replace the columns that would make a solve inaccurate.
+        """
+        norms = np.sqrt(np.diag(gram))
+        norms[self.dropped] = 0
+        doubtful = np.zeros(len(gram), bool)
+        while True:
+            lower, upper = factorise(gram, self.dropped | doubtful, PIVOT_FLOOR)
+            amplification = np.linalg.norm(upper * norms[:, None], axis=0)
+            residuals = self._combine(upper)
+            unsound = (amplification > UNTRUSTED_AMPLIFICATION) | (rounding @ abs(residuals) >= 1)
+            doubtful |= unsound | ((np.diag(upper) == 0) & ~self.dropped)
+            if not unsound.any():
+                break
+        if doubtful.any():
+            fitted = residuals @ lower[doubtful].T
+            self._replace(doubtful, self._combinations[:, doubtful] - fitted)
+        else:
+            poor = amplification > MIXED_AMPLIFICATION
+            if poor.any() or (self._changed & ~self.dropped).any():
+                poor |= self._mixed()
+                self._replace(poor, residuals[:, poor])
+        return doubtful
+
+    def _combine(self, coefficients: Floats) -> Floats:
+        """combinations @ coefficients, skipping the columns that stand for themselves."""
+        changed = self._changed
+        own = coefficients * ~changed[:, None]
+        return own + self._combinations[:, changed] @ coefficients[changed]

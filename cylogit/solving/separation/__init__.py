@@ -1,0 +1,5 @@
+"""The proof of separation. It loads SciPy, so it is imported only once a fit is in doubt."""
+
+from cylogit.solving.separation.verdict import Separation, find_separation
+
+__all__ = ["Separation", "find_separation"]

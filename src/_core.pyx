@@ -1,0 +1,44 @@
+"""The compiled core: views of the data, the threaded sweep, the IRLS loop and the ufuncs.
+
+The arithmetic itself is in the kernel modules, and is reached through a table of functions.
+"""
+
+cimport cython
+cimport numpy as cnp
+from cpython.exc cimport PyErr_CheckSignals
+from cpython.pycapsule cimport PyCapsule_GetPointer
+from cython.parallel cimport parallel, threadid
+from libc.float cimport DBL_EPSILON, FLT_EPSILON
+from libc.math cimport INFINITY, NAN, exp2, fabs, floor, isfinite, log, log2, sqrt
+from libc.stdint cimport int32_t, int64_t, uint8_t, uintptr_t
+from libc.stdlib cimport free, malloc
+from libc.string cimport memcpy, memmove, memset
+
+from structs cimport *
+
+import os
+from importlib import import_module
+
+import numpy as np
+
+from cylogit.quota import cpu_quota
+
+cnp.import_array()
+cnp.import_ufunc()
+
+include "machine.pxi"
+include "ufuncs.pxi"
+include "rows/memory.pxi"
+include "rows/matrix.pxi"
+include "rows/rows.pxi"
+include "rows/frame.pxi"
+include "rows/sweeper.pxi"
+include "rows/tasks.pxi"
+include "solver/objective.pxi"
+include "solver/newton.pxi"
+include "solver/lasso.pxi"
+include "solver/conjugate.pxi"
+include "solver/planner.pxi"
+include "solver/search.pxi"
+include "solver/loop.pxi"
+include "solver/solver.pxi"

@@ -1,0 +1,3 @@
+"""The kernels, compiled for the baseline instruction set."""
+
+include "kernels/module.pxi"

@@ -1,0 +1,137 @@
+# Reading a run of rows from a column of any dtype, stride and chunking, as doubles, and
+# writing one back.
+
+ctypedef fused real:
+    double
+    float
+
+ctypedef fused number:
+    double
+    float
+    int8_t
+    int16_t
+    int32_t
+    int64_t
+    uint8_t
+    uint16_t
+    uint32_t
+    uint64_t
+
+
+cdef inline void convert(number value, const char* data, Py_ssize_t stride, Py_ssize_t n,
+                         double centre, double* out) noexcept nogil:
+    """`value` only selects the type. memcpy allows any alignment and compiles to a load."""
+    cdef Py_ssize_t i
+    if stride == sizeof(number):  # a constant stride lets the compiler vectorise
+        for i in range(n):
+            memcpy(&value, data + i * <Py_ssize_t>sizeof(number), sizeof(number))
+            out[i] = <double>value - centre
+    else:
+        for i in range(n):
+            memcpy(&value, data + i * stride, sizeof(number))
+            out[i] = <double>value - centre
+
+
+cdef void read_piece(const Piece* piece, Py_ssize_t skip, Py_ssize_t n, double centre,
+                     double* out) noexcept nogil:
+    cdef const char* data = piece.data + skip * piece.stride
+    cdef Py_ssize_t i, bit
+    if piece.kind == FLOAT64:
+        convert[double](0, data, piece.stride, n, centre, out)
+    elif piece.kind == FLOAT32:
+        convert[float](0, data, piece.stride, n, centre, out)
+    elif piece.kind == INT8:
+        convert[int8_t](0, data, piece.stride, n, centre, out)
+    elif piece.kind == INT16:
+        convert[int16_t](0, data, piece.stride, n, centre, out)
+    elif piece.kind == INT32:
+        convert[int32_t](0, data, piece.stride, n, centre, out)
+    elif piece.kind == INT64:
+        convert[int64_t](0, data, piece.stride, n, centre, out)
+    elif piece.kind == UINT16:
+        convert[uint16_t](0, data, piece.stride, n, centre, out)
+    elif piece.kind == UINT32:
+        convert[uint32_t](0, data, piece.stride, n, centre, out)
+    elif piece.kind == UINT64:
+        convert[uint64_t](0, data, piece.stride, n, centre, out)
+    else:
+        convert[uint8_t](0, data, piece.stride, n, centre, out)
+    if piece.mask != NULL:
+        for i in range(n):
+            if piece.mask[(skip + i) * piece.mask_stride]:
+                out[i] = NAN
+    if piece.validity != NULL:
+        i = 0
+        while i < n:
+            bit = piece.first_bit + skip + i
+            if piece.validity[bit >> 3] == 255:
+                i += 8 - (bit & 7)
+                continue
+            if not piece.validity[bit >> 3] >> (bit & 7) & 1:
+                out[i] = NAN
+            i += 1
+
+
+cdef inline const Piece* piece_holding(const Column* column, Py_ssize_t row) noexcept nogil:
+    cdef Py_ssize_t middle, low = 0, high = column.n_pieces - 1
+    while low < high:
+        middle = (low + high) // 2
+        if column.pieces[middle].stop <= row:
+            low = middle + 1
+        else:
+            high = middle
+    return column.pieces + low
+
+
+cdef void read_column(const Column* column, Py_ssize_t start, Py_ssize_t n, double centre,
+                      double* out) noexcept nogil:
+    """Set out[i] = column[start + i] - centre, or NaN where that is missing."""
+    cdef const Piece* piece = piece_holding(column, start)
+    cdef Py_ssize_t count
+    while n > 0:
+        count = min(n, piece.stop - start)
+        read_piece(piece, start - piece.start, count, centre, out)
+        start += count
+        out += count
+        n -= count
+        piece += 1
+
+
+cdef Py_ssize_t read_events(const Column* column, Py_ssize_t n, uint8_t* out) noexcept nogil:
+    """Copy a column of 0 and 1 to bytes and count the ones. Returns -1 for any other column."""
+    cdef double[BLOCK] values
+    cdef Py_ssize_t i, start, count, events = 0
+    cdef int ones, zeros
+    for start from 0 <= start < n by BLOCK:
+        count = min(<Py_ssize_t>BLOCK, n - start)
+        read_column(column, start, count, 0, values)
+        ones = zeros = 0
+        for i in range(count):
+            out[start + i] = values[i] == 1
+            ones += values[i] == 1
+            zeros += values[i] == 0
+        if ones + zeros < count:
+            return -1
+        events += ones
+    return events
+
+
+cdef inline void write_as(real value, const double* values, Py_ssize_t n, char* out,
+                          Py_ssize_t stride) noexcept nogil:
+    cdef Py_ssize_t i
+    if stride == sizeof(real):  # a constant stride lets the compiler vectorise
+        for i in range(n):
+            value = <real>values[i]
+            memcpy(out + i * <Py_ssize_t>sizeof(real), &value, sizeof(real))
+    else:
+        for i in range(n):
+            value = <real>values[i]
+            memcpy(out + i * stride, &value, sizeof(real))
+
+
+cdef void write_values(const double* values, Py_ssize_t n, Kind kind, char* out,
+                       Py_ssize_t stride) noexcept nogil:
+    if kind == FLOAT64:
+        write_as[double](0, values, n, out, stride)
+    else:
+        write_as[float](0, values, n, out, stride)

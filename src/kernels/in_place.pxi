@@ -1,0 +1,106 @@
+# Products with row-major rows where they lie. A row's last vector overlaps the one before it, and
+# a mask hides the overlap. Deleted and padding rows are replaced by a row of the tile that counts.
+
+cdef inline vec load_real(real kind, const char* row, Py_ssize_t j) noexcept nogil:
+    """`kind` only selects the type."""
+    if real is double:
+        return load(row + 8 * j)
+    else:
+        return load_floats(row + 4 * j)
+
+
+cdef inline vec overlap_mask(Py_ssize_t n_columns) noexcept nogil:
+    """The lanes of a row's last vector that earlier vectors have covered."""
+    cdef double[8] position = [0, 1, 2, 3, 4, 5, 6, 7]
+    return less(load(position), splat(LANES - n_columns % LANES))
+
+
+cdef const char** list_rows(const Predictors* x, const Tile* tile) noexcept nogil:
+    """The address of each row, kept in the spare columns."""
+    cdef const char** rows = <const char**>tile.spare
+    cdef const char* first = x.grid.data + tile.start * x.grid.stride
+    cdef Py_ssize_t i, stand_in = 0, stride = x.grid.stride
+    for i in range(tile.n_rows):
+        rows[i] = first + i * stride
+    if tile.has_deleted:
+        while tile.weight[stand_in] == 0:
+            stand_in += 1
+        for i in range(tile.n_rows):
+            rows[i] = rows[i] if tile.weight[i] != 0 else rows[stand_in]
+    for i in range(tile.n_rows, tile.padded):
+        rows[i] = rows[stand_in]
+    return rows
+
+
+cdef inline void project_rows(real kind, int count, Tile* tile, const char** rows, Py_ssize_t p,
+                              const double* coef, Py_ssize_t coef_stride) noexcept nogil:
+    """Add each centred row's product with `count` coefficient vectors to the columns of eta."""
+    cdef vec[2][4] total
+    cdef vec x, overlap = overlap_mask(p)
+    cdef const double* centre = tile.centre
+    cdef double* eta = tile.eta
+    cdef Py_ssize_t i, j, pitch = tile.pitch, last = p - LANES
+    cdef int a, b
+    for i in range(0, round_up(tile.n_rows, 4), 4):
+        for a in range(count):
+            for b in range(4):
+                total[a][b] = splat(0)
+        for j from 0 <= j < last + 1 by LANES:
+            for b in range(4):
+                x = load_real(kind, rows[i + b], j) - load(centre + j)
+                for a in range(count):
+                    total[a][b] += x * load(coef + a * coef_stride + j)
+        if p % LANES:
+            for b in range(4):
+                x = unless(overlap, load_real(kind, rows[i + b], last) - load(centre + last))
+                for a in range(count):
+                    total[a][b] += x * load(coef + a * coef_stride + last)
+        for a in range(count):
+            add_four_sums(eta + a * pitch + i, total[a][0], total[a][1], total[a][2], total[a][3])
+
+
+cdef inline vec weigh_eight(real kind, const char** rows, const vec* weight, const double* centre,
+                            Py_ssize_t j) noexcept nogil:
+    cdef vec even = splat(0), odd = splat(0)
+    cdef int b
+    for b in range(0, 8, 2):
+        even += (load_real(kind, rows[b], j) - load(centre + j)) * weight[b]
+        odd += (load_real(kind, rows[b + 1], j) - load(centre + j)) * weight[b + 1]
+    return even + odd
+
+
+cdef inline void accumulate_rows(real kind, Tile* tile, const char** listed, Py_ssize_t p,
+                                 double* out) noexcept nogil:
+    """Add each centred row, times its residual, to out."""
+    cdef vec[8] weight
+    cdef const char* rows[8]
+    cdef vec tail = splat(0)
+    cdef const double* centre = tile.centre
+    cdef Lookahead ahead = tile.ahead
+    cdef Py_ssize_t i, j, last = p - LANES
+    cdef int b
+    for i in range(0, tile.n_rows, 8):
+        for b in range(8):
+            weight[b] = splat(tile.residual[i + b])
+            rows[b] = listed[i + b]
+        for j from 0 <= j < last + 1 by LANES:
+            fetch(&ahead, LANES * sizeof(real) // 8)
+            store(out + j, load(out + j) + weigh_eight(kind, rows, weight, centre, j))
+        if p % LANES:
+            tail += weigh_eight(kind, rows, weight, centre, last)
+    store(out + last, load(out + last) + unless(overlap_mask(p), tail))
+
+
+cdef inline void note_row_extents(real kind, const Tile* tile, const char** rows, Py_ssize_t p,
+                                  double* extents) noexcept nogil:
+    cdef const double* centre = tile.centre
+    cdef Py_ssize_t i, j, start
+    cdef vec top
+    cdef int b
+    for i in range(0, tile.n_rows, 8):
+        for start from 0 <= start < p by LANES:
+            j = min(start, p - LANES)
+            top = load(extents + j)
+            for b in range(8):
+                top = larger(magnitude(load_real(kind, rows[i + b], j) - load(centre + j)), top)
+            store(extents + j, top)

@@ -1,0 +1,143 @@
+# The exponential, the logarithm, and the sigmoid's relatives built on them. None of these
+# branches, and NaN passes through all of them.
+
+cdef inline vec add_log_twos(vec x, vec count) noexcept nogil:
+    """x + count * log(2). The constant's first part has 32 bits, so its product is exact."""
+    return (x + count * 0.6931471803691238) + count * 1.9082149292705877e-10
+
+
+cdef inline vec exp_negative(vec a) noexcept nogil:
+    """e^-a for a >= 0, within 1 ulp, through the subnormal numbers down to 0.
+
+    Write -a = k log(2) + r with |r| <= log(2) / 2. Adding 1.5 * 2^52 rounds k to a whole number
+    in the low bits, from where it becomes an exponent. That exponent is 512 too high until the
+    last product, so that a subnormal result is rounded once.
+    """
+    cdef double rounder = 6755399441055744.0 + 1023 + 512
+    cdef vec x = -smaller(splat(750), a)
+    cdef vec rounded = x * 1.4426950408889634 + rounder
+    cdef vec r = add_log_twos(x, rounder - rounded)
+    cdef vec r2 = r * r
+    cdef vec r4 = r2 * r2
+    # A Chebyshev fit to (e^r - 1 - r) / r^2, grouped to shorten the chain of dependencies.
+    cdef vec low = (0.5000000000000001 + r * 0.16666666666666669) + r2 * (
+        0.04166666666662413 + r * 0.008333333333330062)
+    cdef vec middle = (0.0013888888917213717 + r * 0.00019841269863053618) + r2 * (
+        2.4801521295954376e-05 + r * 2.7557268459997064e-06)
+    cdef vec high = 2.7620088445409746e-07 + r * 2.510038549551032e-08
+    cdef vec growth = r + r2 * (low + r4 * (middle + r4 * high))
+    cdef vec power = to_exponent(rounded)
+    return (power + power * growth) * 7.458340731200207e-155
+
+
+cdef inline vec log_one_plus(vec x) noexcept nogil:
+    """log(1 + x) for 0 <= x < 2^1000, within 2 ulp.
+
+    Write 1 + x = 2^k (1 + f) with 1 + f between sqrt(1/2) and sqrt(2), taking f from x itself so
+    that a small x keeps its digits. Then log(1 + f) = 2 atanh(s), where s = f / (2 + f).
+    """
+    cdef double two_52 = 4503599627370496.0
+    cdef vec biased = either(from_exponent((1 + x) * 1.4142135623730951), splat(two_52))
+    cdef vec k = biased - (two_52 + 1023)
+    cdef vec shrink = to_exponent((two_52 + 1023) - k)
+    cdef vec f = x * shrink + (shrink - 1)
+    cdef vec s = f / (2 + f)
+    cdef vec z = s * s
+    cdef vec z2 = z * z
+    # A Chebyshev fit to (2 atanh(s) / s - 2) / z.
+    cdef vec series = (0.666666666666667 + z * 0.3999999999989889) + z2 * (
+        (0.28571428626253836 + z * 0.22222211089379496) + z2 * (
+            (0.1818289243253687 + z * 0.15331611722055008) + z2 * 0.14617807153417325))
+    return add_log_twos(f - s * (f - z * series), k)
+
+
+cdef inline vec logit(vec p) noexcept nogil:
+    """log(p / (1 - p)), as log(1 + (1 - 2 m) / m) for the smaller m of p and 1 - p.
+
+    This stays accurate near p = 1/2. A tiny m is scaled up so that the quotient cannot overflow.
+    """
+    cdef vec m = smaller(1 - p, p)
+    cdef vec tiny = less(m, splat(1e-200))
+    cdef vec size = log_one_plus((1 - 2 * m) / choose(tiny, m * 3.402823669209385e38, m))
+    size = add_log_twos(size, only(tiny, splat(128)))
+    size = choose(equal(m, splat(0)), splat(INFINITY), size)
+    return choose(less(p, splat(0.5)), -size, size)
+
+
+cdef inline vec evaluate(Function function, vec a, vec b) noexcept nogil:
+    """The function at a (and b), if they are inside its domain."""
+    cdef vec t
+    if function == LOGIT:
+        return logit(a)
+    if function == TO_ODDS:
+        return a / (1 - a)
+    if function == FROM_ODDS:
+        t = smaller(splat(1e300), a)
+        return t / (1 + t)
+    if function == ODDS_RATIO:
+        # Both factors lie on the same side of 1, so neither overflows unless the result does.
+        return (a / magnitude(b)) * ((1 - b) / (1 - a))
+    t = exp_negative(magnitude(a))
+    if function == SIGMOID:
+        return choose(less(a, splat(0)), t, splat(1)) / (1 + t)
+    if function == LOG_SIGMOID:
+        return smaller(splat(0), a) - log_one_plus(t)
+    return choose(less(a, splat(0)), t, splat(1) / t)
+
+
+cdef inline vec improper(vec p) noexcept nogil:
+    return either(less(p, splat(0)), less(splat(1), p))
+
+
+cdef inline vec outside_domain(Function function, vec a, vec b) noexcept nogil:
+    if function == LOGIT or function == TO_ODDS:
+        return improper(a)
+    if function == FROM_ODDS:
+        return less(a, splat(0))
+    if function == ODDS_RATIO:
+        return either(either(improper(a), improper(b)),
+                      only(equal(a, b), equal(a * (1 - a), splat(0))))
+    return splat(0)
+
+
+cdef inline bint apply_whole(Function function, const double* a, const double* b, double* out,
+                             Py_ssize_t n) noexcept nogil:
+    """`apply` for whole vectors. Inlined for each function, it leaves no branch in the loop."""
+    cdef vec outside, any_outside = splat(0)
+    cdef Py_ssize_t i
+    for i from 0 <= i < n by LANES:
+        outside = outside_domain(function, load(a + i), load(b + i))
+        any_outside = either(any_outside, outside)
+        store(out + i, either(only(outside, splat(NAN)),
+                              evaluate(function, load(a + i), load(b + i))))
+    return lane_sum(only(any_outside, splat(1))) > 0
+
+
+cdef bint apply(Function function, const double* a, const double* b, double* out,
+                Py_ssize_t n) noexcept nogil:
+    """Set out[i] = function(a[i], b[i]), and tell whether any input was outside the domain.
+
+    A function of one argument is given a for b. `out` may be an input.
+    """
+    cdef double[LANES] last_a, last_b
+    cdef Py_ssize_t i, whole = n - n % LANES
+    cdef bint invalid = False
+    if whole < n:
+        for i in range(LANES):
+            last_a[i] = a[min(whole + i, n - 1)]
+            last_b[i] = b[min(whole + i, n - 1)]
+        invalid = apply(function, last_a, last_b, last_a, LANES)
+        memcpy(out + whole, last_a, (n - whole) * sizeof(double))
+    if function == SIGMOID:
+        return apply_whole(SIGMOID, a, b, out, whole)
+    if function == LOG_SIGMOID:
+        return apply_whole(LOG_SIGMOID, a, b, out, whole)
+    if function == EXPONENTIAL:
+        return apply_whole(EXPONENTIAL, a, b, out, whole)
+    if function == LOGIT:
+        return invalid | apply_whole(LOGIT, a, b, out, whole)
+    if function == TO_ODDS:
+        return invalid | apply_whole(TO_ODDS, a, b, out, whole)
+    if function == FROM_ODDS:
+        return invalid | apply_whole(FROM_ODDS, a, b, out, whole)
+    return invalid | apply_whole(ODDS_RATIO, a, b, out, whole)

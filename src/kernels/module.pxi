@@ -1,0 +1,35 @@
+# The body of every kernel module: one source, compiled once for each instruction set.
+
+from cpython.pycapsule cimport PyCapsule_New
+from libc.math cimport INFINITY, NAN, fabs, isinf, isnan, sqrt
+from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.string cimport memcpy
+
+from structs cimport *
+
+include "vector.pxi"
+include "link.pxi"
+include "columns.pxi"
+include "tile.pxi"
+include "panels.pxi"
+include "in_place.pxi"
+include "scattered.pxi"
+include "products.pxi"
+include "likelihood.pxi"
+include "sweep.pxi"
+include "cholesky.pxi"
+
+cdef Kernels kernels = Kernels(
+    scratch_size=scratch_size,
+    sweep=sweep,
+    read_column=read_column,
+    read_events=read_events,
+    write_values=write_values,
+    apply=apply,
+    dot=dot,
+    add_multiple=add_multiple,
+    factorise=factorise,
+    invert=invert,
+    substitute=substitute,
+)
+table = PyCapsule_New(&kernels, b"cylogit.kernels", NULL)

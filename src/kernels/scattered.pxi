@@ -1,0 +1,88 @@
+# Products with factors and sparse columns, by index. Rows of weight 0 are never multiplied, since
+# they may hold anything.
+
+cdef void add_scattered_projection(const Tile* tile, const double* coef, Py_ssize_t coef_stride,
+                                   double* out, Py_ssize_t n_out) noexcept nogil:
+    """Add to column a of out each row's product with coef[a]."""
+    cdef const int64_t* starts = tile.starts
+    cdef const int32_t* index = tile.index
+    cdef const double* value = tile.value
+    cdef Py_ssize_t a, i, entry
+    cdef double total
+    for a in range(n_out):
+        for i in range(tile.n_rows):
+            if tile.has_deleted and tile.weight[i] == 0:
+                continue
+            total = 0
+            for entry in range(starts[i], starts[i + 1]):
+                total += value[entry] * coef[index[entry]]
+            out[i] += total
+        coef += coef_stride
+        out += tile.pitch
+
+
+cdef inline void add_scattered_row(const Tile* tile, Py_ssize_t i, double weight,
+                                   double* out) noexcept nogil:
+    cdef const int32_t* index = tile.index
+    cdef const double* value = tile.value
+    cdef Py_ssize_t entry
+    if weight != 0:
+        for entry in range(tile.starts[i], tile.starts[i + 1]):
+            out[index[entry]] += weight * value[entry]
+
+
+cdef void add_scattered_squares(const Tile* tile, const double* weight, double* out) noexcept nogil:
+    cdef Py_ssize_t i, entry
+    for i in range(tile.n_rows):
+        if weight[i] != 0:
+            for entry in range(tile.starts[i], tile.starts[i + 1]):
+                out[tile.index[entry]] += weight[i] * tile.value[entry] * tile.value[entry]
+
+
+cdef void add_scattered_gram(const Tile* tile, const double* weight, double* out,
+                             Py_ssize_t stride) noexcept nogil:
+    """Add the weighted products of scattered columns with each other and with the panel."""
+    cdef const int32_t* index = tile.index
+    cdef const double* value = tile.value
+    cdef const double* panel = tile.panel
+    cdef Py_ssize_t i, j, entry, earlier, first, pitch = tile.pitch
+    cdef double weighted
+    cdef double* target
+    for i in range(tile.n_rows):
+        if weight[i] == 0:
+            continue
+        first = tile.starts[i]
+        for entry in range(first, tile.starts[i + 1]):
+            weighted = weight[i] * value[entry]
+            target = out + index[entry] * stride
+            for earlier in range(first, entry + 1):
+                target[index[earlier]] += weighted * value[earlier]
+            target = out + tile.n_scattered * stride + index[entry]
+            for j in range(tile.n_panel):
+                target[j * stride] += weighted * panel[j * pitch + i]
+
+
+cdef void add_scattered_quadratic(const Tile* tile, const double* inner, Py_ssize_t stride,
+                                  double* out) noexcept nogil:
+    """Add s' inner s for each row's scattered part s, reading inner's lower half."""
+    cdef Py_ssize_t i, entry, earlier
+    cdef const double* row
+    cdef double total
+    for i in range(tile.n_rows):
+        if tile.has_deleted and tile.weight[i] == 0:
+            continue
+        for entry in range(tile.starts[i], tile.starts[i + 1]):
+            row = inner + tile.index[entry] * stride
+            total = row[tile.index[entry]] * tile.value[entry]
+            for earlier in range(tile.starts[i], entry):
+                total += 2 * row[tile.index[earlier]] * tile.value[earlier]
+            out[i] += total * tile.value[entry]
+
+
+cdef void note_scattered_extents(const Tile* tile, double* extents) noexcept nogil:
+    cdef Py_ssize_t i, entry
+    for i in range(tile.n_rows):
+        if tile.weight[i] != 0:
+            for entry in range(tile.starts[i], tile.starts[i + 1]):
+                extents[tile.index[entry]] = max(extents[tile.index[entry]],
+                                                 fabs(tile.value[entry]))

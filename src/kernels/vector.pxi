@@ -1,0 +1,72 @@
+# The vector type, declared as a double so that kernels read as scalar code.
+
+cdef extern from "simd.h" nogil:
+    enum: LANES
+    ctypedef double vec
+    vec splat(double x)  # write splat(1) / v: Cython casts the left operand of a division
+    vec load(const void* p)
+    vec load_floats(const void* p)
+    vec load_pairs(const char* p, Py_ssize_t stride)
+    void store(void* p, vec v)
+    double lane(vec v, int i)
+    void prefetch(const void* p)
+    vec less(vec a, vec b)
+    vec equal(vec a, vec b)
+    vec only(vec mask, vec a)
+    vec unless(vec mask, vec a)
+    vec either(vec a, vec b)
+    vec choose(vec mask, vec a, vec b)
+    vec smaller(vec a, vec b)
+    vec larger(vec a, vec b)
+    vec magnitude(vec a)
+    vec to_exponent(vec a)
+    vec from_exponent(vec a)
+    vec even_lanes(vec a, vec b)
+    vec odd_lanes(vec a, vec b)
+    void add_four_sums(double* out, vec a, vec b, vec c, vec d)
+
+
+cdef inline double lane_sum(vec v) noexcept nogil:
+    cdef double total = lane(v, 0)
+    cdef int i
+    for i in range(1, LANES):
+        total += lane(v, i)
+    return total
+
+
+cdef inline double lane_max(vec v) noexcept nogil:
+    cdef double top = lane(v, 0)
+    cdef int i
+    for i in range(1, LANES):
+        top = max(top, lane(v, i))
+    return top
+
+
+cdef double dot(const double* a, const double* b, Py_ssize_t n) noexcept nogil:
+    cdef vec even = splat(0), odd = splat(0)
+    cdef Py_ssize_t i = 0
+    while i + 2 * LANES <= n:
+        even += load(a + i) * load(b + i)
+        odd += load(a + i + LANES) * load(b + i + LANES)
+        i += 2 * LANES
+    cdef double total = lane_sum(even + odd)
+    while i < n:
+        total += a[i] * b[i]
+        i += 1
+    return total
+
+
+cdef void add_multiple(double* out, double factor, const double* a, Py_ssize_t n) noexcept nogil:
+    cdef Py_ssize_t i = 0
+    while i + LANES <= n:
+        store(out + i, load(out + i) + factor * load(a + i))
+        i += LANES
+    while i < n:
+        out[i] += factor * a[i]
+        i += 1
+
+
+cdef inline void fill(double* out, double value, Py_ssize_t n) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(n):
+        out[i] = value

@@ -1,0 +1,36 @@
+# Which kernels to run, and on how many threads.
+
+cdef extern from "platform.h" nogil:
+    bint HAS_OPENMP
+    bint has_avx2()
+    bint has_avx512()
+    int omp_get_max_threads()
+    int omp_get_num_procs()
+    int sched_yield()
+    void survive_fork()
+    Py_ssize_t shared_load(Py_ssize_t* p)
+    void shared_store(Py_ssize_t* p, Py_ssize_t value)
+    Py_ssize_t shared_swap(Py_ssize_t* p, Py_ssize_t value)
+    Py_ssize_t shared_increment(Py_ssize_t* p)
+
+
+def kernel_sets():
+    """The kernel sets that this processor can run, slowest first."""
+    return ["baseline"] + ["avx2"] * has_avx2() + ["avx512"] * has_avx512()
+
+
+KERNEL_SET = os.environ.get("CYLOGIT_ISA", "").lower() or kernel_sets().pop()
+if KERNEL_SET not in kernel_sets():
+    raise ImportError(f"CYLOGIT_ISA is {KERNEL_SET!r}, but this processor runs only "
+                      f"{', '.join(kernel_sets())}. Set it to one of those, or unset it.")
+kernel_table = import_module(f"cylogit._kernels_{KERNEL_SET}").table
+cdef const Kernels* kernels = <Kernels*>PyCapsule_GetPointer(kernel_table, b"cylogit.kernels")
+
+OPENMP = HAS_OPENMP
+cdef int quota = cpu_quota() or 1 << 20
+survive_fork()
+
+
+cpdef int default_threads() noexcept nogil:
+    """What OMP_NUM_THREADS, threadpoolctl, CPU affinity and the container's quota all allow."""
+    return min(omp_get_max_threads(), omp_get_num_procs(), quota)

@@ -1,0 +1,117 @@
+# The coordinates in which a fit sees the predictors.
+
+cdef enum:
+    PROBES = 15  # rows whose median centres a column
+
+
+cdef inline bint is_zero_at(const Column* column, Py_ssize_t row) noexcept nogil:
+    cdef double value = 1
+    if column.n_pieces:
+        kernels.read_column(column, row, 1, 0, &value)
+    return value == 0
+
+
+cdef void find_centre(const Data* data, double* centre) noexcept nogil:
+    """Set each dense column's centre to its median over a few rows, spread out and not deleted.
+
+    A median is one of the column's values, so that a constant or a rare dummy centres exactly.
+    """
+    cdef Py_ssize_t[PROBES] probes
+    cdef double[PROBES] values
+    cdef Py_ssize_t i, j, k, rank, row = 0, count = 0, n = data.x.n_rows
+    cdef Piece spare
+    cdef Column column
+    for i in range(PROBES):
+        row = max(row, i * n // PROBES)
+        while row < n and (is_zero_at(&data.keep, row) or is_zero_at(&data.weights, row)
+                           or is_zero_at(&data.trials, row)):
+            row += 1
+        if row < n:
+            probes[count] = row
+            count += 1
+            row += 1
+    for j in range(data.x.n_dense):
+        column = dense_column(&data.x, j, &spare)
+        for i in range(count):
+            kernels.read_column(&column, probes[i], 1, 0, values + i)
+        centre[j] = -INFINITY if count else 0
+        for i in range(count):  # the median is the largest value with at most half below it
+            rank = 0
+            for k in range(count):
+                rank += values[k] < values[i]
+            if rank <= count // 2:
+                centre[j] = max(values[i], centre[j])
+
+
+@cython.final
+cdef class Frame:
+    """The working coordinates of a fit, with the totals that its start is made from.
+
+    Working columns are the scattered ones, then the intercept and the dense columns less their
+    `centre`. If there is a `basis`, its rows combine all of those into columns that replace the
+    intercept and the dense ones. Weights are multiplied by `weight_scale`, a power of two that
+    brings their mean near 1.
+    """
+
+    cdef Coordinates coordinates
+    cdef Py_ssize_t n_scattered, n_dense
+    cdef bint intercept
+    cdef object positions
+    cdef const double* by_class
+    cdef double total_weight, mean_offset
+    cdef readonly object centre, totals, basis
+    cdef readonly double weight_scale, n_rows
+
+    def __init__(self, Rows rows not None, totals, centre=None, basis=None):
+        """`totals` is what `survey` returns, summed over all rows; `rows` may be only some."""
+        cdef const Data* data = &rows.data
+        if centre is None:
+            centre = cnp.PyArray_ZEROS(1, <cnp.npy_intp*>&data.x.n_dense, cnp.NPY_DOUBLE, 0)
+            if data.intercept:
+                find_centre(data, <double*>cnp.PyArray_DATA(centre))
+        self.centre, self.totals, self.basis = centre, totals, basis
+        self.n_scattered, self.n_dense = data.x.n_scattered, data.x.n_dense
+        self.intercept, self.positions = data.intercept, rows.matrix.positions
+        self.coordinates.centre = doubles_in(centre, data.x.n_dense)
+        if basis is not None:
+            self.coordinates.n_mixed = len(basis)
+            self.coordinates.basis = doubles_in(
+                basis, len(basis) * (rows.matrix.n_columns + data.intercept))
+        cdef const double* sums = doubles_in(totals, N_TOTALS + max(data.n_classes, 2))
+        self.by_class = sums + N_TOTALS
+        self.n_rows = sums[<int>COUNT]
+        self.mean_offset = sums[<int>OFFSET] / sums[<int>WEIGHT]
+        self.weight_scale = 1
+        if 0 < sums[<int>WEIGHT] < INFINITY:
+            self.weight_scale = exp2(min(floor(log2(self.n_rows / sums[<int>WEIGHT]) + 0.5), 1000))
+        self.coordinates.weight_scale = self.weight_scale
+        self.total_weight = sums[<int>WEIGHT] * self.weight_scale
+
+    cpdef to_user(self, working):
+        """Each vector along the last axis, as the user's intercept and coefficients.
+
+        A 1-D array may hold one vector for each class, end to end.
+        """
+        cdef Py_ssize_t s = self.n_scattered, k = s + self.intercept + self.n_dense
+        cdef Py_ssize_t width = k if self.basis is None else s + self.coordinates.n_mixed
+        cdef Py_ssize_t i, j, count = cnp.PyArray_SIZE(working) // max(width, 1)
+        cdef const double* z = doubles_in(working, count * width)
+        cdef cnp.ndarray out = new_vector(count * k)
+        cdef double* params = <double*>cnp.PyArray_DATA(out)
+        cdef double intercept
+        for i in range(count):
+            clear(params, k)
+            copy(params, z, k if self.basis is None else s)
+            for j in range(self.coordinates.n_mixed):
+                kernels.add_multiple(params, z[s + j], self.coordinates.basis + j * k, k)
+            if self.intercept:
+                intercept = params[s] - kernels.dot(params + s + 1, self.coordinates.centre,
+                                                    self.n_dense)
+                memmove(params + 1, params, s * sizeof(double))
+                params[0] = intercept
+            z += width
+            params += k
+        if self.positions is not None:
+            coef = out.reshape(count, k)[:, <int>self.intercept:]
+            coef[:, self.positions] = coef.copy()
+        return out if cnp.PyArray_NDIM(working) == 1 else out.reshape(count, k)

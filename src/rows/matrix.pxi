@@ -1,0 +1,199 @@
+# Views of the user's predictors. Whatever kernels will index is checked here.
+
+cdef int kind_of(array) noexcept:
+    """The array's Kind, or -1."""
+    if not cnp.PyArray_Check(array) or not cnp.PyArray_ISNOTSWAPPED(array):
+        return -1
+    cdef int type_number = cnp.PyArray_TYPE(array)
+    if type_number == cnp.NPY_DOUBLE:
+        return FLOAT64
+    if type_number == cnp.NPY_FLOAT:
+        return FLOAT32
+    if type_number == cnp.NPY_BOOL:
+        return BOOL
+    if not cnp.PyTypeNum_ISINTEGER(type_number):
+        return -1
+    cdef Py_ssize_t size = cnp.PyArray_ITEMSIZE(array)
+    cdef int narrowest = INT8 if cnp.PyTypeNum_ISSIGNED(type_number) else UINT8
+    return narrowest + (size > 1) + (size > 2) + (size > 4)
+
+
+def is_readable(array):
+    """Whether kernels can read this object in place."""
+    return kind_of(array) >= 0
+
+
+cdef int view_array(array, int n_dimensions, Piece* piece) except -1:
+    cdef int kind = kind_of(array)
+    if kind < 0 or cnp.PyArray_NDIM(array) != n_dimensions:
+        raise TypeError(f"expected a readable {n_dimensions}-D array")
+    piece[0] = Piece(0, cnp.PyArray_DIM(array, 0), cnp.PyArray_BYTES(array),
+                     cnp.PyArray_STRIDE(array, 0), <Kind>kind, NULL, 0, NULL, 0)
+    return 0
+
+
+cdef int view_piece(source, Piece* piece) except -1:
+    if not isinstance(source, tuple):
+        return view_array(source, 1, piece)
+    cdef Piece gaps
+    view_array(source[0], 1, piece)
+    view_array(source[1], 1, &gaps)
+    if len(source) == 2:
+        if gaps.kind != BOOL or gaps.stop != piece.stop:
+            raise ValueError("a mask needs one bool for each value")
+        piece.mask = <const uint8_t*>gaps.data
+        piece.mask_stride = gaps.stride
+    else:
+        piece.validity = <const uint8_t*>gaps.data
+        piece.first_bit = source[2]
+        if gaps.stride > 1 or not 0 <= piece.first_bit <= 8 * gaps.stop - piece.stop:
+            raise ValueError("a validity bitmap needs one bit for each value")
+    return 0
+
+
+cdef inline Py_ssize_t count_pieces(source) except -1:
+    return len(<list>source) if isinstance(source, list) else <int>(source is not None)
+
+
+cdef Piece* view_column(source, Py_ssize_t n_rows, Column* column, Piece* pieces) except NULL:
+    """Describe a column, or None, in `pieces`. Returns the first of them that is left over."""
+    cdef Py_ssize_t i, start = 0
+    column[0] = Column(pieces, count_pieces(source))
+    for i in range(column.n_pieces):
+        view_piece((<list>source)[i] if isinstance(source, list) else source, pieces + i)
+        pieces[i].start = start
+        pieces[i].stop += start
+        start = pieces[i].stop
+    if source is not None and start != n_rows:
+        raise ValueError(f"a column has {start} rows, not {n_rows}")
+    return pieces + column.n_pieces
+
+
+cdef int view_grid(array, Predictors* x) except -1:
+    view_array(array, 2, &x.grid)
+    x.n_rows = x.grid.stop
+    x.n_dense = cnp.PyArray_DIM(array, 1)
+    x.grid_step = cnp.PyArray_STRIDE(array, 1)
+    return 0
+
+
+cdef Py_ssize_t first_malformed_row(const Predictors* x, Py_ssize_t n_entries) noexcept nogil:
+    cdef Py_ssize_t i, entry
+    cdef int32_t previous
+    cdef bint falls
+    for i in range(x.n_rows):
+        if not 0 <= x.indptr[i] <= x.indptr[i + 1] <= n_entries:
+            return i
+        previous = -1
+        falls = False
+        for entry in range(x.indptr[i], x.indptr[i + 1]):
+            falls |= x.indices[entry] <= previous
+            previous = x.indices[entry]
+        if falls or previous >= x.n_scattered:
+            return i
+    return -1
+
+
+@cython.final
+cdef class Matrix:
+    """A view of predictors, without an intercept. The stub describes the arguments."""
+
+    cdef Predictors x
+    cdef Buffer memory
+    cdef readonly Py_ssize_t n_rows, n_columns, n_scattered
+    cdef readonly object dense, factors, sparse, positions
+
+    def __init__(self, Py_ssize_t n_rows, dense=(), factors=(), sparse=None, positions=None):
+        if cnp.PyArray_Check(dense):
+            view_grid(dense, &self.x)
+            if self.x.n_rows != n_rows:
+                raise ValueError(f"the array has {self.x.n_rows} rows, not {n_rows}")
+        self.x.n_rows = self.n_rows = n_rows
+        self.dense, self.sparse = dense, sparse
+        self.factors = [factor for factor in factors if factor[2]] if factors else ()
+        if factors or not cnp.PyArray_Check(dense):
+            self.view_columns()
+        if sparse is not None:
+            self.check_sparse()
+        self.n_scattered = self.x.n_scattered
+        self.n_columns = self.x.n_scattered + self.x.n_dense
+        if positions is not None:
+            self.positions = np.asarray(positions, np.intp)
+            if not np.array_equal(np.sort(self.positions), np.arange(self.n_columns)):
+                raise ValueError("positions must name each column once")
+
+    cdef int view_columns(self) except -1:
+        cdef list dense = [] if cnp.PyArray_Check(self.dense) else list(self.dense)
+        cdef Py_ssize_t j, n_pieces = 0, n_factors = len(self.factors)
+        for source in dense:
+            n_pieces += count_pieces(source)
+        for codes, _, _, multiplier in self.factors:
+            n_pieces += count_pieces(codes) + count_pieces(multiplier)
+        self.memory = Buffer()
+        cdef Column* columns = <Column*>self.memory.reserve(
+            len(dense) * sizeof(Column) + n_factors * sizeof(Factor) + n_pieces * sizeof(Piece))
+        cdef Factor* factors = <Factor*>(columns + len(dense))
+        cdef Piece* pieces = <Piece*>(factors + n_factors)
+        for j, source in enumerate(dense):
+            pieces = view_column(source, self.n_rows, columns + j, pieces)
+        if dense:
+            self.x.columns = columns
+            self.x.n_dense = len(dense)
+        self.x.factors = factors
+        cdef const int32_t[::1] slots
+        cdef Py_ssize_t width
+        for codes, slots, width, multiplier in self.factors:
+            for j in range(slots.shape[0]):
+                if not -2 <= slots[j] < width:
+                    raise ValueError("a factor's slot is outside its columns")
+            pieces = view_column(codes, self.n_rows, &factors.codes, pieces)
+            pieces = view_column(multiplier, self.n_rows, &factors.multiplier, pieces)
+            factors.slots = &slots[0]
+            factors.n_slots = slots.shape[0]
+            factors.first = self.x.n_scattered
+            factors += 1
+            self.x.n_factors += 1
+            self.x.n_scattered += width
+        return 0
+
+    cpdef check_sparse(self):
+        """Check the sparse part's structure, which its owner could have changed since."""
+        if self.sparse is None:
+            return
+        cdef const double[::1] values = self.sparse[0]
+        cdef const int32_t[::1] indices = self.sparse[1]
+        cdef const int64_t[::1] indptr = self.sparse[2]
+        cdef Py_ssize_t row
+        if self.factors or indptr.shape[0] != self.n_rows + 1:
+            raise ValueError("a sparse part needs a start for each row, and no factors beside it")
+        self.x.values, self.x.indices, self.x.indptr = &values[0], &indices[0], &indptr[0]
+        self.x.n_scattered = self.sparse[3]
+        with nogil:
+            row = first_malformed_row(&self.x, min(values.shape[0], indices.shape[0]))
+        if row >= 0:
+            raise ValueError(f"row {row} has entries out of order or out of range")
+
+    def __reduce__(self):
+        return Matrix, (self.n_rows, self.dense, self.factors, self.sparse, self.positions)
+
+    @property
+    def precision(self):
+        """The relative rounding of each stored column's dtype."""
+        return np.array([DBL_EPSILON] * self.n_scattered
+                        + [column_precision(&self.x, j) for j in range(self.x.n_dense)])
+
+    def take(self, rows):
+        """These rows as a dense array."""
+        stored = unpack_rows(self, np.ascontiguousarray(rows, np.intp))
+        return stored if self.positions is None else stored[:, np.argsort(self.positions)]
+
+    def flag_nonfinite(self, int threads=0):
+        """For each row: bit 0 set if it holds a NaN, bit 1 if it holds an infinity."""
+        cdef Sweeper sweeper = sweeper_over(&self.x, False, FLAGS, threads)
+        return sweeper.write_to(new_vector(self.n_rows, cnp.NPY_UINT8))
+
+
+cdef double column_precision(const Predictors* x, Py_ssize_t j) noexcept nogil:
+    cdef Piece spare
+    cdef Column column = dense_column(x, j, &spare)
+    return FLT_EPSILON if column.n_pieces and column.pieces.kind == FLOAT32 else DBL_EPSILON

@@ -1,0 +1,83 @@
+# Memory that is freed with the object that holds it, and the bridge to NumPy's arrays.
+
+cdef int out_of_memory(size_t size) except -1 with gil:
+    raise MemoryError(f"cylogit could not allocate {size / 1e6:,.0f} MB of working memory")
+
+
+@cython.final
+@cython.freelist(8)
+cdef class Buffer:
+    cdef void* memory
+    cdef size_t capacity
+
+    cdef void* reserve(self, size_t size) except NULL nogil:
+        """At least `size` bytes on a cache line's boundary. Growing discards the contents."""
+        if self.memory == NULL or size > self.capacity:
+            free(self.memory)
+            self.memory = malloc(size + 64)
+            self.capacity = size
+            if self.memory == NULL:
+                out_of_memory(size)
+        return <void*>((<uintptr_t>self.memory + 63) // 64 * 64)
+
+    def __dealloc__(self):
+        free(self.memory)
+
+
+@cython.final
+cdef class Arena:
+    """Hands out zeroed arrays, which last as long as it does."""
+
+    cdef void* last_block  # each block begins with the address of the one before
+    cdef double* cursor
+    cdef Py_ssize_t left
+
+    cdef double* take(self, Py_ssize_t n) except NULL nogil:
+        cdef void** block
+        n = round_up(n + SLACK, 8)
+        if n > self.left:
+            self.left = max(n, 2048)
+            block = <void**>malloc(8 * self.left + 72)
+            if block == NULL:
+                self.left = 0
+                out_of_memory(8 * n)
+            block[0] = self.last_block
+            self.last_block = block
+            self.cursor = <double*>((<uintptr_t>block + 71) // 64 * 64)
+        self.left -= n
+        self.cursor += n
+        clear(self.cursor - n, n)
+        return self.cursor - n
+
+    def __dealloc__(self):
+        cdef void* block
+        while self.last_block != NULL:
+            block = self.last_block
+            self.last_block = (<void**>block)[0]
+            free(block)
+
+
+cdef inline cnp.ndarray new_vector(cnp.npy_intp n, int type_number=cnp.NPY_DOUBLE):
+    return cnp.PyArray_EMPTY(1, &n, type_number, 0)
+
+
+cdef cnp.ndarray copy_of(const double* values, Py_ssize_t n):
+    cdef cnp.ndarray out = new_vector(n)
+    memcpy(cnp.PyArray_DATA(out), values, n * sizeof(double))
+    return out
+
+
+cdef const double* doubles_in(array, Py_ssize_t n) except NULL:
+    """The n doubles of a contiguous array. A memoryview would add 160 ns to the smallest jobs."""
+    if not (cnp.PyArray_Check(array) and cnp.PyArray_TYPE(array) == cnp.NPY_DOUBLE
+            and cnp.PyArray_ISCARRAY_RO(array) and cnp.PyArray_SIZE(array) == n):
+        raise ValueError(f"expected a contiguous float64 array of {n} values")
+    return <const double*>cnp.PyArray_DATA(array)
+
+
+cdef inline void clear(double* values, Py_ssize_t n) noexcept nogil:
+    memset(values, 0, n * sizeof(double))
+
+
+cdef inline void copy(double* target, const double* source, Py_ssize_t n) noexcept nogil:
+    memcpy(target, source, n * sizeof(double))

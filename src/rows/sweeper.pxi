@@ -1,0 +1,254 @@
+# Runs a sweep on several threads, with the same bits at any count.
+#
+# Rows are cut into chunks by the shape of the job alone. Threads take the next chunk as they come
+# free, sum it into a slot of its own, and the slots are merged in the chunks' order.
+#
+# Costs are rough processor cycles. They steer choices that affect rounding, so they must not
+# depend on the number of threads.
+
+cdef double LEAST_CHUNK_COST = 2e4
+cdef double LEAST_SHARED_COST = 6e4   # below this, waking a thread costs more than it saves
+cdef double COST_BETWEEN_POLLS = 1e8
+cdef double SLOT_DOUBLES = 2 ** 28    # threads are held back if their slots would pass 2 GB
+
+
+cdef Layout lay_out_sums(const Job* job) noexcept nogil:
+    cdef const Data* data = job.data
+    cdef const Request* request = &job.request
+    cdef Layout layout
+    layout.width = data.x.n_scattered + (
+        job.coordinates.n_mixed if job.coordinates.basis != NULL
+        else data.intercept + data.x.n_dense)
+    layout.size = layout.width * data.n_classes
+    layout.stride = matrix_stride(layout.size)
+    layout.extents = 1
+    layout.totals = layout.extents + layout.width * request.extents
+    layout.gradient = layout.totals + N_TOTALS
+    layout.hessian = layout.gradient
+    if request.task == SURVEY:
+        layout.hessian += max(data.n_classes, 2)
+    elif request.task <= PRESENCE:
+        layout.hessian = round_up(layout.gradient + layout.size + SLACK, 8)
+    layout.length = layout.hessian
+    if request.hessian != NO_HESSIAN:
+        layout.length += layout.size * (layout.stride if request.hessian == FULL_HESSIAN else 1)
+    return layout
+
+
+cdef double row_cost(const Job* job, Hessian hessian) noexcept nogil:
+    cdef const Predictors* x = &job.data.x
+    cdef double classes = job.data.n_classes, dense = job.layout.width - x.n_scattered
+    cdef double entries = x.n_factors
+    if job.request.task == SURVEY:
+        return 1
+    if x.indptr != NULL and x.n_rows:
+        entries = <double>(x.indptr[x.n_rows] - x.indptr[0]) / x.n_rows
+    cdef double cost = 4 + 8 * classes + dense * (0.5 + 0.3 * classes) + 4 * entries * classes
+    if job.coordinates.basis != NULL or job.request.root != NULL:
+        cost += dense * (dense / 8 + 2 * entries)
+    if hessian == FULL_HESSIAN:
+        cost += 0.5 * dense + classes * (classes + 1) / 2 * (
+            dense * (dense + 5) / 14 + 2 * entries * (dense + entries))
+    return cost
+
+
+cdef void merge_sums(const Layout* layout, double* total, const double* part) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(layout.totals):
+        total[i] = max(total[i], part[i])
+    kernels.add_multiple(total + layout.totals, 1, part + layout.totals,
+                         layout.length - layout.totals)
+
+
+cdef inline void wait_a_little(Py_ssize_t* spins) noexcept nogil:
+    """Most waits end sooner than a system call would, so spin before yielding."""
+    spins[0] += 1
+    if spins[0] > 200:
+        sched_yield()
+
+
+cdef struct Schedule:
+    Py_ssize_t chunk_rows, n_chunks
+    double chunk_cost
+    double* total
+    double* scratch
+    Py_ssize_t scratch_stride
+    double* slots
+    Py_ssize_t slot_stride, n_slots
+    Py_ssize_t* finished  # for each slot, one more than the number of the chunk that it holds
+    Py_ssize_t taken, merged, merging, stopped  # shared between threads
+
+
+cdef class Sweeper:
+    """Sums a job over rows in memory. The IRLS loop sees the data through `run` alone."""
+
+    cdef Job job
+    cdef Data own_data
+    cdef int threads
+    cdef Buffer memory
+    cdef double unpolled
+    cdef object tick   # called now and then during a long job, if it is not None
+    cdef object error  # what interrupted the job
+
+    @staticmethod
+    cdef Sweeper over(const Data* data, Task task, int threads):
+        cdef Sweeper sweeper = Sweeper.__new__(Sweeper)
+        sweeper.prepare(data, task, threads)
+        return sweeper
+
+    cdef int prepare(self, const Data* data, Task task, int threads) except -1:
+        self.job.data = data
+        self.job.request.task = task
+        self.job.request.stride = 1
+        self.job.coordinates.weight_scale = 1
+        self.threads = threads
+        self.memory = Buffer.__new__(Buffer)
+        return 0
+
+    cdef bint poll(self) noexcept with gil:
+        """Give Ctrl-C and the progress bar their turn. Returns whether to stop."""
+        self.unpolled = 0
+        try:
+            PyErr_CheckSignals()
+            if self.tick is not None:
+                self.tick()
+        except BaseException as error:
+            self.error = error
+            return True
+        return False
+
+    cdef bint interrupted_after(self, double cost) noexcept nogil:
+        self.unpolled += cost
+        return self.unpolled > COST_BETWEEN_POLLS and self.poll()
+
+    cdef int raise_error(self) except -1 with gil:
+        error, self.error = self.error, None
+        raise error
+
+    cdef int spend(self, double cost) except -1 nogil:
+        """Account for work done outside a sweep, so that it too can be interrupted."""
+        return self.raise_error() if self.interrupted_after(cost) else 0
+
+    cdef int run(self, double* sums) except -1 nogil:
+        """Do the job, leaving its sums as `job.layout` describes them."""
+        cdef Job* job = &self.job
+        cdef Schedule schedule
+        job.layout = lay_out_sums(job)
+        cdef Py_ssize_t length = job.layout.length
+        cdef Py_ssize_t blocks = sampled_blocks(job.data.x.n_rows, job.request.stride)
+        cdef double block_cost = row_cost(job, job.request.hessian) * min(
+            <Py_ssize_t>BLOCK, job.data.x.n_rows)
+        cdef double cost = blocks * block_cost
+        clear(sums, length)
+        if blocks == 0:
+            return 0
+
+        # Enough chunks to balance the threads, but few enough that merging them is cheap.
+        cdef double wanted = max(min(cost / 8, 60.0 * length), 8.0 * length, cost / 128,
+                                 LEAST_CHUNK_COST)
+        cdef Py_ssize_t chunk_blocks = 1 + <Py_ssize_t>(wanted / block_cost)
+        if cost < LEAST_SHARED_COST:
+            chunk_blocks = blocks
+        schedule.n_chunks = (blocks + chunk_blocks - 1) // chunk_blocks
+        chunk_blocks = (blocks + schedule.n_chunks - 1) // schedule.n_chunks
+        schedule.chunk_rows = chunk_blocks * BLOCK * job.request.stride
+        schedule.chunk_cost = chunk_blocks * block_cost
+
+        cdef Py_ssize_t threads = 1
+        if schedule.n_chunks > 1 and HAS_OPENMP:
+            threads = min(self.threads or default_threads(), schedule.n_chunks,
+                          1 + <Py_ssize_t>(SLOT_DOUBLES / (2 * length)),
+                          1 + <Py_ssize_t>(2 * cost / LEAST_SHARED_COST))
+        schedule.n_slots = 1
+        if threads > 1:
+            schedule.n_slots = min(schedule.n_chunks, max(2 * threads, 16384 // length))
+        schedule.scratch_stride = kernels.scratch_size(job)
+        schedule.slot_stride = round_up(length, 8) if schedule.n_chunks > 1 else 0
+        schedule.scratch = <double*>self.memory.reserve(sizeof(double) * (
+            threads * schedule.scratch_stride + schedule.n_slots * (schedule.slot_stride + 1)))
+        schedule.slots = schedule.scratch + threads * schedule.scratch_stride
+        schedule.finished = <Py_ssize_t*>(schedule.slots + schedule.n_slots * schedule.slot_stride)
+        memset(schedule.finished, 0, schedule.n_slots * sizeof(Py_ssize_t))
+        schedule.total = sums
+        schedule.taken = schedule.merged = schedule.merging = schedule.stopped = 0
+        if threads == 1:
+            self.work(&schedule, 0)
+        else:
+            self.work_together(&schedule, threads)
+        return self.raise_error() if schedule.stopped else 0
+
+    cdef void work_together(self, Schedule* schedule, int threads) noexcept nogil:
+        with parallel(num_threads=threads):
+            self.work(schedule, threadid())
+
+    cdef void work(self, Schedule* schedule, int thread) noexcept nogil:
+        """Take chunks until none is left. The first chunk is summed straight into the total."""
+        cdef Py_ssize_t chunk, first, spins = 0
+        cdef double* sums
+        while not shared_load(&schedule.stopped):
+            chunk = shared_increment(&schedule.taken)
+            if chunk >= schedule.n_chunks:
+                return
+            while chunk >= shared_load(&schedule.merged) + schedule.n_slots:
+                wait_a_little(&spins)
+            sums = schedule.total
+            if chunk > 0:
+                sums = schedule.slots + chunk % schedule.n_slots * schedule.slot_stride
+                clear(sums, self.job.layout.length)
+            first = chunk * schedule.chunk_rows
+            kernels.sweep(&self.job, first,
+                          min(first + schedule.chunk_rows, self.job.data.x.n_rows),
+                          schedule.scratch + thread * schedule.scratch_stride, sums)
+            self.hand_in(schedule, chunk)
+            if thread == 0 and self.interrupted_after(schedule.chunk_cost):
+                shared_store(&schedule.stopped, 1)
+
+    cdef void hand_in(self, Schedule* schedule, Py_ssize_t chunk) noexcept nogil:
+        """Mark the chunk finished, and merge every finished chunk whose turn has come."""
+        cdef Py_ssize_t spins = 0
+        while shared_swap(&schedule.merging, 1):
+            wait_a_little(&spins)
+        schedule.finished[chunk % schedule.n_slots] = chunk + 1
+        chunk = schedule.merged
+        while schedule.finished[chunk % schedule.n_slots] == chunk + 1:
+            if chunk > 0:
+                merge_sums(&self.job.layout, schedule.total,
+                           schedule.slots + chunk % schedule.n_slots * schedule.slot_stride)
+            chunk += 1
+            shared_store(&schedule.merged, chunk)
+        shared_store(&schedule.merging, 0)
+
+    cdef int run_from_python(self, double* sums) except -1:
+        """Run, releasing the GIL unless the job is so small that this would show."""
+        cdef const Predictors* x = &self.job.data.x
+        if x.n_rows * (8 + x.n_dense) < 2048 and x.n_scattered == 0:
+            return self.run(sums)
+        with nogil:
+            self.run(sums)
+        return 0
+
+    cdef write_to(self, cnp.ndarray out):
+        """Run a task whose result is one value a row."""
+        cdef double[1 + N_TOTALS] sums
+        self.job.request.out = cnp.PyArray_BYTES(out)
+        self.job.request.out_stride = cnp.PyArray_STRIDE(out, 0)
+        self.job.request.out_kind = <Kind>kind_of(out)
+        self.run_from_python(sums)
+        return out
+
+    cdef int run_range(self, Py_ssize_t first, Py_ssize_t last) except -1 nogil:
+        """Run a task that has no sums on some of the rows, on this thread."""
+        self.job.layout = lay_out_sums(&self.job)
+        cdef void* scratch = self.memory.reserve(sizeof(double) * kernels.scratch_size(&self.job))
+        kernels.sweep(&self.job, first, last, <double*>scratch, NULL)
+        return 0
+
+
+cdef Sweeper sweeper_over(const Predictors* x, bint intercept, Task task, int threads):
+    """A sweeper over predictors that have no outcome."""
+    cdef Sweeper sweeper = Sweeper.over(NULL, task, threads)
+    sweeper.own_data.x = x[0]
+    sweeper.own_data.intercept = intercept
+    sweeper.own_data.n_classes = 1
+    sweeper.job.data = &sweeper.own_data
+    return sweeper

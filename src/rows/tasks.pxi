@@ -1,0 +1,215 @@
+# Single sweeps, for Python to call.
+
+LOG_ODDS = LINK_LOG_ODDS
+PROBABILITY = LINK_PROBABILITY
+ODDS = LINK_ODDS
+LOG_PROBABILITY = LINK_LOG_PROBABILITY
+
+
+def score(X, coef, double intercept, int link, offset=None, out=None, int threads=0):
+    """link(X @ coef + intercept + offset), where X is a Matrix or a readable 2-D array."""
+    cdef Predictors x
+    if isinstance(X, Matrix):
+        x = (<Matrix>X).x
+        if (<Matrix>X).positions is not None:
+            coef = coef[(<Matrix>X).positions]
+    else:
+        memset(&x, 0, sizeof(x))
+        view_grid(X, &x)
+    cdef Sweeper sweeper = sweeper_over(&x, False, SCORE, threads)
+    cdef Buffer pieces
+    if offset is not None:
+        pieces = Buffer()
+        view_column(offset, x.n_rows, &sweeper.own_data.offset,
+                    <Piece*>pieces.reserve(count_pieces(offset) * sizeof(Piece)))
+    sweeper.job.request.coef = doubles_in(coef, x.n_scattered + x.n_dense)
+    sweeper.job.request.shift = intercept
+    sweeper.job.request.link = <Link>link
+    if out is None:
+        out = new_vector(x.n_rows, cnp.NPY_FLOAT if x.grid.kind == FLOAT32 else cnp.NPY_DOUBLE)
+    elif not (0 <= kind_of(out) <= FLOAT32 and cnp.PyArray_NDIM(out) == 1
+              and cnp.PyArray_DIM(out, 0) == x.n_rows and cnp.PyArray_ISWRITEABLE(out)):
+        raise ValueError(f"out must be a writeable float array of {x.n_rows} values")
+    return sweeper.write_to(out)
+
+
+cdef unpack_rows(Matrix matrix, const Py_ssize_t[::1] rows):
+    cdef Sweeper sweeper = sweeper_over(&matrix.x, False, UNPACK, 1)
+    out = np.zeros((rows.shape[0], matrix.n_columns))
+    cdef Py_ssize_t i = 0, count
+    sweeper.job.request.out_stride = 8 * matrix.n_columns
+    while i < rows.shape[0]:
+        count = 1
+        while i + count < rows.shape[0] and rows[i + count] == rows[i] + count:
+            count += 1
+        if not 0 <= rows[i] <= matrix.n_rows - count:
+            raise IndexError("a row is out of range")
+        sweeper.job.request.out = cnp.PyArray_BYTES(out) + 8 * i * matrix.n_columns
+        sweeper.job.request.first_group = rows[i]
+        sweeper.job.request.n_groups = count
+        sweeper.run_range(rows[i], rows[i] + count)
+        i += count
+    return out
+
+
+def survey(Rows rows not None, int threads=0):
+    """Totals over the rows, which add across batches.
+
+    They are: 0, the total weight times trials, the number of rows not deleted, the weighted sum
+    of offsets, and then the weight of each class (failures, successes).
+    """
+    cdef Py_ssize_t length = N_TOTALS + max(rows.n_classes, 2)
+    cdef cnp.ndarray sums = new_vector(1 + length)
+    Sweeper.over(&rows.data, SURVEY, threads).run_from_python(<double*>cnp.PyArray_DATA(sums))
+    return copy_of(<double*>cnp.PyArray_DATA(sums) + 1, length)
+
+
+@cython.final
+@cython.auto_pickle(True)
+cdef class Sums:
+    """What one sweep found. Those of different rows add up."""
+
+    cdef Layout layout
+    cdef object values
+
+    def __add__(self, Sums other not None):
+        cdef Sums total = Sums.__new__(Sums)
+        total.layout = self.layout
+        total.values = self.values.copy()
+        merge_sums(&self.layout, <double*>doubles_in(total.values, self.layout.length),
+                   doubles_in(other.values, self.layout.length))
+        return total
+
+    @property
+    def loss(self):
+        return float(self.values[self.layout.totals + LOSS])
+
+    @property
+    def extents(self):
+        return self.values[self.layout.extents:self.layout.totals]
+
+    @property
+    def gradient(self):
+        return self.values[self.layout.gradient:self.layout.gradient + self.layout.size]
+
+    @property
+    def hessian(self):
+        """The whole symmetric matrix."""
+        matrix = self.values[self.layout.hessian:].reshape(-1, self.layout.stride).copy()
+        mirror_blocks(<double*>cnp.PyArray_DATA(matrix), &self.layout)
+        lower = np.tril(matrix[:, :self.layout.size])
+        return lower + np.tril(lower, -1).T
+
+
+cdef void mirror_blocks(double* hessian, const Layout* layout) noexcept nogil:
+    """Complete a multinomial Hessian's lower half, whose blocks are each symmetric."""
+    cdef Py_ssize_t a, b, i, j, width = layout.width, stride = layout.stride
+    cdef double* block
+    for a in range(layout.size // max(width, 1)):
+        for b in range(a):
+            block = hessian + (a * stride + b) * width
+            for i in range(width):
+                for j in range(i):
+                    block[j * stride + i] = block[i * stride + j]
+
+
+cdef int place(Sweeper sweeper, centre, basis) except -1:
+    cdef const Data* data = sweeper.job.data
+    if centre is not None:
+        sweeper.job.coordinates.centre = doubles_in(centre, data.x.n_dense)
+    if basis is not None:
+        sweeper.job.coordinates.n_mixed = len(basis)
+        sweeper.job.coordinates.basis = doubles_in(
+            basis, len(basis) * (data.x.n_scattered + data.intercept + data.x.n_dense))
+    sweeper.job.layout = lay_out_sums(&sweeper.job)
+    return 0
+
+
+TASKS = {"likelihood": LIKELIHOOD, "gram": GRAM, "presence": PRESENCE}
+
+
+def sweep(Rows rows not None, task, *, centre=None, basis=None, double weight_scale=1, coef=None,
+          bint hessian=False, bint extents=False, double floor=0, root=None, inner=None,
+          double firth=0, int threads=0):
+    """Sum one of TASKS over the rows, in the given coordinates.
+
+    `coef` holds working coefficients, and in a second row it may hold the step that led to them.
+    """
+    cdef Sweeper sweeper = Sweeper.over(&rows.data, TASKS[task], threads)
+    cdef Request* request = &sweeper.job.request
+    if request.task != LIKELIHOOD:  # it reads only the weights
+        sweeper.own_data = rows.data
+        sweeper.own_data.n_classes = 1
+        sweeper.job.data = &sweeper.own_data
+    request.hessian = FULL_HESSIAN if hessian else NO_HESSIAN
+    request.extents = extents
+    request.floor = floor
+    request.firth = firth
+    sweeper.job.coordinates.weight_scale = weight_scale
+    place(sweeper, centre, basis)
+    cdef Sums sums = Sums.__new__(Sums)
+    sums.layout = sweeper.job.layout
+    if request.task == LIKELIHOOD:
+        request.has_step = np.shape(coef) == (2, sums.layout.size)
+        request.coef = doubles_in(coef, sums.layout.size * (1 + request.has_step))
+    if root is not None:
+        set_root(sweeper, root, inner)
+    sums.values = new_vector(sums.layout.length)
+    sweeper.run_from_python(<double*>cnp.PyArray_DATA(sums.values))
+    return sums
+
+
+cdef int set_root(Sweeper sweeper, root, inner) except -1:
+    cdef Request* request = &sweeper.job.request
+    cdef Py_ssize_t width = sweeper.job.layout.width, scattered = sweeper.job.data.x.n_scattered
+    request.root = doubles_in(root, (width - scattered) * width)
+    request.inner = doubles_in(inner, scattered * scattered)
+    request.root_stride = width
+    request.inner_stride = scattered
+    return 0
+
+
+def variances(Matrix matrix not None, bint intercept, root, inner, int threads=0):
+    """|root x|^2 + s' inner s for each row x, whose scattered part is s.
+
+    `root` has a row for the intercept and each dense column, and is 0 to the right of that column.
+    """
+    cdef Sweeper sweeper = sweeper_over(&matrix.x, intercept, VARIANCES, threads)
+    place(sweeper, None, None)
+    set_root(sweeper, root, inner)
+    return sweeper.write_to(new_vector(matrix.n_rows))
+
+
+def group_sums(Rows rows not None, const int64_t[::1] groups, Py_ssize_t first, Py_ssize_t count,
+               centre, basis):
+    """X'w in working coordinates, within each of `count` groups from number `first` on."""
+    if groups.shape[0] != rows.matrix.n_rows:
+        raise ValueError("each row needs a group")
+    cdef Sweeper sweeper = Sweeper.over(&rows.data, GROUPS, 1)
+    cdef Request* request = &sweeper.job.request
+    place(sweeper, centre, basis)
+    out = np.zeros((count, sweeper.job.layout.width))
+    request.groups, request.first_group, request.n_groups = &groups[0], first, count
+    request.out, request.out_stride = cnp.PyArray_BYTES(out), 8 * sweeper.job.layout.width
+    with nogil:
+        sweeper.run_range(0, groups.shape[0])
+    return out
+
+
+def factorise(const double[:, :] matrix, const uint8_t[::1] absent, double floor):
+    """(L, inv(L)') for the Cholesky factor L of a matrix, without absent and weak columns.
+
+    Those have 0 on both diagonals, and their rows of L hold their regression on earlier columns.
+    """
+    cdef Py_ssize_t size = matrix.shape[0], stride = matrix_stride(size)
+    if not size == matrix.shape[1] == absent.shape[0]:
+        raise ValueError("the shapes do not agree")
+    work = np.zeros((3, round_up(size, 8) + 1, stride))
+    work[0, :size, :size] = matrix
+    cdef double[:, :, ::1] view = work
+    cdef double* reciprocal = &view[0, size, 0]
+    with nogil:
+        kernels.factorise(&view[0, 0, 0], size, stride, &absent[0], floor, &view[1, 0, 0],
+                          reciprocal)
+        kernels.invert(&view[1, 0, 0], reciprocal, size, stride, &view[2, 0, 0])
+    return np.tril(work[1, :size, :size]), work[2, :size, :size].copy()

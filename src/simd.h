@@ -1,0 +1,126 @@
+/* The vector type, and the primitives that Cython's arithmetic cannot express.
+ *
+ * These are GCC's and Clang's portable vector extensions, so any width compiles for any processor:
+ * -DLANES=8 runs the widest kernels on a machine without AVX-512. The few x86 intrinsics stand
+ * where GCC makes poor code of the portable form. */
+#ifndef CYLOGIT_SIMD_H
+#define CYLOGIT_SIMD_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#if defined(LANES)
+#elif defined(__AVX512F__)
+#define LANES 8
+#define X86(name) _mm512_##name
+#elif defined(__AVX2__)
+#define LANES 4
+#define X86(name) _mm256_##name
+#else
+#define LANES 2
+#endif
+
+#ifdef X86
+#include <immintrin.h>
+#endif
+
+#define VECTOR(bytes) __attribute__((vector_size(bytes), aligned(1), may_alias))
+#define PRIMITIVE static inline __attribute__((always_inline))
+
+typedef double vec VECTOR(8 * LANES);
+typedef uint64_t bits VECTOR(8 * LANES);
+typedef float floats VECTOR(4 * LANES);
+typedef double two VECTOR(16);
+typedef double four VECTOR(32);
+
+#ifdef __clang__
+#define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (bits){__VA_ARGS__})
+#endif
+
+#if LANES == 2
+#define EVEN_LANES 0, 2
+#define ODD_LANES 1, 3
+#elif LANES == 4
+#define EVEN_LANES 0, 4, 2, 6
+#define ODD_LANES 1, 5, 3, 7
+#define EVEN_PAIRS 0, 1, 4, 5
+#define ODD_PAIRS 2, 3, 6, 7
+#else
+#define EVEN_LANES 0, 8, 2, 10, 4, 12, 6, 14
+#define ODD_LANES 1, 9, 3, 11, 5, 13, 7, 15
+#define EVEN_PAIRS 0, 1, 8, 9, 4, 5, 12, 13
+#define ODD_PAIRS 2, 3, 10, 11, 6, 7, 14, 15
+#endif
+
+PRIMITIVE vec splat(double x) { return x - (vec){0}; }
+PRIMITIVE vec load(const void *p) { return *(const vec *)p; }
+PRIMITIVE void store(void *p, vec v) { *(vec *)p = v; }
+PRIMITIVE double lane(vec v, int i) { return v[i]; }
+PRIMITIVE void prefetch(const void *p) { __builtin_prefetch(p, 0, 2); }
+
+/* Comparisons give a mask, which is false where either side is NaN. */
+PRIMITIVE vec less(vec a, vec b) { return (vec)(a < b); }
+PRIMITIVE vec equal(vec a, vec b) { return (vec)(a == b); }
+PRIMITIVE vec only(vec mask, vec a) { return (vec)((bits)mask & (bits)a); }
+PRIMITIVE vec unless(vec mask, vec a) { return (vec)(~(bits)mask & (bits)a); }
+PRIMITIVE vec either(vec a, vec b) { return (vec)((bits)a | (bits)b); }
+PRIMITIVE vec magnitude(vec a) { return unless(splat(-0.0), a); }
+
+/* Move the low 12 bits to the sign and exponent, or those to the low 12 bits. */
+PRIMITIVE vec to_exponent(vec a) { return (vec)((bits)a << 52); }
+PRIMITIVE vec from_exponent(vec a) { return (vec)((bits)a >> 52); }
+
+PRIMITIVE vec even_lanes(vec a, vec b) { return SHUFFLE(a, b, EVEN_LANES); }
+PRIMITIVE vec odd_lanes(vec a, vec b) { return SHUFFLE(a, b, ODD_LANES); }
+
+#if defined(X86) && LANES == 4
+PRIMITIVE vec choose(vec mask, vec a, vec b) { return _mm256_blendv_pd(b, a, mask); }
+#else
+PRIMITIVE vec choose(vec mask, vec a, vec b) { return either(only(mask, a), unless(mask, b)); }
+#endif
+
+/* smaller and larger give b where either side is NaN. load_pairs takes two doubles from each of
+ * LANES / 2 places. */
+#ifdef X86
+PRIMITIVE vec smaller(vec a, vec b) { return X86(min_pd)(a, b); }
+PRIMITIVE vec larger(vec a, vec b) { return X86(max_pd)(a, b); }
+PRIMITIVE vec load_floats(const void *p) { return X86(cvtps_pd)(*(const floats *)p); }
+PRIMITIVE four two_pairs(const char *p, ptrdiff_t stride) {
+    __m256d low = _mm256_castpd128_pd256(*(const two *)p);
+    return _mm256_insertf128_pd(low, *(const two *)(p + stride), 1);
+}
+PRIMITIVE vec load_pairs(const char *p, ptrdiff_t stride) {
+#if LANES == 4
+    return two_pairs(p, stride);
+#else
+    __m512d low = _mm512_castpd256_pd512(two_pairs(p, stride));
+    return _mm512_insertf64x4(low, two_pairs(p + 2 * stride, stride), 1);
+#endif
+}
+#else
+PRIMITIVE vec smaller(vec a, vec b) { return choose(less(a, b), a, b); }
+PRIMITIVE vec larger(vec a, vec b) { return choose(less(b, a), a, b); }
+PRIMITIVE vec load_floats(const void *p) { return __builtin_convertvector(*(const floats *)p, vec); }
+PRIMITIVE vec load_pairs(const char *p, ptrdiff_t stride) {
+    vec v;
+    for (int i = 0; i < LANES / 2; i++) ((two *)&v)[i] = *(const two *)(p + i * stride);
+    return v;
+}
+#endif
+
+/* out[0..3] += the sums over the lanes of a, b, c and d. */
+PRIMITIVE void add_four_sums(double *out, vec a, vec b, vec c, vec d) {
+    vec ab = even_lanes(a, b) + odd_lanes(a, b), cd = even_lanes(c, d) + odd_lanes(c, d);
+#if LANES == 2
+    store(out, load(out) + ab);
+    store(out + 2, load(out + 2) + cd);
+#else
+    vec all = SHUFFLE(ab, cd, EVEN_PAIRS) + SHUFFLE(ab, cd, ODD_PAIRS);
+    for (int i = 0; i < LANES; i += 4)
+        *(four *)out += (four){all[i], all[i + 1], all[i + 2], all[i + 3]};
+#endif
+}
+
+#endif

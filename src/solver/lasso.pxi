@@ -1,0 +1,147 @@
+# The step rule for an L1 penalty, when the Hessian fits in memory.
+
+cdef inline double soft_threshold(double value, double threshold) noexcept nogil:
+    return value - threshold if value > threshold else min(value + threshold, 0)
+
+
+@cython.final
+cdef class LassoRule(StepRule):
+    """Minimises the quadratic model plus the L1 term.
+
+    Coordinate descent finds which coefficients are zero. It crawls on correlated columns, so
+    between rounds of it the others are solved for together.
+    """
+
+    cdef Py_ssize_t stride
+    cdef double* model    # the whole symmetric matrix, kept up to date by BFGS
+    cdef double* target   # the coefficients that the step leads to
+    cdef double* slope    # the model's gradient there
+    cdef double* scratch
+    cdef Py_ssize_t* active
+    cdef double* submatrix
+    cdef Cholesky factor
+
+    cdef int allocate(self, Arena arena) except -1:
+        self.stride = self.objective.stride
+        self.model = arena.take(self.size * self.stride)
+        self.submatrix = arena.take(self.size * self.stride)
+        self.factor = new_cholesky(arena, self.size, False)
+        self.target = arena.take(self.size)
+        self.slope = arena.take(self.size)
+        self.scratch = arena.take(self.size)
+        self.active = <Py_ssize_t*>arena.take(self.size)
+        return 0
+
+    cdef bint adopt(self, double* hessian) noexcept nogil:
+        cdef Py_ssize_t i, j, stride = self.stride
+        cdef bint sound = True
+        for i in range(self.size):
+            for j in range(i):
+                self.model[i * stride + j] = self.model[j * stride + i] = hessian[i * stride + j]
+            # A trace of ridge gives the model a minimum where columns are collinear.
+            self.model[i * stride + i] = hessian[i * stride + i] * (1 + 1e-12)
+            if not hessian[i * stride + i] > 0 and not self.objective.absent[i]:
+                sound &= self.objective.extents[i % self.objective.width] == 0
+        return sound
+
+    cdef void learn(self, const Point* before, const Point* after) noexcept nogil:
+        cdef double* change = self.scratch
+        cdef double* expected = self.slope
+        cdef Py_ssize_t j, size = self.size
+        for j in range(size):
+            change[j] = after.gradient[j] - before.gradient[j]
+            expected[j] = kernels.dot(self.model + j * self.stride, after.step, size)
+        cdef double found = kernels.dot(change, after.step, size)
+        cdef double modelled = kernels.dot(expected, after.step, size)
+        if not (found > 1e-3 * modelled > 1e-280):
+            return
+        for j in range(size):
+            kernels.add_multiple(self.model + j * self.stride, change[j] / found, change, size)
+            kernels.add_multiple(self.model + j * self.stride, -expected[j] / modelled, expected,
+                                 size)
+
+    cdef inline void shift(self, Py_ssize_t j, double value) noexcept nogil:
+        kernels.add_multiple(self.slope, value - self.target[j], self.model + j * self.stride,
+                             self.size)
+        self.target[j] = value
+
+    cdef double descend(self) noexcept nogil:
+        """One pass of coordinate descent. Returns about twice what it gained."""
+        cdef Py_ssize_t j
+        cdef double curvature, value, gain = 0
+        cdef double l1 = self.objective.l1
+        for j in range(self.size):
+            curvature = self.model[j * (self.stride + 1)]
+            if self.objective.absent[j]:
+                continue
+            if curvature > 0:
+                value = soft_threshold(self.target[j] - self.slope[j] / curvature,
+                                       l1 * self.objective.penalised[j] / curvature)
+            else:  # no row that counts is left in this column
+                value = self.target[j] * (1 - self.objective.penalised[j])
+            if value != self.target[j]:
+                gain += curvature * (value - self.target[j]) * (value - self.target[j])
+                self.shift(j, value)
+        return gain
+
+    cdef Py_ssize_t list_active(self) noexcept nogil:
+        cdef Py_ssize_t j, count = 0
+        for j in range(self.size):
+            if not self.objective.absent[j] and (self.target[j] or not self.objective.penalised[j]):
+                self.active[count] = j
+                count += 1
+        return count
+
+    cdef bint solve_active(self) noexcept nogil:
+        """Go towards the minimum with the present signs. Returns whether it was reached."""
+        cdef Py_ssize_t a, b, j, count = self.list_active(), blocking = -1
+        cdef double* pull = self.scratch
+        cdef double reach = 1
+        self.factor.size, self.factor.stride = count, matrix_stride(count)
+        for a in range(count):
+            j = self.active[a]
+            for b in range(a + 1):
+                self.submatrix[a * self.factor.stride + b] = (
+                    self.model[j * self.stride + self.active[b]])
+            pull[a] = -self.slope[j] - self.objective.l1 * self.objective.penalised[j] * (
+                1 if self.target[j] > 0 else -1)
+        decompose(&self.factor, self.submatrix, NULL, 1e-14)
+        substitute(&self.factor, pull)
+        for a in range(count):
+            j = self.active[a]
+            if self.objective.penalised[j] and -reach * pull[a] / self.target[j] > 1:
+                reach = -self.target[j] / pull[a]
+                blocking = j
+        for a in range(count):
+            j = self.active[a]
+            self.shift(j, 0 if j == blocking else self.target[j] + reach * pull[a])
+        return blocking < 0
+
+    cdef int find_step(self, const Point* at, double* step) except -1 nogil:
+        cdef Py_ssize_t j, count, passes, _round, _attempt, size = self.size
+        cdef double gain, total = 0
+        copy(self.target, at.coef, size)
+        copy(self.slope, at.gradient, size)
+        for _round in range(50):
+            # Descend for about as long as a factorisation takes.
+            passes = 0
+            count = 0
+            while passes <= 2 + count * count // (12 * size + 1):
+                gain = self.descend()
+                total += gain
+                passes += 1
+                count = self.list_active()
+                if gain <= 1e-12 * total:
+                    break
+            if passes == 1:
+                break
+            for _attempt in range(1 + 2000 // (count + 10)):
+                self.objective.sweeper.spend(<double>count * (count * count // 24 + size * passes))
+                if self.solve_active():
+                    break
+        self.decrement = 0
+        for j in range(size):
+            step[j] = self.target[j] - at.coef[j]
+            self.decrement += step[j] * (self.slope[j] - at.gradient[j])
+        self.decrement = fabs(self.decrement)
+        return 0

@@ -1,0 +1,143 @@
+# The interface of a step rule, and the rule for smooth objectives.
+
+cdef class StepRule:
+    """A quadratic model of the objective, and the step to its minimum."""
+
+    cdef Objective objective
+    cdef Py_ssize_t size
+    cdef double decrement  # step' model step: twice the gain expected of a smooth objective
+
+    cdef int allocate(self, Arena arena) except -1:
+        return 0
+
+    cdef bint adopt(self, double* hessian) noexcept nogil:
+        """Take the Hessian, which may be changed, as the model. Returns whether it is sound."""
+        return True
+
+    cdef void learn(self, const Point* before, const Point* after) noexcept nogil:
+        """Correct the model by the change in gradient over a step."""
+
+    cdef void forget(self) noexcept nogil:
+        """Drop such corrections, if they are kept apart, as the objective is about to change."""
+
+    cdef int find_step(self, const Point* at, double* step) except -1 nogil:
+        return 0
+
+    cdef void confine(self, const Point* origin, Point* trial) noexcept nogil:
+        """Adjust a trial point before it is evaluated."""
+
+
+cdef enum:
+    MEMORY = 16  # steps that the quasi-Newton correction remembers
+
+
+@cython.final
+cdef class NewtonRule(StepRule):
+    """Newton's step by Cholesky, corrected by limited-memory BFGS while the Hessian is stale.
+
+    With constraints, steps keep each of `constraints . coef` as it is.
+    """
+
+    cdef Cholesky factor
+    cdef double* steps
+    cdef double* changes
+    cdef double[MEMORY] inverse_curvatures
+    cdef Py_ssize_t n_learnt
+    cdef double* scratch
+    cdef Py_ssize_t n_constraints
+    cdef double* constraints  # made orthonormal in the inverse Hessian's metric
+    cdef double* responses    # the inverse Hessian times each
+
+    cdef int allocate(self, Arena arena) except -1:
+        self.factor = new_cholesky(arena, self.size, not self.objective.l2)
+        self.steps = arena.take((2 * MEMORY + 1) * self.size)
+        self.changes = self.steps + MEMORY * self.size
+        self.scratch = self.changes + MEMORY * self.size
+        return 0
+
+    cdef int constrain(self, Arena arena, const double* constraints, Py_ssize_t count) except -1:
+        self.n_constraints = count
+        self.constraints = arena.take(count * self.size)
+        self.responses = arena.take(count * self.size)
+        copy(self.constraints, constraints, count * self.size)
+        return 0
+
+    cdef bint adopt(self, double* hessian) noexcept nogil:
+        cdef Py_ssize_t j, weak
+        cdef double shift = 1e-13
+        cdef bint ridge = self.objective.l2 > 0
+        if not self.objective.firth:  # Firth's matrix is never the true Hessian
+            self.forget()
+        weak = decompose(&self.factor, hessian, self.objective.absent,
+                         1e-14 if ridge else PIVOT_FLOOR)
+        while ridge and weak and shift < 1e-6:  # rounding has swamped the ridge, so restore some
+            for j in range(self.size):
+                hessian[j * (self.factor.stride + 1)] *= 1 + shift
+            weak = decompose(&self.factor, hessian, self.objective.absent, 1e-14)
+            shift *= 100
+        self.prepare_constraints()
+        return weak == 0
+
+    cdef void prepare_constraints(self) noexcept nogil:
+        cdef Py_ssize_t a, j
+        cdef double* constraint
+        cdef double* response
+        cdef double norm
+        for a in range(self.n_constraints):
+            constraint = self.constraints + a * self.size
+            response = self.responses + a * self.size
+            self.release(constraint, a)
+            copy(response, constraint, self.size)
+            substitute(&self.factor, response)
+            norm = sqrt(kernels.dot(constraint, response, self.size))
+            for j in range(self.size if norm > 0 else 0):
+                constraint[j] /= norm
+                response[j] /= norm
+
+    cdef void release(self, double* gradient, Py_ssize_t count) noexcept nogil:
+        """Remove from a gradient the part that the first `count` constraints bear."""
+        cdef Py_ssize_t a
+        cdef double borne
+        for a in range(count):
+            borne = kernels.dot(self.responses + a * self.size, gradient, self.size)
+            kernels.add_multiple(gradient, -borne, self.constraints + a * self.size, self.size)
+
+    cdef void learn(self, const Point* before, const Point* after) noexcept nogil:
+        cdef Py_ssize_t j, slot = self.n_learnt % MEMORY
+        for j in range(self.size):
+            self.scratch[j] = after.gradient[j] - before.gradient[j]
+        cdef double curvature = kernels.dot(self.scratch, after.step, self.size)
+        if curvature > 1e-280:
+            copy(self.steps + slot * self.size, after.step, self.size)
+            copy(self.changes + slot * self.size, self.scratch, self.size)
+            self.inverse_curvatures[slot] = 1 / curvature
+            self.n_learnt += 1
+        else:
+            self.forget()
+
+    cdef void forget(self) noexcept nogil:
+        self.n_learnt = 0
+
+    cdef int find_step(self, const Point* at, double* step) except -1 nogil:
+        cdef double[MEMORY] shares
+        cdef Py_ssize_t i, j, slot, size = self.size, oldest = max(self.n_learnt - MEMORY, 0)
+        cdef double* descent = self.scratch
+        cdef double excess
+        for j in range(size):
+            descent[j] = -at.gradient[j]
+        self.release(descent, self.n_constraints)
+        copy(step, descent, size)
+        for i in range(self.n_learnt - 1, oldest - 1, -1):
+            slot = i % MEMORY
+            shares[slot] = self.inverse_curvatures[slot] * kernels.dot(
+                self.steps + slot * size, step, size)
+            kernels.add_multiple(step, -shares[slot], self.changes + slot * size, size)
+        self.release(step, self.n_constraints)
+        substitute(&self.factor, step)
+        for i in range(oldest, self.n_learnt):
+            slot = i % MEMORY
+            excess = self.inverse_curvatures[slot] * kernels.dot(
+                self.changes + slot * size, step, size)
+            kernels.add_multiple(step, shares[slot] - excess, self.steps + slot * size, size)
+        self.decrement = fabs(kernels.dot(descent, step, size))
+        return 0

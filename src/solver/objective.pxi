@@ -1,0 +1,219 @@
+# The function to be minimised, in working coordinates and scaled weights:
+#
+#     loss + l1 |coef|_1 + l2 / 2 |coef|^2 - firth / 2 log det(X'WX)
+
+cdef double PIVOT_FLOOR = 1e-11  # below this share of its diagonal entry, a pivot is rounding
+
+
+cdef struct Cholesky:
+    Py_ssize_t size, stride
+    double* lower
+    double* reciprocal  # of the pivots; 0 for a column that is left out
+    double* upper       # inv(lower)', once `invert` has run
+
+
+cdef Cholesky new_cholesky(Arena arena, Py_ssize_t size, bint invertible) except *:
+    cdef Py_ssize_t stride = matrix_stride(size), room = round_up(size, 8) * stride
+    return Cholesky(size, stride, arena.take(room), arena.take(size), arena.take(room * invertible))
+
+
+cdef inline Py_ssize_t decompose(Cholesky* factor, const double* matrix, const uint8_t* absent,
+                                 double floor) noexcept nogil:
+    return kernels.factorise(matrix, factor.size, factor.stride, absent, floor, factor.lower,
+                             factor.reciprocal)
+
+
+cdef inline void substitute(const Cholesky* factor, double* vector) noexcept nogil:
+    kernels.substitute(factor.lower, factor.reciprocal, factor.size, factor.stride, vector)
+
+
+cdef inline void invert(Cholesky* factor) noexcept nogil:
+    kernels.invert(factor.lower, factor.reciprocal, factor.size, factor.stride, factor.upper)
+
+
+cdef struct Point:
+    double* coef
+    double* step      # that led here; it directly follows coef, as a sweep wants it
+    double* score     # the gradient of the loss
+    double* gradient  # of all of the objective but the L1 term
+    double loss, objective
+    double move       # the largest change in log-odds that the step made
+
+
+cdef Point new_point(Arena arena, Py_ssize_t size) except *:
+    cdef double* memory = arena.take(4 * size)
+    return Point(memory, memory + size, memory + 2 * size, memory + 3 * size, 0, 0, 0)
+
+
+@cython.final
+cdef class RemoteSweeper(Sweeper):
+    """Has Python sum the job, over batches or partitions. Its own rows give only the shape."""
+
+    cdef object callback  # takes the keywords of `sweep`, and returns the Sums over all rows
+
+    cdef int run(self, double* sums) except -1 nogil:
+        self.job.layout = lay_out_sums(&self.job)
+        return self.call_back(sums)
+
+    cdef int call_back(self, double* out) except -1 with gil:
+        cdef const Request* request = &self.job.request
+        cdef Py_ssize_t size = self.job.layout.size, scattered = self.job.data.x.n_scattered
+        coef = copy_of(request.coef, size * (1 + request.has_step))
+        options = {"coef": coef.reshape(1 + request.has_step, size), "floor": request.floor,
+                   "hessian": request.hessian == FULL_HESSIAN, "extents": request.extents}
+        if request.root != NULL:
+            options["root"] = copy_of(request.root, (size - scattered) * size)
+            options["inner"] = copy_of(request.inner, scattered * scattered)
+            options["firth"] = request.firth
+        cdef Sums sums = <Sums?>self.callback(**options)
+        copy(out, doubles_in(sums.values, self.job.layout.length), self.job.layout.length)
+        return 0
+
+
+@cython.final
+cdef class Objective:
+    cdef Sweeper sweeper
+    cdef Py_ssize_t size, width, stride
+    cdef Hessian kind            # of Hessian that the step rule takes
+    cdef double total_weight
+    cdef double l1, l2, firth
+    cdef double* penalised       # 0 for an intercept, otherwise 1
+    cdef uint8_t* absent         # coefficients that stay at 0
+    cdef double* sums
+    cdef double* hessian         # from the last sweep, if it made one, with the ridge added
+    cdef double* extents         # the largest magnitude in each working column
+    cdef double* cache
+    cdef Cholesky information    # Firth's X'WX
+    cdef double* root
+    cdef double* inner
+    cdef bint singular           # the information had a weak pivot
+    cdef double sweeps           # so far, in full passes
+
+    cdef int allocate(self, Arena arena, Hessian kind) except -1:
+        cdef Job* job = &self.sweeper.job
+        cdef Py_ssize_t j, scattered = job.data.x.n_scattered
+        self.kind = job.request.hessian = kind
+        job.request.extents = True
+        job.layout = lay_out_sums(job)
+        self.size, self.width, self.stride = job.layout.size, job.layout.width, job.layout.stride
+        self.sums = arena.take(job.layout.length)
+        self.extents = arena.take(self.width)
+        self.absent = <uint8_t*>arena.take(self.size // 8)
+        self.penalised = arena.take(self.size)
+        for j in range(self.size):
+            self.penalised[j] = 1
+        for j in range(job.data.n_classes * job.data.intercept):
+            self.penalised[j * self.width + scattered] = 0
+        if kind == DIAGONAL_HESSIAN:
+            self.cache = arena.take(job.data.x.n_rows * job.data.n_classes)
+        if self.firth:
+            self.information = new_cholesky(arena, self.size, True)
+            self.root = arena.take((self.size - scattered) * self.size)
+            self.inner = arena.take(scattered * scattered)
+        return 0
+
+    cdef double sweep(self, Point* at, Py_ssize_t stride, bint hessian, bint has_step,
+                      bint extents) except -1 nogil:
+        """Sweep every stride-th block. Returns the factor that scales the sums to all rows."""
+        cdef Request* request = &self.sweeper.job.request
+        cdef const Layout* layout = &self.sweeper.job.layout
+        cdef Py_ssize_t j
+        request.task = LIKELIHOOD
+        request.coef, request.has_step = at.coef, has_step
+        request.stride, request.extents, request.cache = stride, extents, self.cache
+        request.hessian = self.kind if hessian else NO_HESSIAN
+        self.sweeper.run(self.sums)
+        self.sweeps += 1.0 / stride
+        cdef double scale = 1, seen = self.sums[layout.totals + WEIGHT]
+        if stride > 1 and seen > 0:
+            scale = self.total_weight / seen
+        if extents:
+            copy(self.extents, self.sums + layout.extents, self.width)
+        if hessian:
+            self.hessian = self.sums + layout.hessian
+            if scale != 1:
+                for j in range(layout.length - layout.hessian):
+                    self.hessian[j] *= scale
+            if self.kind == FULL_HESSIAN:
+                mirror_blocks(self.hessian, layout)
+            for j in range(self.size if self.l2 else 0):
+                self.hessian[j * (self.stride + 1) if self.kind == FULL_HESSIAN else j] += (
+                    self.l2 * self.penalised[j])
+        return scale
+
+    cdef double lasso_term(self, const double* coef) noexcept nogil:
+        cdef double total = 0
+        cdef Py_ssize_t j
+        for j in range(self.size if self.l1 else 0):
+            total += self.penalised[j] * fabs(coef[j])
+        return self.l1 * total
+
+    cdef int evaluate(self, Point* at, Py_ssize_t stride, bint hessian, bint has_step,
+                      double ceiling) except -1 nogil:
+        """Fill in the point. Above the ceiling only its objective and move are wanted.
+
+        A point that no step led to is the first on its rows, and gives their extents.
+        """
+        cdef const Layout* layout = &self.sweeper.job.layout
+        cdef bint firth = self.firth and stride == 1
+        cdef double scale = self.sweep(at, stride, hessian or firth, has_step, not has_step)
+        cdef double ridge = 0
+        cdef Py_ssize_t j
+        at.move = self.sums[<int>MOVE]
+        at.loss = scale * self.sums[layout.totals + LOSS]
+        for j in range(self.size):
+            at.score[j] = scale * self.sums[layout.gradient + j]
+            at.gradient[j] = at.score[j] + self.l2 * self.penalised[j] * at.coef[j]
+        for j in range(self.size if self.l2 else 0):
+            ridge += self.penalised[j] * at.coef[j] * at.coef[j]
+        at.objective = at.loss + self.l2 / 2 * ridge + self.lasso_term(at.coef)
+        if firth and isfinite(at.loss):
+            self.add_firth(at, ceiling)
+        return 0
+
+    cdef int add_firth(self, Point* at, double ceiling) except -1 nogil:
+        """Add Jeffreys' prior, and sweep again for the leverages h that its gradient needs.
+
+        That sweep leaves X'W(1 + h)X as the Hessian, which steers far better than X'WX.
+        """
+        cdef Request* request = &self.sweeper.job.request
+        cdef Cholesky* factor = &self.information
+        cdef Py_ssize_t i, j, scattered = self.sweeper.job.data.x.n_scattered
+        self.singular = decompose(factor, self.hessian, self.absent, PIVOT_FLOOR) > 0
+        if self.singular:
+            at.objective = INFINITY
+            return 0
+        for j in range(self.size):
+            if not self.absent[j]:
+                at.objective += self.firth * log(factor.reciprocal[j])
+        if at.objective > ceiling:
+            return 0
+        invert(factor)
+        for i in range(scattered, self.size):
+            for j in range(i + 1):
+                self.root[(i - scattered) * self.size + j] = factor.upper[j * factor.stride + i]
+        for i in range(scattered):
+            for j in range(i + 1):
+                self.inner[i * scattered + j] = kernels.dot(
+                    factor.upper + i * factor.stride + i, factor.upper + j * factor.stride + i,
+                    scattered - i)
+        request.root, request.root_stride = self.root, self.size
+        request.inner, request.inner_stride = self.inner, scattered
+        request.firth = self.firth
+        self.sweep(at, 1, True, False, False)
+        request.root = NULL
+        copy(at.gradient, self.sums + self.sweeper.job.layout.gradient, self.size)
+        return 0
+
+    cdef int multiply(self, const double* vector, double* out) except -1 nogil:
+        """Set out to the Hessian, where it was last evaluated on all rows, times the vector."""
+        cdef Request* request = &self.sweeper.job.request
+        cdef Py_ssize_t j
+        request.task, request.hessian, request.coef = PRODUCT, NO_HESSIAN, vector
+        request.has_step = request.extents = False
+        self.sweeper.run(self.sums)
+        self.sweeps += 1
+        cdef const double* product = self.sums + self.sweeper.job.layout.gradient
+        for j in range(self.size):
+            out[j] = product[j] + self.l2 * self.penalised[j] * vector[j]
+        return 0

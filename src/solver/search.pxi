@@ -1,0 +1,88 @@
+# Step control: how far to go along a step.
+
+@cython.final
+cdef class LineSearch:
+    """Holds the current point, a step from it, and a trial point along that step."""
+
+    cdef Objective objective
+    cdef StepRule rule
+    cdef Py_ssize_t size
+    cdef Point current, trial
+    cdef double* step
+
+    cdef int allocate(self, Arena arena, StepRule rule) except -1:
+        self.objective, self.rule, self.size = rule.objective, rule, rule.size
+        self.current = new_point(arena, self.size)
+        self.trial = new_point(arena, self.size)
+        self.step = arena.take(self.size)
+        return 0
+
+    cdef void propose(self, double length) noexcept nogil:
+        cdef Py_ssize_t j
+        for j in range(self.size):
+            self.trial.step[j] = length * self.step[j]
+            self.trial.coef[j] = self.current.coef[j] + self.trial.step[j]
+        self.rule.confine(&self.current, &self.trial)
+
+    cdef double slope(self, const Point* at) noexcept nogil:
+        return kernels.dot(at.gradient, self.trial.step, self.size)
+
+    cdef double slack(self) noexcept nogil:
+        """How far rounding may raise the objective."""
+        return 1e-12 * (fabs(self.current.objective) + self.current.loss)
+
+    cdef double shorten(self, Py_ssize_t stride, bint hessian) except -1 nogil:
+        """Shorten the step until the objective falls. Returns its length, or 0 if none does."""
+        cdef double expected, ceiling, length = 1, cut = 1
+        cdef bint overshot
+        while length > 1e-300:
+            self.propose(length)
+            expected = min(0, self.slope(&self.current) + self.objective.lasso_term(self.trial.coef)
+                           - self.objective.lasso_term(self.current.coef))
+            ceiling = self.current.objective + 1e-4 * expected + self.slack()
+            self.objective.evaluate(&self.trial, stride, hessian, True, ceiling)
+            # Rows too light to show in the loss still show in its slope.
+            overshot = (-expected < self.slack() and self.trial.move > 1 and not self.objective.l1
+                        and self.slope(&self.trial) > -expected)
+            if self.trial.objective <= ceiling and not overshot:
+                return length
+            if self.trial.move < 1e-12:
+                break
+            cut *= 0.1
+            length *= min(0.5, max(4 / self.trial.move, cut)) if self.trial.move > 0 else cut
+        return 0
+
+    cdef bint is_creeping(self) noexcept nogil:
+        """Whether the step went down an exponential tail, where Newton gains 1 in log-odds."""
+        return (self.trial.move >= 0.5 and not self.objective.l1 and not self.objective.firth
+                and self.slope(&self.trial) < 0.25 * self.slope(&self.current))
+
+    cdef double stretch(self, Py_ssize_t stride, bint hessian) except -1 nogil:
+        """Lengthen the step for as long as the objective goes on falling. Returns its length."""
+        cdef double further, length = 1, best = self.trial.objective
+        while length < 1e200:
+            further = length * min(2 * length, 16)
+            self.propose(further)
+            self.objective.evaluate(&self.trial, stride, False, True, INFINITY)
+            if not (self.trial.objective <= best + self.slack() and self.slope(&self.trial) < 0):
+                break
+            length, best = further, self.trial.objective
+        self.propose(length)
+        self.objective.evaluate(&self.trial, stride, hessian, True, INFINITY)
+        return length
+
+    cdef void accept(self) noexcept nogil:
+        self.rule.learn(&self.current, &self.trial)
+        self.current, self.trial = self.trial, self.current
+
+    cdef double bound_move(self, double* reach) noexcept nogil:
+        """An upper bound on the step's move. `reach` gets the most that one coefficient adds."""
+        cdef double part, bound = 0
+        cdef Py_ssize_t c, j, width = self.objective.width
+        reach[0] = 0
+        for c in range(self.objective.sweeper.job.data.n_classes):
+            for j in range(width):
+                part = fabs(self.step[c * width + j]) * self.objective.extents[j]
+                bound += part
+                reach[0] = max(reach[0], part)
+        return bound

@@ -1,0 +1,153 @@
+"""The plain C structures that pass between the core and the kernels."""
+
+from libc.stdint cimport int32_t, int64_t, uint8_t
+
+cdef enum:
+    BLOCK = 256  # rows; the unit of subsampling and of sharing work, and the tallest tile
+    SLACK = 8    # doubles after an array that kernels may read, or add zero to
+
+cdef enum Kind:
+    FLOAT64, FLOAT32, BOOL, INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64
+
+cdef struct Piece:
+    Py_ssize_t start, stop      # the rows that it holds
+    const char* data
+    Py_ssize_t stride           # in bytes
+    Kind kind
+    const uint8_t* mask         # nonzero where missing, or NULL
+    Py_ssize_t mask_stride
+    const uint8_t* validity     # a bit for each row, clear where missing, or NULL
+    Py_ssize_t first_bit
+
+cdef struct Column:
+    const Piece* pieces
+    Py_ssize_t n_pieces         # 0 if there is no such column
+
+cdef struct Factor:
+    Column codes, multiplier
+    const int32_t* slots
+    Py_ssize_t n_slots
+    int32_t first               # its first column among the scattered ones
+
+cdef struct Predictors:
+    Py_ssize_t n_rows, n_dense, n_scattered, n_factors
+    Piece grid                  # the first column of a 2-D array, if `columns` is NULL
+    Py_ssize_t grid_step        # bytes from one of its columns to the next
+    const Column* columns
+    const Factor* factors
+    const double* values        # a CSR matrix, if `indptr` is not NULL
+    const int32_t* indices
+    const int64_t* indptr
+
+cdef struct Data:
+    Predictors x
+    Column events, trials, weights, offset, keep
+    bint intercept
+    Py_ssize_t n_classes        # linear predictors a row: 1, or the classes of a multinomial
+
+# The working columns are the scattered ones, then the intercept and the centred dense ones. A
+# basis replaces the latter two by `n_mixed` combinations of all of them.
+cdef struct Coordinates:
+    const double* centre        # one for each dense column, or NULL
+    const double* basis         # a row for each combination, or NULL
+    Py_ssize_t n_mixed
+    double weight_scale
+
+cdef enum Task:
+    SURVEY        # weight of each class, in the gradient's place; reads no predictors
+    LIKELIHOOD    # loss, gradient and Hessian; Firth's augmented ones if there is a root
+    PRODUCT       # the Hessian times a vector, from the cache of the last LIKELIHOOD
+    GRAM          # X'w and X'WX
+    PRESENCE      # the same with every nonzero weight taken as 1
+    GROUPS        # X'w within each group
+    SCORE         # for each row, link(x . coef + offset)
+    VARIANCES     # for each row, x'Vx
+    FLAGS         # for each row, whether it holds a NaN or an infinity
+    UNPACK        # the rows themselves
+    OUTCOME       # their successes, failures and offsets
+
+cdef enum Hessian:
+    NO_HESSIAN, DIAGONAL_HESSIAN, FULL_HESSIAN
+
+cdef enum Link:
+    LINK_LOG_ODDS, LINK_PROBABILITY, LINK_ODDS, LINK_LOG_PROBABILITY
+
+cdef enum Function:
+    SIGMOID, LOG_SIGMOID, EXPONENTIAL, LOGIT, TO_ODDS, FROM_ODDS, ODDS_RATIO
+
+cdef struct Request:
+    Task task
+    Hessian hessian
+    Py_ssize_t stride           # read every stride-th block
+    bint extents                # note the largest magnitude in each column
+    const double* coef          # class after class
+    bint has_step               # `coef` is followed by a step, whose move is wanted
+    double floor                # curvature is at least this multiple of |residual|
+    double* cache               # per class and row, what PRODUCT needs; or NULL
+    # V, as x'Vx = |root x|^2 + s' inner s, where s is the scattered part of x. `root` has a row
+    # for each dense working column, and is zero to the right of that column.
+    const double* root
+    const double* inner
+    Py_ssize_t root_stride, inner_stride
+    double firth                # the weight of Firth's pseudo-observations
+    Link link
+    double shift                # added to every score
+    const int64_t* groups       # GROUPS sums those in [first_group, first_group + n_groups)
+    Py_ssize_t first_group, n_groups
+    char* out                   # results by row or by group
+    Py_ssize_t out_stride
+    Kind out_kind
+
+# A sweep's sums are one array: first what merges by maximum, then what merges by addition.
+cdef struct Layout:
+    Py_ssize_t width            # working columns
+    Py_ssize_t size             # coefficients: width times classes
+    Py_ssize_t extents, totals, gradient, hessian, length
+    Py_ssize_t stride           # between rows of the Hessian, of which the lower half is valid
+
+cdef enum:
+    MOVE = 0                    # the first entry
+cdef enum:
+    LOSS, WEIGHT, COUNT, OFFSET, N_TOTALS  # entries from Layout.totals on
+
+cdef struct Job:
+    const Data* data
+    Coordinates coordinates
+    Request request
+    Layout layout
+
+cdef struct Kernels:
+    Py_ssize_t (*scratch_size)(const Job*) noexcept nogil
+    void (*sweep)(const Job*, Py_ssize_t, Py_ssize_t, double*, double*) noexcept nogil
+    void (*read_column)(const Column*, Py_ssize_t, Py_ssize_t, double, double*) noexcept nogil
+    Py_ssize_t (*read_events)(const Column*, Py_ssize_t, uint8_t*) noexcept nogil
+    void (*write_values)(const double*, Py_ssize_t, Kind, char*, Py_ssize_t) noexcept nogil
+    bint (*apply)(Function, const double*, const double*, double*, Py_ssize_t) noexcept nogil
+    double (*dot)(const double*, const double*, Py_ssize_t) noexcept nogil
+    void (*add_multiple)(double*, double, const double*, Py_ssize_t) noexcept nogil
+    Py_ssize_t (*factorise)(const double*, Py_ssize_t, Py_ssize_t, const uint8_t*, double,
+                            double*, double*) noexcept nogil
+    void (*invert)(const double*, const double*, Py_ssize_t, Py_ssize_t, double*) noexcept nogil
+    void (*substitute)(const double*, const double*, Py_ssize_t, Py_ssize_t, double*) noexcept nogil
+
+
+cdef inline Py_ssize_t round_up(Py_ssize_t n, Py_ssize_t unit) noexcept nogil:
+    return (n + unit - 1) // unit * unit
+
+
+cdef inline Py_ssize_t matrix_stride(Py_ssize_t size) noexcept nogil:
+    """Room for three columns of overrun, in an odd number of cache lines to spread cache sets."""
+    return round_up(size + 3, 8) | 8
+
+
+cdef inline Py_ssize_t sampled_blocks(Py_ssize_t n_rows, Py_ssize_t stride) noexcept nogil:
+    return (n_rows + BLOCK * stride - 1) // (BLOCK * stride)
+
+
+cdef inline Column dense_column(const Predictors* x, Py_ssize_t j, Piece* spare) noexcept nogil:
+    """Dense column j, which may be described in `spare`."""
+    if x.columns != NULL:
+        return x.columns[j]
+    spare[0] = x.grid
+    spare.data += j * x.grid_step
+    return Column(spare, 1)
