@@ -59,8 +59,9 @@ def test_firth_if_separated(case):
 )
 def test_separation(case):
     expected = case["separation"]
+    _, y, options = case.arrays()
     with pytest.raises(cl.SeparationError, match=f"^{expected['kind']} separation") as caught:
-        cl.fit_formula(case["formula"], case.frame, **case.formula_options())
+        cl.fit(case.design, y, **options)
 
     verdicts = dict(zip(case["names"], expected["diverges"], strict=True))
     del verdicts["Intercept"]
