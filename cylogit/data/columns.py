@@ -275,7 +275,7 @@ def _code_numbers(array: NDArray[Any], what: str) -> Coded:
     if array.dtype.kind == "b" or not len(array):
         return Coded(array.astype(np.int8), (False, True))
     low, high = array.min().item(), array.max().item()
-    own_codes = low >= 0 and high <= 64 + len(array) // 256
+    own_codes = low >= 0 and high <= 64 + len(array) // 64
     if own_codes and array.dtype.kind == "i":
         return Coded(array, [None] * low + list(range(low, high + 1)))
     if len(array) > BLOCK and (two := _array_of_two(array, what)):
