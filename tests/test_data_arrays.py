@@ -104,6 +104,7 @@ def test_positive_can_flip_zero_and_one():
         ({"X": X[None]}, "shape"),
         ({"X": None}, "NoneType"),
         ({"X": [[1, 2], [3]]}, "differ in length"),
+        ({"X": [10**400, 1, 2, 3, 4, 5]}, "beyond 64 bits"),
         ({"X": X * 1j}, "complex"),
         ({"X": X.astype("M8[D]")}, "days since"),
         ({"X": X.astype(str)}, "text"),

@@ -140,6 +140,7 @@ def test_numbers_and_codes_are_not_expanded(rng, library):
         ([1.0, 5000.0], [5000]),
         (np.array([0, 0.1], np.float32), [0.1]),
         ([2**60, 2**60 + 1], [2**60 + 1]),
+        ([decimal.Decimal(2**60), decimal.Decimal(2**60 + 1)], [2**60 + 1]),
         ([-3, -1], [-1.0]),
         ([False, True], [1]),
     ],

@@ -95,6 +95,18 @@ def test_an_unseen_level_adds_nothing_to_an_interaction():
     assert_array_equal(model.log_odds(new, unknown="zero"), [7, 1, 2, np.nan])
 
 
+@pytest.mark.parametrize("other", [[1.0, 2.0], ["u", "v"]])
+def test_a_factor_of_one_level_still_notices_missing_and_unseen_values(other):
+    model = Model.from_schema(read_design({"g": "p", "other": other}).schema, [0.0], 1.0)
+    new = {"g": ["p", None, "new"], "other": other[0]}
+    assert_array_equal(model.log_odds(new, unknown="nan"), [1, np.nan, np.nan])
+
+
+def test_records_and_repeated_values(factor_model):
+    assert factor_model.log_odds([{"g": "q", "x": 0}, {"x": 2, "g": "q"}]).tolist() == [0, 1]
+    assert factor_model.log_odds({"g": "q", "x": [0, 2]}).tolist() == [0, 1]
+
+
 def test_a_declared_level_that_no_row_has_is_not_unseen(factor_model):
     data = pd.DataFrame({"g": pd.Categorical(["q"], ["new", "q"]), "x": [0]})
     assert factor_model.log_odds(data).tolist() == [0]

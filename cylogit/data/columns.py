@@ -154,24 +154,28 @@ def from_array(array: NDArray[Any], what: str) -> Values:
         return two
     items = (values if mask is None else np.where(mask, np.array(None), values)).tolist()
     kinds = set(map(type, items)) if items and type(items[0]) is not str else {str}
-    if float in kinds and kinds <= {float, int, bool, type(None)}:
+    if float in kinds and kinds <= {float, bool, type(None)}:
         return np.array(items, np.float64)
+    if kinds == {float, int} and (numbers := np.array(items)).dtype.kind == "f":
+        return numbers
     try:
         code_of = {item: code for code, item in enumerate(dict.fromkeys(items))}
     except TypeError:
-        raise InputError(f"{what} holds sequences. Give one number or text a row.") from None
+        raise InputError(f"{what} holds containers. Give one number or text a row.") from None
     codes = np.fromiter(map(code_of.__getitem__, items), np.int32, len(items))
-    return from_objects(coded(codes, code_of, what))
+    return from_objects(coded(codes, code_of, what), what)
 
 
-def from_objects(column: Coded) -> Values:
+def from_objects(column: Coded, what: str) -> Values:
     """Python objects that are all numbers make a numeric column, and not a factor."""
     present = [level for level in column.levels if level is not None]
     if any(isinstance(level, str) for level in present):
         return column
-    dtype: Any = np.array(present).dtype
+    dtype = np.array(present).dtype
+    if dtype.hasobject or (dtype.kind == "f" and present and float not in map(type, present)):
+        raise InputError(f"{what} holds integers beyond 64 bits. Convert them to floats or text.")
     filled = [level or 0 for level in column.levels]
-    values: NDArray[Any] = column.spread(filled, 0, np.float64 if dtype.hasobject else dtype)
+    values: NDArray[Any] = column.spread(filled, 0, dtype)
     mask = column.spread([level is None for level in column.levels], True, bool)
     return [(values, mask)] if mask.any() else values
 

@@ -31,8 +31,9 @@ def describe(schema: Schema) -> dict[str, Any]:
             _term(terms[-1])
         except ModelFileError as error:
             raise InputError(
-                f"the term {term.label!r} cannot be saved, because it needs Python code or holds "
-                "a number that is not finite. Compute it as a column of the data and fit again."
+                f"the term {term.label!r} cannot be saved, because it needs Python code, holds "
+                f"a number that is not finite, or nests more than {MAX_DEPTH} operations. "
+                "Compute it as a column of the data and fit again."
             ) from error
     return {"named": schema.named, "terms": terms}
 

@@ -10,9 +10,7 @@ from cylogit._core import Matrix, is_readable
 from cylogit.data.columns import (
     Coded,
     Mask,
-    Values,
     as_floats,
-    count_rows,
     first_row,
     is_float32,
     is_masked,
@@ -22,6 +20,7 @@ from cylogit.data.encoding import Encoded, assemble, encode_term
 from cylogit.data.frames import (
     Frame,
     array_frame,
+    fill_rows,
     index_of,
     is_series,
     read_array,
@@ -141,21 +140,6 @@ def nonfinite(what: str, row: int, value: Any = None) -> InputError:
         f"{what} has a missing value (NaN) in row {row}. Fill it in, or pass "
         'missing="drop" to leave out such rows.'
     )
-
-
-def fill_rows(data: Any, n_rows: int, what: str) -> Values:
-    """A column of n_rows values, from one value for each row or a scalar for all."""
-    values = read_column(data, what)
-    if getattr(data, "ndim", 0) == 0 and (np.isscalar(data) or isinstance(data, np.ndarray)):
-        if isinstance(values, Coded):
-            return values._replace(codes=np.broadcast_to(values.codes, n_rows))
-        return np.broadcast_to(as_floats(values, what), n_rows)
-    if count_rows(values) != n_rows:
-        raise InputError(
-            f"{what} has {count_rows(values):,} rows, but X has {n_rows:,}. "
-            "Give one value for each row."
-        )
-    return values
 
 
 def encode(schema: Schema, frame: Frame, unknown: str, keep: Mask | None = None) -> Design:

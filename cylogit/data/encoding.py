@@ -27,10 +27,14 @@ NO_COLUMN, MISSING = -1, -2
 
 
 class Encoded(NamedTuple):
-    """The columns of one term, each beside its position in the model."""
+    """The columns of one term, each beside its position in the model.
+
+    `spoiled` flags the rows that a factor of one level, and so of no column, must make NaN.
+    """
 
     dense: list[tuple[Column, int]]
     factors: list[tuple[_core.Factor, NDArray[np.intp]]]
+    spoiled: list[Mask]
 
 
 class _Indicators(NamedTuple):
@@ -116,6 +120,11 @@ def _encode_block(
         else:
             codes, slots = _match_levels(part, frame, unknown, keep)
             found = _Indicators(codes, slots, np.arange(part.width) * stride)
+            if (
+                not part.width
+                and first_row(spoiled := found.per_row() == MISSING, keep) is not None
+            ):
+                into.spoiled.append(spoiled)
             if part.contrasts:
                 table = np.array([(*contrast, np.nan, 0.0) for contrast in part.contrasts])
                 columns = table[:, found.per_row()]
@@ -124,6 +133,8 @@ def _encode_block(
         if len(columns):
             numeric.append([(column, j * stride) for j, column in enumerate(columns)])
         stride *= part.width
+    if not stride:
+        return
     crossed = reduce(_cross, indicators) if indicators else None
     for choice in product(*numeric):
         multiplier = reduce(_multiply, [column for column, _ in choice]) if choice else None
@@ -137,7 +148,7 @@ def _encode_block(
 
 def encode_term(term: Term, frame: Frame, unknown: str, keep: Mask | None = None) -> Encoded:
     """A term's columns. Unseen levels outside the kept rows are never an error."""
-    encoded, start = Encoded([], []), term.columns.start
+    encoded, start = Encoded([], [], []), term.columns.start
     for block in term.blocks:
         _encode_block(block, start, frame, unknown, keep, encoded)
         start += block_width(block)
@@ -148,6 +159,13 @@ def assemble(n_rows: int, terms: Sequence[Encoded]) -> Matrix:
     """The matrix of all the terms."""
     dense = [column for term in terms for column, _ in term.dense]
     factors = [factor for term in terms for factor, _ in term.factors]
+    if spoiled := [rows for term in terms for rows in term.spoiled]:
+        rows = np.any(spoiled, axis=0)
+        if dense:
+            dense[0] = _multiply(dense[0], np.where(rows, np.nan, 1.0))
+        elif factors:
+            codes: Any = factors[0][0]
+            factors[0] = (np.where(rows, -1, codes.astype(np.int32)), *factors[0][1:])
     dense_positions = np.array([at for term in terms for _, at in term.dense], np.intp)
     positions = np.concatenate([*(at for term in terms for _, at in term.factors), dense_positions])
     in_order = (positions == np.arange(len(positions))).all()

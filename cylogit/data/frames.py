@@ -14,6 +14,7 @@ from cylogit.data.columns import (
     Values,
     as_coded,
     as_numbers,
+    as_vector,
     count_rows,
     from_array,
     is_masked,
@@ -183,6 +184,25 @@ def read_column(data: Any, what: str) -> Values:
     return from_array(array, what)
 
 
+def _is_scalar(data: object) -> bool:
+    return data.ndim == 0 if isinstance(data, np.ndarray) else data is None or np.isscalar(data)
+
+
+def fill_rows(data: Any, n_rows: int, what: str) -> Values:
+    """A column of n_rows values, from one value for each row or a scalar for all."""
+    values = read_column(data, what)
+    if _is_scalar(data):
+        if isinstance(values, Coded):
+            return values._replace(codes=np.broadcast_to(values.codes, n_rows))
+        return np.broadcast_to(as_vector(values, what), n_rows)
+    if count_rows(values) != n_rows:
+        raise InputError(
+            f"{what} has {count_rows(values):,} rows, but X has {n_rows:,}. "
+            "Give one value for each row."
+        )
+    return values
+
+
 def is_series(data: object) -> bool:
     """Whether this is one column of pandas, polars or Arrow."""
     one_column = hasattr(type(data), "null_count") and not hasattr(type(data), "columns")
@@ -190,12 +210,15 @@ def is_series(data: object) -> bool:
 
 
 def read_table(data: Any) -> Frame | None:
-    """The frame of a table, a dict of columns or a structured array; None for anything else."""
+    """The frame of a table, a dict of columns, a list of dicts or a structured array."""
     if isinstance(data, np.ndarray):
         fields = data.dtype.names
         return None if fields is None else _from_mapping({name: data[name] for name in fields})
     if isinstance(data, list | tuple):
-        return None
+        if not data or not all(isinstance(row, dict) for row in data):
+            return None
+        keys = dict.fromkeys(key for row in data for key in row)
+        return _from_mapping({key: [row.get(key) for row in data] for key in keys})
     if isinstance(data, Mapping):
         return _from_mapping(data)
     library = _library(data)
@@ -230,11 +253,15 @@ def _through_narwhals(data: Any) -> Any:
 
 def _from_mapping(data: Mapping[Any, Any]) -> Frame:
     columns = list(data.values())
-    sizes = (len(c) for c in columns if hasattr(c, "__len__") and not isinstance(c, str | bytes))
+    sizes = (len(c) for c in columns if not _is_scalar(c) and hasattr(c, "__len__"))
+    n_rows = next(sizes, 1)
+
+    def read(column: Any, what: str) -> Values:
+        repeated = n_rows != 1 and _is_scalar(column)
+        return fill_rows(column, n_rows, what) if repeated else read_column(column, what)
+
     index = common_index({f"column {name!r}": column for name, column in data.items()})
-    return Frame(
-        [str(name) for name in data], next(sizes, 1), columns.__getitem__, read_column, index
-    )
+    return Frame([str(name) for name in data], n_rows, columns.__getitem__, read, index)
 
 
 def common_index(inputs: Mapping[str, Any], index: Any = None) -> Any:

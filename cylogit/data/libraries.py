@@ -7,7 +7,7 @@ reached through each library's own interface. A library is imported only once it
 from __future__ import annotations
 
 import sys
-from importlib.util import find_spec
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -57,7 +57,7 @@ def from_pandas(array: Any, what: str) -> Values:
         codes, levels = pd.factorize(array)
     except TypeError:
         return from_array(np.asarray(array), what)
-    return from_objects(coded(codes.astype(np.int32), levels.tolist(), what))
+    return from_objects(coded(codes.astype(np.int32), levels.tolist(), what), what)
 
 
 def from_polars(series: Any, what: str) -> Values:
@@ -71,11 +71,15 @@ def from_polars(series: Any, what: str) -> Values:
                 return from_array(series.to_numpy(), what)
             return [chunk.to_numpy() for chunk in series.get_chunks()]
         # polars shows its validity bitmaps only to Arrow.
-        if len(series) > BLOCK and find_spec("pyarrow"):
-            chunks = [chunk.to_arrow() for chunk in series.get_chunks()]
-            return from_arrow(sys.modules["pyarrow"].chunked_array(chunks), what)
+        if len(series) > BLOCK:
+            with suppress(ImportError):
+                chunks = [chunk.to_arrow() for chunk in series.get_chunks()]
+                return from_arrow(sys.modules["pyarrow"].chunked_array(chunks), what)
         return [(series.fill_null(strategy="zero").to_numpy(), series.is_null().to_numpy())]
     if dtype.is_numeric() or dtype == pl.Null:
+        if not dtype.is_float() and not getattr(dtype, "scale", 0):  # Ids must keep every digit.
+            with suppress(pl.exceptions.PolarsError):
+                return from_polars(series.cast(pl.Int64), what)
         return from_polars(series.cast(pl.Float64), what)
     if dtype == pl.Enum:
         return Coded(_codes(series), dtype.categories.to_list(), declared=True)
@@ -124,6 +128,9 @@ def from_arrow(array: Any, what: str) -> Values:
         return np.empty(0)
     if not isinstance(array, pa.ChunkedArray):
         array = pa.chunked_array([array])
+    if types.is_decimal(kind) and kind.scale == 0:  # Ids must keep every digit.
+        with suppress(pa.ArrowException):
+            return from_arrow(array.cast(pa.int64()), what)
     if types.is_decimal(kind) or types.is_null(kind) or types.is_float16(kind):
         return from_arrow(array.cast(pa.float64()), what)
     if types.is_integer(kind) or types.is_floating(kind):

@@ -21,9 +21,9 @@ from cylogit.data.columns import (
     find_missing,
     first_row,
 )
-from cylogit.data.design import HOLDS_NAN, Design, encode, fill_rows
+from cylogit.data.design import HOLDS_NAN, Design, encode
 from cylogit.data.expressions import evaluate
-from cylogit.data.frames import Frame, common_index
+from cylogit.data.frames import Frame, common_index, fill_rows
 from cylogit.data.outcome import Outcome, OutcomeReader, binary_labels
 from cylogit.data.predictors import Predictors, Response, read_predictors
 from cylogit.data.schema import Schema
@@ -239,7 +239,7 @@ def read_sample(
         outline = settle_outline(predictors, reader)
         reader.require_rows()
         schema = code_terms(outline, predictors.named, intercept, penalised, reference)
-        design = encode(schema, predictors.frame, "nan")
+        design = encode(schema, predictors.frame, "nan", reader.keep)
     check_schema(design.schema, intercept)
     return Sample(design, reader.finish(positive, fractional), intercept)
 
