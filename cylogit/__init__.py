@@ -1,7 +1,6 @@
 """Fast logistic regression with R's statistical care."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from cylogit._core import log_sigmoid, logit, odds, odds_ratio, probability_from_odds, sigmoid
 from cylogit.config import show_config
@@ -13,6 +12,7 @@ from cylogit.errors import (
     ModelFileError,
     SeparationError,
 )
+from cylogit.lazy import lazy_names
 from cylogit.model import Model
 
 if TYPE_CHECKING:
@@ -55,12 +55,7 @@ _HOMES = {
 }
 
 if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> Any:
-        if name not in _HOMES:
-            raise AttributeError(f"module 'cylogit' has no attribute {name!r}")
-        value = globals()[name] = getattr(import_module(f"cylogit.{_HOMES[name]}"), name)
-        return value
+    __getattr__ = lazy_names(globals(), _HOMES)
 
 
 def __dir__() -> list[str]:

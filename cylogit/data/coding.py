@@ -170,6 +170,10 @@ def code_terms(
     spanned: set[frozenset[str]] = {frozenset()} if intercept else set()
     labelled: list[tuple[str, tuple[Block, ...]]] = []
     for label, parts in outline.items():
+        if len(parts) == 1 and isinstance(parts[0], Numeric):  # The commonest term, at once.
+            labelled.append((label, ((parts[0],),)))
+            spanned.add(frozenset([label]))
+            continue
         drafts = {part.name: part for part in parts}
         if len(parts) > 12:
             raise InputError(f"the term {label!r} multiplies more than 12 variables.")

@@ -8,10 +8,18 @@ from typing import Any
 
 from cylogit.data.columns import Level
 from cylogit.data.expressions import OPERATIONS, Expression
-from cylogit.data.frames import array_names
-from cylogit.data.schema import Schema
-from cylogit.data.sparse import MAX_WIDTH
-from cylogit.data.terms import MAX_COLUMNS, Basis, Block, Factor, Grid, Numeric, Part, lay_out
+from cylogit.data.schema import Schema, array_names
+from cylogit.data.terms import (
+    MAX_COLUMNS,
+    MAX_WIDTH,
+    Basis,
+    Block,
+    Factor,
+    Grid,
+    Numeric,
+    Part,
+    lay_out,
+)
 from cylogit.errors import InputError, ModelFileError
 
 MAX_DEPTH = 100

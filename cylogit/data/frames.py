@@ -30,11 +30,6 @@ if TYPE_CHECKING:
     from cylogit._core import Column
 
 
-def array_names(width: int) -> tuple[str, ...]:
-    """The names that stand for the columns of an array."""
-    return tuple(f"x{j}" for j in range(width))
-
-
 class Frame:
     """Named columns of equal length, each read when first asked for.
 

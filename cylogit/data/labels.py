@@ -29,6 +29,8 @@ def one_class(name: str, detail: str) -> InputError:
 
 def choose_labels(seen: Sequence[Level], positive: object, name: str) -> Labels:
     """(negative, positive), from the labels that occur."""
+    if positive is None and len(seen) == 2 and seen[0] == 0 and seen[1] == 1:
+        return seen[0], seen[1]
     spelling = {_fold(label): label for label in sorted(seen, key=str, reverse=True)}
     if len(spelling) == 1:
         raise one_class(name, f"every row fitted is {seen[0]!r}")

@@ -13,14 +13,13 @@ from cylogit.data.design import Design, encode
 from cylogit.data.frames import (
     Frame,
     array_frame,
-    array_names,
     index_of,
     is_series,
     read_array,
     read_column,
     read_table,
 )
-from cylogit.data.schema import Schema
+from cylogit.data.schema import Schema, array_names
 from cylogit.data.sparse import is_sparse, read_sparse
 from cylogit.data.terms import Numeric
 from cylogit.errors import InputError

@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from cylogit.data.design import Design, encode, match
-from cylogit.data.frames import array_names
 from cylogit.data.terms import Factor, Numeric, Term, lay_out
 from cylogit.errors import InputError
+
+if TYPE_CHECKING:
+    from cylogit.data.design import Design
+
+
+def array_names(width: int) -> tuple[str, ...]:
+    """The names that stand for the columns of an array."""
+    return tuple(f"x{j}" for j in range(width))
 
 
 class Schema:
@@ -83,6 +89,8 @@ class Schema:
 
     def design(self, X: Any, unknown: str = "raise") -> Design:
         """The design of new data: an array, a sparse matrix, a table or a dict of columns."""
+        from cylogit.data.design import Design, encode, match
+
         check_unknown(unknown)
         matched = match(self, X)
         return matched if isinstance(matched, Design) else encode(self, matched, unknown)

@@ -9,12 +9,11 @@ import numpy as np
 
 from cylogit._core import Matrix
 from cylogit.data.columns import unusable
+from cylogit.data.terms import MAX_WIDTH
 from cylogit.errors import InputError
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
-
-MAX_WIDTH = 2**31 - 2
 
 
 def is_sparse(X: object) -> bool:

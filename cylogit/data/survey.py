@@ -18,7 +18,7 @@ from cylogit.data.sample import (
     settle_outline,
     start_outcome,
 )
-from cylogit.data.schema import Schema
+from cylogit.data.schema import Schema, check_unknown
 from cylogit.errors import InputError
 
 
@@ -149,6 +149,7 @@ def read_batch(
     A formula serves only to find y. The outcome's `weight_type`, `weight_factor` and `n_obs`
     describe this batch alone.
     """
+    check_unknown(unknown)
     vectors = {"weights": weights, "trials": trials, "offset": offset}
     if formula is not None:
         predictors, y, _ = read_inputs(X, y, formula, context, intercept, None, vectors)

@@ -18,6 +18,8 @@ Grid: TypeAlias = tuple[tuple[float, ...], ...]
 
 # A product of large factors reaches any width from a small table or file.
 MAX_COLUMNS = 20_000_000
+# The kernels index the columns of a sparse matrix with 32 bits.
+MAX_WIDTH = 2**31 - 2
 
 
 class Numeric(NamedTuple):

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy import ndarray
 
+from cylogit import data
 from cylogit._core import LOG_ODDS, LOG_PROBABILITY, ODDS, PROBABILITY, is_readable, score
-from cylogit.data import Schema, read_offset, read_threads
 from cylogit.data.columns import as_floats, first_row
-from cylogit.data.frames import index_of, read_column
+from cylogit.data.schema import Schema
 from cylogit.errors import InputError
 
 if TYPE_CHECKING:
@@ -46,6 +46,8 @@ class Model:
         intercept: float = 0.0,
         feature_names: Sequence[str] | None = None,
     ) -> None:
+        from cylogit.data.frames import index_of, read_column
+
         if feature_names is None and (index := index_of(coef)) is not None:
             feature_names = list(index) if all(isinstance(name, str) for name in index) else None
         if np.shape(np.asarray(coef, dtype=object))[:-1] == (1,):
@@ -219,16 +221,16 @@ class Model:
                 "this model was fitted with an offset, so it needs one to score. Pass offset= "
                 "with values or a column's name, or offset=0 to leave it out."
             )
-        n_threads = read_threads(threads)
+        n_threads = data.read_threads(threads)
         design = self._schema.design(X, unknown)
         if offset is not None:
-            offset = read_offset(offset, design)
+            offset = data.read_offset(offset, design)
         if out is None:
             result = np.empty(design.n_rows, np.float32 if design.is_float32 else np.float64)
         else:
             _check_out(out, design.n_rows)
             overlaps = any(
-                isinstance(data, ndarray) and np.may_share_memory(data, out) for data in (X, offset)
+                isinstance(a, ndarray) and np.may_share_memory(a, out) for a in (X, offset)
             )
             result = np.empty_like(out) if overlaps else out
         score(design.matrix, self._coef, self._intercept, link, offset, result, n_threads)
