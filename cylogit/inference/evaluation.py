@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from cylogit._core import LOG_ODDS, log_sigmoid, score, sigmoid
+from cylogit.data import read_batch
 from cylogit.data.columns import first_row
-from cylogit.data.sample import drop_incomplete, start_outcome
 from cylogit.errors import InputError
 from cylogit.inference.rows import counts, kept
 from cylogit.inference.table import Table, format_number, paragraph
@@ -63,12 +63,19 @@ def evaluate(
         raise InputError(f"evaluate takes a Model or a Fit first, not a {type(model).__name__}.")
     if offset is None and model.needs_offset:
         raise InputError("this model was fitted with an offset, so it needs offset= here too.")
-    design = model.schema.design(X)
-    vectors = {"trials": trials, "weights": weights, "offset": offset}
-    reader = start_outcome(design, y, vectors, None, missing)
-    drop_incomplete(design, reader)
-    reader.require_rows()
-    outcome = reader.finish(None, False, model.labels)
+    sample = read_batch(
+        X,
+        y,
+        model.schema,
+        model.labels,
+        trials=trials,
+        weights=weights,
+        offset=offset,
+        missing=missing,
+    )
+    design, outcome = sample.design, sample.outcome
+    if not outcome.n_obs:
+        raise InputError("there are no rows to evaluate: none are complete and of weight above 0.")
     log_odds = score(design.matrix, model.coef, model.intercept, LOG_ODDS, outcome.offset)
     if (row := first_row(~np.isfinite(log_odds), outcome.keep)) is not None:
         design.raise_nonfinite(outcome.keep)

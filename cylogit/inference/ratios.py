@@ -120,10 +120,10 @@ def contrast(fit: Fit, values: Any, versus: Any, at: Any, level: float) -> Table
     """The table of Fit.contrast."""
     z, root, schema = critical_value(level), fit._root(), fit.schema
     values, versus = (
-        _read_setting(schema, values, "values"),
-        _read_setting(schema, versus, "versus"),
+        read_setting(schema, values, "values"),
+        read_setting(schema, versus, "versus"),
     )
-    at = _read_setting(schema, {} if at is None else at, "at")
+    at = read_setting(schema, {} if at is None else at, "at")
     if not values or values.keys() != versus.keys():
         raise InputError(
             'both sides of a contrast must set the same variables, as in {"age": 30} and '
@@ -151,7 +151,8 @@ def contrast(fit: Fit, values: Any, versus: Any, at: Any, level: float) -> Table
     )
 
 
-def _read_setting(schema: Schema, setting: Any, what: str) -> dict[str, Any]:
+def read_setting(schema: Schema, setting: Any, what: str) -> dict[str, Any]:
+    """A checked mapping from some of a model's variables to one value each."""
     if not isinstance(setting, Mapping):
         raise InputError(f'{what} must map variables to values, as in {{"age": 30}}.')
     for name, value in setting.items():

@@ -7,17 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cylogit.data.columns import as_coded, first_row
-from cylogit.data.frames import common_index
-from cylogit.data.sample import frame_of, read_vector
+from cylogit.data import read_groups
+from cylogit.data.columns import first_row
 from cylogit.errors import InputError
 from cylogit.inference.diagnostics import FULL_LEVERAGE
 from cylogit.inference.record import SANDWICHES, Record
-from cylogit.inference.rows import FittedRows, kept
+from cylogit.inference.rows import FittedRows
 
 if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
     from cylogit._core import Floats
 
 
@@ -28,9 +25,11 @@ def with_sandwich(record: Record, rows: FittedRows, kind: str, clusters: Any = N
     if clusters is None:
         root = rows.solution.sandwich_root(rows.spread(_squared_scores(rows, kind)))
     else:
-        codes, n_clusters = _read_clusters(rows, clusters)
+        codes, n_clusters = read_groups(clusters, rows.sample.design, rows.outcome.keep)
+        if n_clusters < 2:
+            raise InputError("clustered errors need at least two clusters, but there is only one.")
         scores = rows.spread(rows.weights * rows.residuals)
-        root = rows.solution.clustered_root(scores, rows.spread(codes), n_clusters)
+        root = rows.solution.clustered_root(scores, codes, n_clusters)
     if kind in ("CR1", "CR1S"):
         factor *= n_clusters / (n_clusters - 1)
     if kind in ("HC1", "CR1S"):
@@ -76,22 +75,3 @@ def _squared_scores(rows: FittedRows, kind: str) -> Floats:
             )
         squares /= 1 - rows.leverages if kind == "HC2" else np.square(1 - rows.leverages)
     return squares
-
-
-def _read_clusters(rows: FittedRows, clusters: Any) -> tuple[NDArray[np.intp], int]:
-    """The cluster of each row that counts, numbered from 0, and how many there are."""
-    design = rows.sample.design
-    frame = frame_of(design)
-    common_index({"clusters": clusters}, None if frame is None else frame.index)
-    column = as_coded(read_vector(clusters, "clusters", design.n_rows, frame), "clusters")
-    numbers = {level: n for n, level in enumerate(column.observed(rows.outcome.keep))}
-    per_level = [-1 if level is None else numbers.get(level, -1) for level in column.levels]
-    codes = kept(rows.outcome, column.spread(per_level, -1, np.intp))
-    if (row := first_row(codes < 0)) is not None:
-        raise InputError(
-            f"clusters has a missing value in row {rows.positions()[row]}. Give every row fitted "
-            "a cluster."
-        )
-    if len(numbers) < 2:
-        raise InputError("clustered errors need at least two clusters, but all rows are in one.")
-    return codes, len(numbers)

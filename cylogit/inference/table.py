@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from cylogit.errors import MissingExtraError
 
 if TYPE_CHECKING:
-    import pandas as pd
+    import pandas as pd  # type: ignore[import-untyped, unused-ignore]
     import polars as pl
 
 WIDTH = 80
