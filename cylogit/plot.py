@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -103,7 +104,7 @@ def s_curve(
     event = record.outcome if record.grouped else f"{record.outcome} = {fit.labels[1]}"
     ax.set_xlabel(variable, parse_math=False)
     ax.set_ylabel(f"Probability of {event}", parse_math=False)
-    ax.set_title(_held_note(held, given), fontsize="medium", parse_math=False, wrap=True)
+    ax.set_title(_held_note(held, given), fontsize="medium", parse_math=False)
     ax.legend(frameon=False)
     return ax
 
@@ -132,7 +133,7 @@ def _held_note(held: dict[str, Any], given: dict[str, Any]) -> str:
     ]
     if len(named) < len(held):
         parts.append("typical values of the other variables")
-    return f"Curve at {', '.join(parts)}" if parts else ""
+    return textwrap.fill(f"Curve at {', '.join(parts)}", 50) if parts else ""
 
 
 def odds_ratios(
@@ -170,17 +171,22 @@ def odds_ratios(
     ax.set_yticks(places, names, parse_math=False)
     ax.set_ylim(len(table) - 0.5, -0.5)
     ax.tick_params(axis="y", length=0)
-    low, high = np.log10(ax.get_xlim())
-    if high - low < 0.8:
-        ax.xaxis.set_major_locator(ticker.MaxNLocator(6))
-    else:
-        ax.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if high - low < 3 else (1,)))
+    ax.xaxis.set_major_locator(_ratio_ticks(*ax.get_xlim()))
     ax.xaxis.set_major_formatter("{x:g}")
     ax.xaxis.set_minor_locator(ticker.NullLocator())
     ax.set_xlabel(
         f"Odds ratio ({100 * level:.10g}% interval)" if table is not fit else "Odds ratio"
     )
     return ax
+
+
+def _ratio_ticks(low: float, high: float) -> ticker.Locator:
+    """A handful of round ratios, however many decades the axis spans."""
+    decades = np.log10(high / low)
+    if decades < 0.5:
+        return ticker.MaxNLocator(6, steps=(1, 2, 5, 10))
+    multiples = (1, 1.5, 2, 3, 5, 7) if decades < 1.2 else (1, 2, 5) if decades < 3 else (1,)
+    return ticker.LogLocator(subs=multiples, numticks=9)
 
 
 def calibration(

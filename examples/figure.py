@@ -20,7 +20,7 @@ def main(path: str) -> None:
     fit = cl.fit_formula("diabetes ~ glucose + bmi + pedigree + age + pregnancies", train)
 
     figure, (left, middle, right) = plt.subplots(1, 3, figsize=(12, 3.7), layout="constrained")
-    plot.s_curve(fit, "glucose", bins=8, ax=left)
+    plot.s_curve(cl.fit_formula("diabetes ~ glucose", train), bins=8, ax=left)
     plot.odds_ratios(fit, per={"glucose": 20, "bmi": 5, "pedigree": 0.5, "age": 10}, ax=middle)
     plot.calibration(fit, test, "diabetes", bins=8, ax=right)
     figure.savefig(path, dpi=90)

@@ -33,6 +33,11 @@ _SHRINK = 32
 _MOST_SHRINKS = 6
 
 
+def _step_for(scale: Floats | float) -> Floats:
+    """A power of two, so that adding it rounds little, well below this scale."""
+    return np.asarray(np.ldexp(0.5, np.frexp(scale)[1] + _FIRST_STEP))
+
+
 class _Effect(NamedTuple):
     level: str | None
     estimate: float
@@ -119,7 +124,7 @@ class _Averages:
             raise data_changed()
         if x.dtype != np.float64 or not (spread := float(x.std())):
             return self._undefined(None)
-        step = np.full(len(x), 2.0 ** (math.floor(math.log2(spread)) + _FIRST_STEP))
+        step = np.full(len(x), _step_for(spread))
         for _ in range(_MOST_SHRINKS):
             slopes, gradients = [], []
             for size in (step, 2 * step):
@@ -136,10 +141,12 @@ class _Averages:
                 slope = (4 * slopes[0] - slopes[1]) / 3
                 gradient = rows.column_sums(self.bends * slope)
                 gradient[columns] += (4 * gradients[0] - gradients[1]) / 3
-                if rows.solution.aliased[columns].all():
+                if not slope.any():  # A step function, or only aliased columns.
                     break
                 return _Effect(None, float(np.sum(self.densities * slope)), gradient)
             step[rough] /= _SHRINK
+            past_pole = ~np.isfinite(slopes[1]) & (x != 0)
+            step[past_pole] = np.minimum(step[past_pole], _step_for(x[past_pole]))
         return self._undefined(None)
 
 

@@ -137,14 +137,16 @@ class Profiler:
         centre = self.params + root @ own * ((value - self.params[j]) / self.std_errors[j])
         draws = np.random.default_rng(0).standard_normal((len(_SPREADS), root.shape[1]))
         draws -= np.outer(draws @ own, own)  # These moves leave coefficient j alone.
-        best = held
+        # `held` may lie a last step away from `value`, so it is carried there along its slope.
+        best, to_beat = None, held.objective + held.slope * (value - held.params[j]) - 1e-6
         for start in centre + np.array(_SPREADS)[:, None] * draws @ root.T:
             with suppress(ConvergenceError):  # A start is only a guess.
                 found = self.solution.held(j, value, start)
-                best = found if found.objective < best.objective else best
-        # `held` may lie a last step away from `value`, so it is carried there along its slope.
-        standing = held.objective + held.slope * (value - held.params[j])
-        return best if best is not held and best.objective < standing - 1e-6 else None
+                if found.objective < to_beat:  # A long descent gathers rounding, so confirm it.
+                    found = self.solution.held(j, value, found.params)
+                if found.objective < to_beat:
+                    best, to_beat = found, found.objective - 1e-6
+        return best
 
     def _failure(self, j: int) -> ConvergenceError:
         return ConvergenceError(

@@ -42,7 +42,7 @@ def method_note(record: Record, method: str, level: float) -> str:
     note = f"lower, upper: {100 * level:.10g}% "
     if method == "profile":
         penalised = "penalised " if record.firth else ""
-        return f"{note}{penalised}profile interval. p_value: {penalised}likelihood ratio."
+        return f"{note}{penalised}profile interval. p_value: likelihood ratio."
     note += "Wald interval"
     if record.covariance_type != "model":
         note += f", from robust errors ({record.covariance_type})"
@@ -132,7 +132,7 @@ def summarise(fit: Fit, method: str) -> Summary:
         if method == "wald":
             columns["z_value"] = fit.z_values
         columns |= {"p_value": fit._p_values(method), "lower": lower, "upper": upper}
-        notes = ["Estimates are log-odds. " + method_note(record, method, 0.95)]
+        notes = [method_note(record, method, 0.95)]
     else:
         notes = [f"No standard errors: {record.obstacle}"]
     if record.l1:

@@ -86,12 +86,13 @@ class Table:
         excess = sum(widths) + len(_GAP) * (len(widths) - 1) - WIDTH
         if excess > 0 and is_text[0]:
             widths[0] = max(widths[0] - excess, _NARROWEST_LABEL)
+        gap = " " if excess > 0 and not is_text[0] else _GAP
         lines = []
         for row in map(list, zip(*cells, strict=True)):
             if _display_width(row[0]) > widths[0]:
                 lines.extend(wrap(row[0]))
                 row[0] = ""
-            lines.append(_GAP.join(map(_pad, row, widths, is_text)).rstrip())
+            lines.append(gap.join(map(_pad, row, widths, is_text)).rstrip())
         if notes:
             lines.append("")
         return "\n".join(lines + [line for note in notes for line in wrap(note)])

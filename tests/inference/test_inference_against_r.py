@@ -22,7 +22,12 @@ def each(cases):
 
 @cache
 def table_of(case, library):
-    return case.frame if library == "pandas" else pl.from_pandas(case.frame)
+    frame = case.frame
+    if "Species" in frame:  # One species against the other two.
+        frame = frame.assign(
+            Species=frame["Species"].where(lambda s: s == case["success"], "other")
+        )
+    return frame if library == "pandas" else pl.from_pandas(frame)
 
 
 @cache
