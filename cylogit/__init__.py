@@ -18,6 +18,7 @@ from cylogit.model import Model
 if TYPE_CHECKING:
     from cylogit.fitting import fit, fit_formula
     from cylogit.inference import Fit, Table, evaluate, likelihood_ratio_test
+    from cylogit.storage import load
 
 __version__ = "0.1.0"
 
@@ -35,6 +36,7 @@ __all__ = [
     "fit",
     "fit_formula",
     "likelihood_ratio_test",
+    "load",
     "log_sigmoid",
     "logit",
     "odds",
@@ -52,6 +54,7 @@ _HOMES = {
     "Table": "inference",
     "evaluate": "inference",
     "likelihood_ratio_test": "inference",
+    "load": "storage",
 }
 
 if not TYPE_CHECKING:

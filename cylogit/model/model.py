@@ -16,6 +16,8 @@ from cylogit.data.schema import Schema
 from cylogit.errors import InputError
 
 if TYPE_CHECKING:
+    from os import PathLike
+
     from numpy.typing import ArrayLike, NDArray
 
     from cylogit._core import Floats
@@ -194,6 +196,12 @@ class Model:
         mixed = isinstance(self._labels[0], str) != isinstance(self._labels[1], str)
         labels = np.array(self._labels, dtype=object if mixed else None)
         return labels.take(probability >= threshold)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write it, without any training row, to a JSON file that `load` restores bit for bit."""
+        from cylogit.storage import save
+
+        save(self, path)
 
     def _score(
         self,

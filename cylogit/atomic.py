@@ -1,0 +1,44 @@
+"""Writing a file so that it appears whole or not at all."""
+
+from __future__ import annotations
+
+import errno
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+
+@contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[str]:
+    """The path of an empty hidden file, which takes the place of `path` if the block succeeds.
+
+    As with an ordinary write, a symbolic link is followed, an existing file keeps its permissions,
+    a read-only one is refused, and a device or pipe is written to directly.
+    """
+    path = os.fspath(path)
+    try:
+        mode = os.stat(path).st_mode
+    except FileNotFoundError:
+        mode = None
+    if mode is not None and not stat.S_ISREG(mode):
+        yield path
+        return
+    if mode is not None and not os.access(path, os.W_OK):
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
+    target = os.path.realpath(path)
+    draft = os.path.join(os.path.dirname(target), f".cylogit-{os.urandom(8).hex()}.tmp")
+    try:
+        os.close(os.open(draft, os.O_CREAT | os.O_EXCL, 0o666 if mode is None else 0o600))
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, path) from None
+    try:
+        yield draft
+        with open(draft, "rb+") as written:
+            os.fsync(written.fileno())
+        if mode is not None:
+            os.chmod(draft, stat.S_IMODE(mode))
+        os.replace(draft, target)
+    finally:
+        with suppress(FileNotFoundError):
+            os.unlink(draft)
