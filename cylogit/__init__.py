@@ -16,6 +16,7 @@ from cylogit.lazy import lazy_names
 from cylogit.model import Model
 
 if TYPE_CHECKING:
+    from cylogit.batches import fit_batches
     from cylogit.fitting import fit, fit_formula
     from cylogit.inference import Fit, Table, evaluate, likelihood_ratio_test
     from cylogit.storage import load
@@ -34,6 +35,7 @@ __all__ = [
     "Table",
     "evaluate",
     "fit",
+    "fit_batches",
     "fit_formula",
     "likelihood_ratio_test",
     "load",
@@ -49,6 +51,7 @@ __all__ = [
 # A process that only scores never pays to import these.
 _HOMES = {
     "fit": "fitting",
+    "fit_batches": "batches",
     "fit_formula": "fitting",
     "Fit": "inference",
     "Table": "inference",

@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from cylogit.data.coding import Draft, Levels, Outline, code_terms
+from cylogit.data.coding import Draft, Levels, Outline, code_terms, expressions_in
 from cylogit.data.columns import Level, listing
 from cylogit.data.design import Design, encode, match
+from cylogit.data.expressions import variables_in
 from cylogit.data.labels import Labels, choose_labels
+from cylogit.data.outcome import OutcomeReader
+from cylogit.data.predictors import Predictors
 from cylogit.data.sample import (
     Sample,
     check_schema,
@@ -43,6 +46,24 @@ class Survey(NamedTuple):
         if seen is not None and len(seen) > 64:
             choose_labels(list(seen), None, self.name)  # Refuses them before they pile up.
         return self._replace(terms=_merge_terms(self.terms, other.terms), seen_labels=seen)
+
+    def check_against(self, outline: Outline) -> None:
+        """Refuse any term that comes out differently in this outline of other rows."""
+        assert isinstance(self.terms, dict)
+        for label in self.terms.keys() & outline.keys():
+            for ours, theirs in zip(self.terms[label], outline[label], strict=True):
+                # Copied rows have lost the types that made columns factors.
+                if isinstance(ours, Levels) == isinstance(theirs, Levels):
+                    _merge_parts(ours, theirs)
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        """The variables that the terms read, in an order that all batches agree on."""
+        if isinstance(self.terms, Schema):
+            names = self.terms.variables
+            return tuple(sorted(names)) if self.named else names
+        expressions = expressions_in(self.terms or {})
+        return tuple(sorted({name for found in expressions for name in variables_in(found)}))
 
     def schema(self, *, reference: Any = None, penalised: bool = False) -> Schema:
         """The schema that a fit to all the rows at once would have."""
@@ -98,7 +119,7 @@ def _merge_parts(first: Draft, second: Draft) -> Draft:
     )
 
 
-def survey_batch(
+def open_batch(
     X: Any,
     y: Any = None,
     *,
@@ -108,13 +129,14 @@ def survey_batch(
     categorical: Any = None,
     trials: Any = None,
     weights: Any = None,
+    weight_type: str | None = None,
     offset: Any = None,
     missing: str = "raise",
-) -> Survey:
-    """The survey of one batch. With a formula, X is the table and y is left out."""
+) -> tuple[Survey, Design | Predictors, OutcomeReader]:
+    """The survey of one batch, and what was read. With a formula, X is the table."""
     vectors = {"weights": weights, "trials": trials, "offset": offset}
     predictors, y, intercept = read_inputs(X, y, formula, context, intercept, categorical, vectors)
-    reader = start_outcome(predictors, y, vectors, None, missing)
+    reader = start_outcome(predictors, y, vectors, weight_type, missing)
     terms: Schema | Outline | None
     if isinstance(predictors, Design):
         drop_incomplete(predictors.matrix, reader)
@@ -122,9 +144,14 @@ def survey_batch(
     else:
         terms, named = settle_outline(predictors, reader), predictors.named
     if not reader.n_kept:
-        return Survey()
+        return Survey(), predictors, reader
     seen = frozenset(reader.seen_labels()) if trials is None else None
-    return Survey(terms, named, intercept, reader.name, seen)
+    return Survey(terms, named, intercept, reader.name, seen), predictors, reader
+
+
+def survey_batch(X: Any, y: Any = None, **options: Any) -> Survey:
+    """The survey of one batch, with the options of `open_batch`."""
+    return open_batch(X, y, **options)[0]
 
 
 def read_batch(

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
+from operator import add
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from cylogit._core import Rows, group_sums, sweep
+from cylogit._core import Rows, Sums, group_sums, sweep
 from cylogit.solving.failure import no_convergence
 
 if TYPE_CHECKING:
@@ -26,6 +27,17 @@ class Held(NamedTuple):
     objective: float
     slope: float
     params: Floats
+
+
+def _weighted(rows: Rows, row_weights: Floats) -> Rows:
+    return Rows(rows.matrix, None, rows.intercept, weights=row_weights, keep=rows.keep)
+
+
+def _weighted_gram(
+    weigh: Callable[[Rows], Floats], centre: Floats, basis: Floats | None, threads: int, rows: Rows
+) -> Sums:
+    rows = _weighted(rows, weigh(rows))
+    return sweep(rows, "gram", centre=centre, basis=basis, hessian=True, threads=threads)
 
 
 class Solution:
@@ -106,21 +118,22 @@ class Solution:
 
     def sandwich_root(self, row_weights: Floats) -> Floats:
         """The root of V X' diag(row_weights) X V, where V is the covariance."""
-        frame = self.solver.frame
-        meat = sweep(
-            self._weighted(row_weights),
-            "gram",
-            centre=frame.centre,
-            basis=frame.basis,
-            hessian=True,
-            threads=self.problem.threads,
-        ).hessian
+        return self.sandwich_root_by_part(lambda _: row_weights)
+
+    def sandwich_root_by_part(self, weigh: Callable[[Rows], Floats]) -> Floats:
+        """The same, given a function that finds the row weights of each part."""
+        frame, problem = self.solver.frame, self.problem
+        one_part = partial(_weighted_gram, weigh, frame.centre, frame.basis, problem.threads)
+        meat = problem.source.reduce(one_part, add).hessian
         return self._wrap(self._working_root.T @ meat @ self._working_root)
 
     def clustered_root(self, row_scores: Floats, codes: NDArray[Any], n_groups: int) -> Floats:
         """The root of V S'S V, where row g of S sums row_scores[i] x_i over group g."""
         frame, root = self.solver.frame, self._working_root
-        rows, groups = self._weighted(row_scores), np.ascontiguousarray(codes, np.int64)
+        rows, groups = (
+            _weighted(self.problem.source.pilot, row_scores),
+            np.ascontiguousarray(codes, np.int64),
+        )
         step = max(1, GROUP_VALUES // len(root))
         meat = np.zeros((len(root), len(root)))
         for first in range(0, n_groups, step):
@@ -128,10 +141,6 @@ class Solution:
             sums = group_sums(rows, groups, first, count, frame.centre, frame.basis)
             meat += sums.T @ sums
         return self._wrap(root.T @ meat @ root)
-
-    def _weighted(self, row_weights: Floats) -> Rows:
-        rows = self.problem.source.pilot
-        return Rows(rows.matrix, None, rows.intercept, weights=row_weights, keep=rows.keep)
 
     def _wrap(self, meat: Floats) -> Floats:
         values, vectors = np.linalg.eigh(meat)

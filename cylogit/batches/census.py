@@ -1,0 +1,167 @@
+"""The first pass: terms, labels, totals and a sample of each class."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from cylogit._core import Matrix, Rows, survey
+from cylogit.batches.digest import MODULUS, digest_rows
+from cylogit.batches.reading import Reader, values_of
+from cylogit.batches.reservoir import Reservoir, capacity_for, copy_rows, threshold_for
+from cylogit.data.columns import Level, listing
+from cylogit.data.design import Design
+from cylogit.data.labels import Labels, choose_labels, class_of
+from cylogit.data.survey import Survey, open_batch
+from cylogit.errors import InputError
+from cylogit.inference.rows import binomial_totals
+from cylogit.solving.source import FIRST_CLASS
+
+if TYPE_CHECKING:
+    from cylogit._core import Floats
+
+LEAST_SHARE = 16  # Rows of a class that a part may add to the sample, however many parts there are.
+
+
+class Stratum(NamedTuple):
+    """The rows of one label. With trials, label 1 is the rows that have any success."""
+
+    n_rows: int
+    weight: float
+    digest: int
+    reservoir: Reservoir
+
+    def merge(self, other: Stratum) -> Stratum:
+        return Stratum(
+            self.n_rows + other.n_rows,
+            self.weight + other.weight,
+            (self.digest + other.digest) % MODULUS,
+            self.reservoir.merge(other.reservoir),
+        )
+
+
+class Census(NamedTuple):
+    """All that is learned from some parts. Which label is the event is settled only at the end.
+
+    `form` says what the parts hold besides labels and dense predictors. `totals` is the start of
+    `_core.survey`, before the classes. `sums` holds the weights and `binomial_totals`.
+    """
+
+    survey: Survey = Survey()
+    form: frozenset[str] = frozenset()
+    strata: Mapping[Level, Stratum] = {}
+    totals: Floats = np.zeros(FIRST_CLASS)
+    sums: Floats = np.zeros(3)
+    whole_weights: bool = True
+    n_parts: int = 0
+    n_dropped: int = 0
+
+    def merge(self, other: Census) -> Census:
+        """The census of both sets of parts. `Census()` is that of none."""
+        if self.n_parts and other.n_parts and (odd := self.form ^ other.form):
+            raise InputError(f"only some batches have {listing(sorted(odd))}. Make them all alike.")
+        merged, strata = self.survey.merge(other.survey), dict(self.strata)
+        for label, stratum in other.strata.items():
+            strata[label] = strata[label].merge(stratum) if label in strata else stratum
+        if len(strata) > 2:
+            _provisional_labels(list(strata), merged.name)
+        return Census(
+            merged,
+            self.form | other.form,
+            strata,
+            self.totals + other.totals,
+            self.sums + other.sums,
+            self.whole_weights and other.whole_weights,
+            self.n_parts + other.n_parts,
+            self.n_dropped + other.n_dropped,
+        )
+
+    @property
+    def n_rows(self) -> int:
+        """The number of rows that count."""
+        return sum(stratum.n_rows for stratum in self.strata.values())
+
+    def by_class(self, labels: Labels) -> list[list[Stratum]]:
+        """The strata of the non-events, and of the events. A label may be spelled several ways."""
+        strata = self.strata.items()
+        return [[s for label, s in strata if class_of(label, labels) == c] for c in (0, 1)]
+
+
+def _provisional_labels(seen: list[Level], name: str) -> Labels:
+    """The one or two labels seen, in either order. More are refused."""
+    if all(class_of(label, (seen[0], seen[0])) == 1 for label in seen):
+        return seen[0], seen[0]
+    return choose_labels(seen, seen[-1], name)
+
+
+def take_census(
+    reader: Reader, batch: Any, number: int, earlier: Census | None = None, n_parts: int = 1
+) -> Census:
+    """The census of one batch, which keeps no reference to it.
+
+    It copies only the rows that can enter the sample, given the `earlier` batches, or given that
+    the sample is shared among `n_parts`.
+    """
+    X, y, vectors = reader.unpack(batch)
+    found, predictors, outcome_reader = open_batch(
+        X,
+        y,
+        formula=reader.formula,
+        context=reader.context,
+        intercept=reader.intercept,
+        categorical=reader.categorical,
+        weight_type=reader.weight_type,
+        missing=reader.missing,
+        **vectors,
+    )
+    if found.terms is None:
+        return Census(n_dropped=outcome_reader.n_dropped)
+    labels: Labels = (0, 1)
+    if found.seen_labels is not None:
+        labels = _provisional_labels(outcome_reader.seen_labels(), found.name)
+    outcome = outcome_reader.finish(None, False, labels)
+    if isinstance(predictors, Design):
+        predictors.raise_nonfinite(outcome.keep)
+    source, variables = values_of(predictors), found.variables
+    n_rows, events = len(outcome.events), outcome.events > 0
+    vectors_of_rows = outcome.trials, outcome.weights, outcome.offset, outcome.keep
+    totals = survey(Rows(Matrix(n_rows), outcome.events, True, *vectors_of_rows), 1)
+
+    form = {name for name, vector in vectors.items() if vector is not None}
+    width: float = len(variables)
+    if isinstance(source, Matrix) and source.sparse is not None:
+        form, width = form | {"a sparse X"}, 2 * len(source.sparse[0]) / n_rows
+    capacity = capacity_for(width)
+    keys = np.random.default_rng(number).random(n_rows)
+    digests = digest_rows(source, variables, outcome)
+    strata = {}
+    # With one label, the second entry takes the place of the first, which is empty.
+    for c, label in enumerate(labels):
+        members = events == c if outcome.keep is None else (events == c) & outcome.keep
+        known = None if earlier is None else earlier.strata.get(label)
+        threshold = 1.0 if known is None else known.reservoir.threshold
+        rows = np.flatnonzero(members & (keys < threshold))
+        threshold = threshold_for(keys[rows], max(capacity // n_parts, LEAST_SHARE), threshold)
+        rows = rows[keys[rows] < threshold]
+        pieces = (copy_rows(source, variables, outcome, rows, keys[rows]),)
+        strata[label] = Stratum(
+            int(np.count_nonzero(members)),
+            totals[FIRST_CLASS + c],
+            digests[c],
+            Reservoir(threshold, capacity, pieces if len(rows) or known is None else ()),
+        )
+
+    factor = outcome.weight_factor
+    weight = outcome.n_obs / factor
+    return Census(
+        found,
+        frozenset(form),
+        strata,
+        totals[:FIRST_CLASS],
+        np.array([weight, *np.divide(binomial_totals(outcome), factor)]),
+        outcome.weights is None or outcome.weight_type is not None,
+        1,
+        outcome.n_dropped,
+    )

@@ -1,0 +1,106 @@
+"""A checksum of rows that does not depend on their order, their batches or their dtypes.
+
+Each row's values are hashed together, and the rows' hashes are added modulo 2^64. It notices
+accidents; it is no defence against an adversary.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+from zlib import crc32
+
+import numpy as np
+
+from cylogit.data.columns import BLOCK, Coded, Level, as_vector
+from cylogit.data.frames import Frame
+from cylogit.errors import InputError
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from cylogit.data import Outcome
+    from cylogit.data.columns import Values
+
+    Hashes = NDArray[np.uint64]
+
+MODULUS = 1 << 64
+N_VECTORS = 4
+
+
+def read_variable(frame: Frame, name: str) -> Values:
+    """A variable's values; for dates and the like, those that a formula's Python code sees."""
+    try:
+        return frame.values(name)
+    except InputError:
+        from cylogit.data.formulas.python_terms import as_series
+
+        return np.asarray(as_series(frame, name))
+
+
+@lru_cache(maxsize=8)
+def _multipliers(count: int) -> Hashes:
+    return np.random.default_rng(0).integers(MODULUS, size=count, dtype=np.uint64) | np.uint64(1)
+
+
+def _fold(values: NDArray[Any]) -> Hashes:
+    """The bits of each float64, with the high ones, which a product would lose, copied down."""
+    bits = values.astype(np.float64, copy=False).view(np.uint64)
+    folded = bits >> np.uint64(32)
+    folded ^= bits
+    return folded
+
+
+def _number_for(level: Level | None) -> float:
+    if isinstance(level, str):
+        return crc32(level.encode(errors="surrogatepass"))
+    return np.nan if level is None else level
+
+
+def _as_numbers(values: Values) -> NDArray[Any]:
+    if isinstance(values, Coded):
+        return np.asarray(values.spread(list(map(_number_for, values.levels)), np.nan, np.float64))
+    if isinstance(values, np.ndarray) and values.dtype.kind not in "biuf":
+        import pandas as pd
+
+        return np.asarray(pd.util.hash_array(values))
+    return as_vector(values, "")
+
+
+def _add(hashes: Hashes, grid: NDArray[Any], multipliers: Hashes) -> None:
+    step = max(1, BLOCK // max(len(multipliers), 1))
+    for start in range(0, len(hashes), step):
+        rows = slice(start, start + step)
+        hashes[rows] += np.einsum("ij,j->i", _fold(grid[rows]), multipliers)
+
+
+def digest_rows(source: Any, variables: Sequence[str], outcome: Outcome) -> tuple[int, int]:
+    """The checksums of the kept rows with no event, and with one.
+
+    `source` is a Frame that holds the variables, a 2-D array, or a sparse Matrix.
+    """
+    multipliers = _multipliers(N_VECTORS + len(variables))
+    hashes = np.ones(len(outcome.events), np.uint64)
+    counts = None if outcome.trials is None else outcome.events
+    for j, vector in enumerate([counts, outcome.trials, outcome.weights, outcome.offset]):
+        if vector is not None:
+            _add(hashes, vector[:, None], multipliers[j : j + 1])
+    multipliers = multipliers[N_VECTORS:]
+    if isinstance(source, Frame):
+        for j, name in enumerate(variables):
+            _add(hashes, _as_numbers(read_variable(source, name))[:, None], multipliers[j : j + 1])
+    elif isinstance(source, np.ndarray):
+        _add(hashes, source, multipliers)
+    else:
+        values, indices, starts, _ = source.sparse
+        running = np.zeros(len(values) + 1, np.uint64)
+        np.cumsum(_fold(values) * multipliers[indices], out=running[1:])
+        hashes += np.diff(running[starts])
+    # Squaring ties a row's values together, so that they cannot move between rows unnoticed.
+    hashes ^= hashes >> np.uint64(32)
+    hashes *= hashes | np.uint64(1)
+    if outcome.keep is not None:
+        hashes *= outcome.keep
+    events = int((hashes * (outcome.events > 0)).sum())
+    return (int(hashes.sum()) - events) % MODULUS, events

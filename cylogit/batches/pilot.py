@@ -1,0 +1,70 @@
+"""The census's sample as rows in memory, whose fit gives the passes a close start."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cylogit.batches.reservoir import Excerpt
+from cylogit.data import Outcome, Sample, Schema
+from cylogit.data.labels import Labels, class_of
+from cylogit.errors import CylogitError
+from cylogit.solving import Problem, solve_problem
+from cylogit.solving.source import InMemory
+
+if TYPE_CHECKING:
+    from cylogit._core import Floats, Rows
+    from cylogit.batches.census import Census
+    from cylogit.batches.reading import Reader
+
+
+def gather(census: Census, labels: Labels) -> tuple[Excerpt, Floats]:
+    """The sampled rows, and how many rows each stands for."""
+    pieces, multiples = [], []
+    for label, stratum in census.strata.items():
+        (piece,) = stratum.reservoir.settled().pieces
+        count = len(piece.keys)
+        if "trials" not in census.form:
+            piece.vectors["events"] = np.full(count, class_of(label, labels) == 1)
+        if count:
+            pieces.append(piece)
+            multiples.append(np.full(count, stratum.n_rows / count))
+    # Subsamples of the pilot take runs of its rows, so deal the classes evenly through it.
+    order = np.argsort(np.concatenate([np.linspace(0, 1, len(m)) for m in multiples]), stable=True)
+    return Excerpt.join(pieces).take(order), np.concatenate(multiples)[order]
+
+
+def check_learned_terms(census: Census, reader: Reader, excerpt: Excerpt) -> None:
+    """Refuse a term such as scale(x), on which batches may agree just by being alike."""
+    from cylogit.data.formulas.predictors import FormulaPredictors
+
+    assert reader.formula is not None and isinstance(census.survey.terms, dict)
+    weights = excerpt.vectors.get("weights")
+    frequencies = weights if census.whole_weights and reader.weight_type != "sampling" else None
+    predictors = FormulaPredictors(reader.formula, excerpt.X, None, (), reader.context)
+    census.survey.check_against(predictors.outline(None, frequencies))
+
+
+def make_pilot(
+    excerpt: Excerpt, multiples: Floats, schema: Schema, labels: Labels, intercept: bool
+) -> Sample:
+    """The sampled rows, weighted to stand for all of them."""
+    vectors = excerpt.vectors
+    outcome = Outcome(vectors["events"], labels, "y", len(multiples))
+    outcome.trials, outcome.offset = vectors.get("trials"), vectors.get("offset")
+    outcome.weights = multiples * vectors.get("weights", 1.0)
+    X = excerpt.X if schema.n_variables else np.empty((len(multiples), 0))
+    return Sample(schema.design(X, "zero"), outcome, intercept)
+
+
+def find_start(
+    pilot: Sample, rows: Rows, weight_factor: float, threads: int, **objective: Any
+) -> Floats | None:
+    """The optimum of these rows of the pilot, or None. A sample may be separated by chance."""
+    with suppress(CylogitError), np.errstate(all="ignore"):
+        source = InMemory(pilot, threads, rows)
+        problem = Problem(source, weight_factor, threads=threads, **objective)
+        return solve_problem(problem, None, firth_if_separated=True).params
+    return None

@@ -1,0 +1,136 @@
+"""From a batch as the user gives it to the rows that a sweep reads."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cylogit._core import Rows
+from cylogit.batches.digest import digest_rows
+from cylogit.data.columns import listing
+from cylogit.data.design import Design
+from cylogit.data.labels import Labels
+from cylogit.data.predictors import Predictors
+from cylogit.data.sample import frame_of
+from cylogit.data.schema import Schema
+from cylogit.data.survey import read_batch
+from cylogit.errors import InputError
+
+VECTOR_OPTIONS = ("weights", "trials", "offset")
+
+
+@contextmanager
+def located(place: str) -> Iterator[None]:
+    """Add the place to any InputError."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"in {place}: {error}") from error.__cause__
+
+
+class Reader(NamedTuple):
+    """The options that say how to read a batch. `vectors` holds those given for every batch."""
+
+    formula: str | None
+    context: Mapping[str, Any]
+    intercept: bool
+    categorical: Any
+    vectors: Mapping[str, Any]
+    weight_type: str | None
+    missing: str
+
+    def unpack(self, batch: Any) -> tuple[Any, Any, dict[str, Any]]:
+        """X, y, and the weights, trials and offset."""
+        vectors = dict(self.vectors)
+        if self.formula is not None:
+            return batch, None, vectors
+        if isinstance(batch, tuple | list) and len(batch) == 2:
+            return batch[0], batch[1], vectors
+        if not (isinstance(batch, Mapping) and {"X", "y"} <= batch.keys()):
+            raise InputError(
+                'a batch must be (X, y), or a dict with the keys "X" and "y", but this '
+                f"{type(batch).__name__} is neither. For whole tables, pass formula=."
+            )
+        if odd := [key for key in batch if key not in ("X", "y", *VECTOR_OPTIONS)]:
+            raise InputError(
+                f'a batch has the key {listing(odd)}, but besides "X" and "y" it may have only '
+                f"{listing(VECTOR_OPTIONS)}."
+            )
+        for name in VECTOR_OPTIONS:
+            if batch.get(name) is not None:
+                if vectors[name] is not None:
+                    raise InputError(f"{name} is given both in the batch and as an option.")
+                vectors[name] = batch[name]
+        return batch["X"], batch["y"], vectors
+
+
+def values_of(predictors: Design | Predictors) -> Any:
+    """What holds the variables: a Frame, a 2-D array, or the Matrix of a sparse X."""
+    if not isinstance(predictors, Design):
+        return predictors.frame
+    if predictors.matrix.sparse is not None:
+        return predictors.matrix
+    frame, schema = frame_of(predictors), predictors.schema
+    if frame is not None and schema.is_plain and not schema.named:
+        # Batches of any kind may stand beside plain arrays, so give them that form.
+        return predictors.matrix.take(np.arange(frame.n_rows))
+    return predictors.source
+
+
+class Part(NamedTuple):
+    """A batch that is ready to be swept, and the checksums of its non-events and events."""
+
+    rows: Rows
+    digests: tuple[int, int]
+
+
+class Encoder(NamedTuple):
+    """Reads batches once their terms and labels are known.
+
+    `scan` asks for a search for NaN, which the first pass can make only if there is no encoding.
+    """
+
+    reader: Reader
+    schema: Schema
+    labels: Labels
+    variables: tuple[str, ...]
+    scan: bool
+    n_scattered: int
+
+    def __call__(self, batch: Any) -> Part | None:
+        """The batch's part, or None if none of its rows counts."""
+        reader = self.reader
+        X, y, vectors = reader.unpack(batch)
+        if tuple(getattr(X, "shape", ()))[:1] == (0,):  # It may not even have the columns.
+            return None
+        sample = read_batch(
+            X,
+            y,
+            self.schema,
+            self.labels,
+            formula=reader.formula,
+            context=reader.context,
+            intercept=reader.intercept,
+            weight_type=reader.weight_type,
+            missing=reader.missing,
+            **vectors,
+        )
+        if not sample.outcome.n_obs:
+            return None
+        if sample.rows.matrix.n_scattered != self.n_scattered:
+            raise InputError("X was sparse on one pass and dense on another.")
+        if self.scan:
+            sample.raise_nonfinite()
+        digests = digest_rows(values_of(sample.design), self.variables, sample.outcome)
+        return Part(sample.rows, digests)
+
+
+def changed(detail: str) -> InputError:
+    """The error for a later pass that does not see the rows of the first."""
+    return InputError(
+        f"the data changed between passes: {detail}. The source must give the same rows each time "
+        "it is read, so start it afresh, seed any randomness, and keep its files as they are."
+    )

@@ -1,0 +1,106 @@
+"""A bounded uniform sample of rows, drawn before their number or their coding is known."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from cylogit.batches.digest import read_variable
+from cylogit.data.columns import Coded, as_vector
+from cylogit.data.frames import Frame
+from cylogit.data.sparse import is_sparse
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from cylogit._core import Floats
+    from cylogit.data import Outcome
+
+MOST_ROWS = 50_000  # Of each class,
+MOST_VALUES = 1 << 22  # or fewer if they would hold more values than this.
+MOST_PIECES = 256
+VECTORS = ("events", "trials", "weights", "offset")
+
+
+class Excerpt(NamedTuple):
+    """Copies of some rows. X is a 2-D array, a sparse matrix or a dict of columns."""
+
+    X: Any
+    vectors: dict[str, NDArray[Any]]
+    keys: Floats
+
+    def take(self, rows: NDArray[np.intp]) -> Excerpt:
+        return Excerpt(*(_take(field, rows) for field in self))
+
+    @staticmethod
+    def join(pieces: Sequence[Excerpt]) -> Excerpt:
+        return Excerpt(*map(_join, zip(*pieces, strict=True)))
+
+
+def _take(data: Any, rows: NDArray[np.intp]) -> Any:
+    if isinstance(data, dict):
+        return {name: _take(column, rows) for name, column in data.items()}
+    if isinstance(data, Coded):
+        return data._replace(codes=data.codes[rows]).spread(data.levels, None, object)
+    return (as_vector(data, "") if isinstance(data, list) else data)[rows]
+
+
+def _join(pieces: Sequence[Any]) -> Any:
+    if isinstance(pieces[0], dict):
+        return {name: _join([piece[name] for piece in pieces]) for name in pieces[0]}
+    if is_sparse(pieces[0]):
+        from scipy.sparse import vstack
+
+        return vstack(pieces, format="csr")
+    return np.concatenate(pieces)
+
+
+def copy_rows(
+    source: Any, variables: Sequence[str], outcome: Outcome, rows: NDArray[np.intp], keys: Floats
+) -> Excerpt:
+    """These rows of a Frame that holds the variables, a 2-D array or a sparse Matrix."""
+    if isinstance(source, Frame):
+        source = {name: read_variable(source, name) for name in variables}
+    elif not isinstance(source, np.ndarray):
+        from scipy.sparse import csr_array
+
+        source = csr_array(source.sparse[:3], shape=(source.n_rows, source.n_columns))
+    vectors = {name: v for name in VECTORS if (v := getattr(outcome, name)) is not None}
+    return Excerpt(_take(source, rows), _take(vectors, rows), keys)
+
+
+def capacity_for(values_per_row: float) -> int:
+    """How many rows of one class to keep."""
+    return int(min(MOST_ROWS, MOST_VALUES / max(values_per_row, 1)))
+
+
+def threshold_for(keys: Floats, capacity: int, threshold: float) -> float:
+    """The threshold, lowered if more than `capacity` of these keys lie under it."""
+    return float(np.partition(keys, capacity)[capacity]) if len(keys) > capacity else threshold
+
+
+class Reservoir(NamedTuple):
+    """Every row has a uniform random key, and those under the threshold are the sample.
+
+    Pieces may hold further rows until they are next settled, so that a merge seldom copies.
+    """
+
+    threshold: float
+    capacity: int
+    pieces: tuple[Excerpt, ...]
+
+    def merge(self, other: Reservoir) -> Reservoir:
+        pieces = self.pieces + other.pieces
+        merged = Reservoir(min(self.threshold, other.threshold), self.capacity, pieces)
+        if len(pieces) > MOST_PIECES or sum(len(p.keys) for p in pieces) > 1.5 * self.capacity:
+            return merged.settled()
+        return merged
+
+    def settled(self) -> Reservoir:
+        """The same sample in one piece, within its capacity."""
+        keys = np.concatenate([piece.keys for piece in self.pieces])
+        threshold = threshold_for(keys[keys < self.threshold], self.capacity, self.threshold)
+        pieces = [piece.take(np.flatnonzero(piece.keys < threshold)) for piece in self.pieces]
+        return Reservoir(threshold, self.capacity, (Excerpt.join(pieces),))

@@ -1,0 +1,129 @@
+"""`fit_batches`: parts that are read one after another, afresh for each pass."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
+from copy import deepcopy
+from time import perf_counter
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
+
+from cylogit.batches.census import Census, take_census
+from cylogit.batches.fitting import fit_parts
+from cylogit.batches.reading import Encoder, Part, Reader, located
+from cylogit.errors import InputError
+
+if TYPE_CHECKING:
+    from collections.abc import Generator
+
+    from cylogit.inference.fit import Fit
+    from cylogit.progress import Progress
+
+T = TypeVar("T")
+
+# A source may refill its buffers, so a part is copied if it is to be summed while the next is read.
+# That pays if reading took longer than a copy and a change of thread would.
+COPY_SECONDS = 1e-9  # For each value.
+HANDOVER_SECONDS = 2e-4
+MOST_COPIED = 1 << 25  # Values.
+
+
+def fit_batches(
+    source: Callable[[], Iterable[Any]],
+    *,
+    formula: str | None = None,
+    intercept: bool = True,
+    positive: object = None,
+    categorical: Sequence[str | int] | None = None,
+    reference: Mapping[Any, Any] | None = None,
+    trials: str | float | None = None,
+    weights: str | float | None = None,
+    weight_type: Literal["frequency", "sampling"] | None = None,
+    offset: str | float | None = None,
+    l1: float = 0.0,
+    l2: float = 0.0,
+    firth: bool | Literal["if_separated"] = False,
+    missing: Literal["raise", "drop"] = "raise",
+    start: Any = None,
+    max_iter: int = 100,
+    threads: int | None = None,
+    progress: bool | None = None,
+) -> Fit:
+    """Fit data that is read in batches, with the result of `fit` on all of it at once.
+
+    `source()` is called once for each pass, and yields the same rows each time, in any order and
+    any batches. A batch is (X, y), or a dict with "X", "y" and any of "weights", "trials" and
+    "offset". With a `formula`, it is a table. The other options are `fit`'s; `weights`, `trials`
+    and `offset` name a column of every batch.
+
+    The Fit holds no rows. Memory does not grow with their number.
+    """
+    options = dict(locals())
+    if not callable(options.pop("source")):
+        raise InputError(
+            "source must be a function that yields the batches afresh for each pass, not a "
+            f"{type(source).__name__}. Pass the function without calling it, or lambda: batches."
+        )
+    return fit_parts(Stream(source), **options)
+
+
+class Stream:
+    """Visits batches in order. The source runs only in the caller's thread, as cursors require."""
+
+    def __init__(self, source: Callable[[], Iterable[Any]]) -> None:
+        self._source = source
+
+    def _batches(self) -> Generator[Any, None, None]:
+        batches = self._source()
+        if not isinstance(batches, Iterable):
+            raise InputError(f"source() must yield batches, but gave a {type(batches).__name__}.")
+        yield from batches
+
+    def census(self, reader: Reader, bar: Progress) -> Census:
+        census = Census()
+        with closing(self._batches()) as batches:
+            for number, batch in enumerate(batches):
+                with located(f"batch {number}"):
+                    census = census.merge(take_census(reader, batch, number, census))
+                del batch
+                bar.advance(1)
+        return census
+
+    def _parts(self, encoder: Encoder, batches: Iterator[Any], bar: Progress) -> Iterator[Part]:
+        for number, batch in enumerate(batches):
+            with located(f"batch {number}"):
+                part = encoder(batch)
+            if part is not None:
+                yield part
+            bar.advance(1)
+
+    def reduce(
+        self,
+        encoder: Encoder,
+        function: Callable[[Part], T],
+        combine: Callable[[T, T], T],
+        bar: Progress,
+    ) -> T | None:
+        total: T | None = None
+
+        def add(part: Part) -> None:
+            nonlocal total
+            total = function(part) if total is None else combine(total, function(part))
+
+        pending: Future[None] | None = None
+        with ThreadPoolExecutor(1) as helper, closing(self._batches()) as batches:
+            asked = perf_counter()
+            for part in self._parts(encoder, batches, bar):
+                waited, matrix = perf_counter() - asked, part.rows.matrix
+                if pending is not None:
+                    pending.result()
+                size = matrix.n_rows * (matrix.n_columns - matrix.n_scattered + 1)
+                if size <= MOST_COPIED and waited > HANDOVER_SECONDS + COPY_SECONDS * size:
+                    pending = helper.submit(add, deepcopy(part))
+                else:
+                    add(part)
+                asked = perf_counter()
+            if pending is not None:
+                pending.result()
+        return total
