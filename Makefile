@@ -42,7 +42,7 @@ SANITIZE := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-fra
 # Python is not built with the sanitizer, so its runtime is preloaded, along with the C++ one whose
 # exceptions it intercepts. Python keeps memory at exit, which would count as leaks.
 test-sanitizers: $(VENV)/.dev
-	CC=gcc CFLAGS="$(SANITIZE)" $(build-variant)
+	CC="gcc $(SANITIZE)" $(build-variant)
 	LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so.6)" \
 	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 UBSAN_OPTIONS=print_stacktrace=1 \
 	$(test-variant) --capture=sys $(ARGS)
