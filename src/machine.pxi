@@ -6,6 +6,7 @@ cdef extern from "platform.h" nogil:
     bint has_avx512()
     int omp_get_max_threads()
     int omp_get_num_procs()
+    double seconds()
     int sched_yield()
     void survive_fork()
     Py_ssize_t shared_load(Py_ssize_t* p)
@@ -34,3 +35,21 @@ survive_fork()
 cpdef int default_threads() noexcept nogil:
     """What OMP_NUM_THREADS, threadpoolctl, CPU affinity and the container's quota all allow."""
     return min(omp_get_max_threads(), omp_get_num_procs(), quota)
+
+
+# When the cores are taken, by other processes or by a BLAS's spinning threads, OpenMP's barriers
+# wait out a whole time slice: milliseconds for a sweep of microseconds. After such a wait, short
+# jobs keep to one thread for a while. Results do not depend on it, so races here are harmless.
+cdef double CYCLES_A_SECOND = 3e9
+cdef double last_wait = 0, crowded_until = 0
+
+
+cdef void note_wait(double waited, double worked) noexcept nogil:
+    global last_wait, crowded_until
+    if waited > max(worked, 1e-3):
+        last_wait = min(waited, 0.02)
+        crowded_until = seconds() + 15 * last_wait
+
+
+cdef bint threads_would_help(double cost) noexcept nogil:
+    return cost > 2 * last_wait * CYCLES_A_SECOND or seconds() > crowded_until

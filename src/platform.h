@@ -19,8 +19,10 @@
 #ifdef _OPENMP
 #include <omp.h>
 #define HAS_OPENMP 1
+#define seconds() omp_get_wtime()
 #else
 #define HAS_OPENMP 0
+#define seconds() 0.0
 #define omp_get_max_threads() 1
 #define omp_get_num_procs() 1
 #endif

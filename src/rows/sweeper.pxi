@@ -70,6 +70,7 @@ cdef inline void wait_a_little(Py_ssize_t* spins) noexcept nogil:
 cdef struct Schedule:
     Py_ssize_t chunk_rows, n_chunks
     double chunk_cost
+    double own_seconds    # that the calling thread spent working
     double* total
     double* scratch
     Py_ssize_t scratch_stride
@@ -155,7 +156,7 @@ cdef class Sweeper:
         schedule.chunk_cost = chunk_blocks * block_cost
 
         cdef Py_ssize_t threads = 1
-        if schedule.n_chunks > 1 and HAS_OPENMP:
+        if schedule.n_chunks > 1 and HAS_OPENMP and threads_would_help(cost):
             threads = min(self.threads or default_threads(), schedule.n_chunks,
                           1 + <Py_ssize_t>(SLOT_DOUBLES / (2 * length)),
                           1 + <Py_ssize_t>(2 * cost / LEAST_SHARED_COST))
@@ -178,8 +179,16 @@ cdef class Sweeper:
         return self.raise_error() if schedule.stopped else 0
 
     cdef void work_together(self, Schedule* schedule, int threads) noexcept nogil:
+        cdef double started = seconds()
         with parallel(num_threads=threads):
-            self.work(schedule, threadid())
+            self.work_timed(schedule, threadid())
+        note_wait(seconds() - started - schedule.own_seconds, schedule.own_seconds)
+
+    cdef void work_timed(self, Schedule* schedule, int thread) noexcept nogil:
+        cdef double started = seconds()
+        self.work(schedule, thread)
+        if thread == 0:
+            schedule.own_seconds = seconds() - started
 
     cdef void work(self, Schedule* schedule, int thread) noexcept nogil:
         """Take chunks until none is left. The first chunk is summed straight into the total."""
