@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from cylogit.errors import InputError
-from cylogit.inference.distributions import chi_square_p_value
+from cylogit.inference.distributions import chi_square_p_value, row_norms
 from cylogit.inference.profile import Profiler
 from cylogit.inference.table import Table, format_number, format_p_value, labels
 
@@ -95,6 +95,8 @@ def _require_nested(small: FittedRows, large: FittedRows) -> None:
 
 def _hypotheses(schema: Schema) -> dict[str, list[int]]:
     """The columns that go with each variable, and with each interaction."""
+    if schema.is_plain:
+        return {name: [j] for j, name in enumerate(schema.variables)}
     columns: dict[str, list[int]] = {variable: [] for variable in schema.variables}
     for term in schema.terms:
         for variable in term.variables:
@@ -108,7 +110,7 @@ def _hypotheses(schema: Schema) -> dict[str, list[int]]:
 
 def _wald_statistic(params: Floats, root: Floats) -> float:
     """params' inv(root root') params, or NaN if too few clusters leave that singular."""
-    scale = np.linalg.norm(root, axis=1)
+    scale = row_norms(root)
     if not scale.all():
         return math.nan
     whitened, _, rank, _ = np.linalg.lstsq(root / scale[:, None], params / scale, rcond=None)
@@ -132,7 +134,7 @@ def term_tests(fit: Fit, method: str) -> Table:
         profiler = Profiler(fit._rows('term_tests(method="lr")'))
         notes = [f"{'Penalised l' if record.firth else 'L'}ikelihood-ratio tests."]
     elif method == "wald":
-        root = fit._root()
+        root, squares = fit._root(), np.square(fit.z_values).tolist()
         notes = ["Wald tests."]
     else:
         raise InputError(f'method must be "lr" or "wald", not {method!r}.')
@@ -148,9 +150,11 @@ def term_tests(fit: Fit, method: str) -> Table:
             statistics.append(_ratio_statistic(profiler, columns))
         elif 0 < record.n_clusters <= len(columns):
             statistics.append(math.nan)
+        elif len(columns) == 1:
+            statistics.append(squares[columns[0]])
         else:
             statistics.append(_wald_statistic(fit.params[columns], root[columns]))
-    if len(fit.schema.terms) > len(fit.schema.variables):
+    if not fit.schema.is_plain and len(fit.schema.terms) > len(fit.schema.variables):
         notes.append("Each line drops every term that holds that variable or interaction.")
     if any(df and math.isnan(value) for df, value in zip(dfs, statistics, strict=True)):
         notes.append("A test needs more clusters or residuals than it has df; others are nan.")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from cylogit._core import log_sigmoid
-from cylogit.inference.rows import FittedRows, saturated_losses
+from cylogit.inference.rows import FittedRows, is_binary, saturated_losses, times
 from cylogit.inference.table import Table
 
 # Above this, 1 - leverage is no more than the error of the fit.
@@ -14,19 +14,20 @@ FULL_LEVERAGE = 1 - 1e-7
 
 def diagnose(rows: FittedRows, rank: int) -> Table:
     """The diagnostics of each row that counts."""
-    (successes, trials, _), eta, leverage = rows.counts, rows.log_odds, rows.leverages
-    if rows.outcome.trials is None and rows.outcome.events.dtype == bool:
-        excess = -log_sigmoid((2 * successes - 1) * eta)
+    eta, residuals, leverage = rows.log_odds, rows.residuals, rows.leverages
+    if is_binary(rows.outcome):
+        squares = -2 * log_sigmoid(rows.signs * eta)
     else:
-        excess = -successes * log_sigmoid(eta) - (trials - successes) * log_sigmoid(-eta)
-        excess = np.maximum(excess - saturated_losses(successes, trials), 0)
-    deviance = np.copysign(np.sqrt(2 * rows.own_weights * excess), rows.residuals)
+        successes, trials, _ = rows.counts
+        losses = -successes * log_sigmoid(eta) - (trials - successes) * log_sigmoid(-eta)
+        squares = 2 * np.maximum(losses - saturated_losses(successes, trials), 0)
+    deviance = np.copysign(np.sqrt(times(squares, rows.own_weights)), residuals)
+    scores = times(residuals, rows.own_weights)
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        pearson = rows.residuals * np.sqrt(rows.own_weights) / np.sqrt(rows.variances)
-        pearson[rows.residuals == 0] = 0  # Far in a tail, the variance underflows with it.
-        # pearson^2 * leverage, with the variance cancelled for the same reason.
-        influence = np.square(rows.residuals * rows.own_weights) * rows.link_variances
-        cooks = influence / (rank * np.square(1 - leverage))
+        pearson = scores / np.sqrt(times(rows.variances, rows.own_weights))
+        pearson[residuals == 0] = 0  # Far in a tail, the variance underflows with it.
+        # This holds pearson^2 * leverage, with the variance cancelled for the same reason.
+        cooks = (scores / (1 - leverage)) ** 2 * rows.link_variances / rank
     cooks[leverage > FULL_LEVERAGE] = np.nan
     notes = ["row is the position in the data, counting from 0."]
     if rows.outcome.weight_type == "frequency":

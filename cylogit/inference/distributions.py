@@ -1,6 +1,7 @@
-"""The normal and chi-square tails that intervals and tests need."""
+"""Standard errors, and the normal and chi-square tails that intervals and tests need."""
 
 import math
+from functools import lru_cache
 from numbers import Real
 
 import numpy as np
@@ -11,11 +12,21 @@ from cylogit.errors import InputError
 
 def critical_value(level: float) -> float:
     """The z for which a standard normal lies within [-z, z] with probability `level`."""
-    from statistics import NormalDist
-
     if not isinstance(level, Real) or not 0 < float(level) < 1:
         raise InputError(f"level must be between 0 and 1, such as 0.95, but it is {level!r}.")
-    return -NormalDist().inv_cdf((1 - float(level)) / 2)
+    return _upper_quantile((1 - float(level)) / 2)
+
+
+@lru_cache(maxsize=16)
+def _upper_quantile(tail: float) -> float:
+    from statistics import NormalDist
+
+    return -NormalDist().inv_cdf(tail)
+
+
+def row_norms(root: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The standard errors that a covariance root implies, even where their squares overflow."""
+    return np.asarray(np.hypot.reduce(root, axis=1, initial=0.0))
 
 
 def normal_p_values(z: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -31,8 +42,8 @@ def chi_square_p_value(statistic: float, df: int) -> float:
     """
     if df < 1 or math.isnan(statistic):
         return math.nan
-    if statistic <= 0:
-        return 1.0
+    if statistic <= 0 or statistic == math.inf:
+        return float(statistic <= 0)
     x = statistic / 2
     first = math.erfc(math.sqrt(x)) if df % 2 else 0.0
     powers = (twice / 2 for twice in range(df % 2, df, 2))

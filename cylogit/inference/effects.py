@@ -13,7 +13,7 @@ import numpy as np
 
 from cylogit._core import sigmoid
 from cylogit.data import Numeric
-from cylogit.inference.distributions import critical_value, normal_p_values
+from cylogit.inference.distributions import critical_value, normal_p_values, row_norms
 from cylogit.inference.rows import FittedRows, data_changed, kept
 from cylogit.inference.summary import method_note, reference_notes
 from cylogit.inference.table import Table, labels
@@ -39,6 +39,7 @@ def _step_for(scale: Floats | float) -> Floats:
 
 
 class _Effect(NamedTuple):
+    variable: str
     level: str | None
     estimate: float
     gradient: Floats
@@ -51,9 +52,8 @@ class _Averages:
         self.rows = rows
         self.design = rows.sample.design
         self.params = rows.solution.params
-        successes, trials, weights = rows.counts
-        sizes = np.broadcast_to(trials * weights, len(successes))
-        self.shares: Floats = sizes / sizes.sum()
+        sizes = rows.weights if rows.outcome.trials is None else rows.weights * rows.counts[1]
+        self.shares = 1 / len(rows.log_odds) if isinstance(sizes, float) else sizes / sizes.sum()
 
     @cached_property
     def densities(self) -> Floats:
@@ -67,31 +67,41 @@ class _Averages:
         p, q = self.rows.probabilities
         return self.densities * (q - p)
 
+    def effects(self) -> Iterator[_Effect]:
+        """The effects of every variable."""
+        schema, first = self.design.schema, int(self.rows.sample.intercept)
+        if schema.is_plain:
+            yield from map(self._plain_slope, schema.variables, range(first, len(self.params)))
+            return
+        entered: dict[str, list[Term]] = {name: [] for name in schema.variables}
+        for term in schema.terms:
+            for name in term.variables:
+                entered[name].append(term)
+        for name, terms in entered.items():
+            columns = [first + j for term in terms for j in term.columns]
+            if name in schema.factors:
+                yield from self._changes(name, schema.factors[name], columns)
+            elif [term.blocks for term in terms] == [((Numeric(name, ("column", name)),),)]:
+                yield self._plain_slope(name, columns[0])
+            else:
+                yield self._slope(name, columns)
+
+    def _undefined(self, name: str, level: str | None = None) -> _Effect:
+        return _Effect(name, level, math.nan, np.full(len(self.params), np.nan))
+
     @cached_property
-    def _mean_density(self) -> tuple[float, Floats]:
-        return float(self.densities.sum()), self.rows.column_sums(self.bends)
+    def _plain_slopes(self) -> tuple[list[float], Floats]:
+        """The effect of each column if it were a variable by itself, and their gradients."""
+        density = self.densities.sum()
+        gradients = self.params[:, None] * self.rows.column_sums(self.bends)
+        gradients.flat[:: len(self.params) + 1] += density
+        estimates = self.params * density
+        estimates[self.rows.solution.aliased] = gradients[self.rows.solution.aliased] = np.nan
+        return estimates.tolist(), gradients
 
-    def effects(self, name: str, terms: list[Term]) -> Iterator[_Effect]:
-        """The effects of a variable that enters these terms."""
-        columns = [j + self.rows.sample.intercept for term in terms for j in term.columns]
-        factor = self.design.schema.factors.get(name)
-        if factor is not None:
-            yield from self._changes(name, factor, columns)
-        elif [term.blocks for term in terms] == [((Numeric(name, ("column", name)),),)]:
-            yield self._plain_slope(columns[0])
-        else:
-            yield self._slope(name, columns)
-
-    def _undefined(self, level: str | None) -> _Effect:
-        return _Effect(level, math.nan, np.full(len(self.params), np.nan))
-
-    def _plain_slope(self, j: int) -> _Effect:
-        if self.rows.solution.aliased[j]:
-            return self._undefined(None)
-        density, its_gradient = self._mean_density
-        gradient = self.params[j] * its_gradient
-        gradient[j] += density
-        return _Effect(None, self.params[j] * density, gradient)
+    def _plain_slope(self, name: str, j: int) -> _Effect:
+        estimates, gradients = self._plain_slopes
+        return _Effect(name, None, estimates[j], gradients[j])
 
     def _changes(self, name: str, factor: Factor, columns: list[int]) -> Iterator[_Effect]:
         aliased = [j for j in columns if self.rows.solution.aliased[j]]
@@ -107,8 +117,8 @@ class _Averages:
             if level != factor.reference:
                 mean, gradient = mean_at(level)
                 gradient -= base_gradient
-                effect = _Effect(str(level), mean - base, gradient)
-                yield self._undefined(effect.level) if gradient[aliased].any() else effect
+                effect = _Effect(name, str(level), mean - base, gradient)
+                yield self._undefined(name, effect.level) if gradient[aliased].any() else effect
 
     def _slope(self, name: str, columns: list[int]) -> _Effect:
         """The mean derivative through any terms, by differences in the variable."""
@@ -123,7 +133,7 @@ class _Averages:
         if not np.allclose(rows.linear(own, matrix_at(x)), rows.linear(own), rtol=1e-6):
             raise data_changed()
         if x.dtype != np.float64 or not (spread := float(x.std())):
-            return self._undefined(None)
+            return self._undefined(name)
         step = np.full(len(x), _step_for(spread))
         for _ in range(_MOST_SHRINKS):
             slopes, gradients = [], []
@@ -143,28 +153,21 @@ class _Averages:
                 gradient[columns] += (4 * gradients[0] - gradients[1]) / 3
                 if not slope.any():  # A step function, or only aliased columns.
                     break
-                return _Effect(None, float(np.sum(self.densities * slope)), gradient)
+                return _Effect(name, None, float(np.sum(self.densities * slope)), gradient)
             step[rough] /= _SHRINK
             past_pole = ~np.isfinite(slopes[1]) & (x != 0)
             step[past_pole] = np.minimum(step[past_pole], _step_for(x[past_pole]))
-        return self._undefined(None)
+        return self._undefined(name)
 
 
 def marginal_effects(fit: Fit, level: float) -> Table:
     """The table of Fit.marginal_effects."""
     z, root, schema = critical_value(level), fit._root(), fit.schema
     averages = _Averages(fit._rows("marginal_effects"))
-    entered: dict[str, list[Term]] = {name: [] for name in schema.variables}
-    for term in schema.terms:
-        for name in term.variables:
-            entered[name].append(term)
-    variables, effects = [], []
-    for name, terms in entered.items():
-        for effect in averages.effects(name, terms):
-            variables.append(name)
-            effects.append(effect)
+    effects = list(averages.effects())
     estimates = np.array([effect.estimate for effect in effects], np.float64)
-    errors = np.array([np.linalg.norm(effect.gradient @ root) for effect in effects], np.float64)
+    gradients = np.array([effect.gradient for effect in effects]).reshape(-1, len(root))
+    errors = row_norms(gradients @ root)
     with np.errstate(invalid="ignore", divide="ignore"):
         p_values = normal_p_values(estimates / errors)
     notes = [
@@ -175,7 +178,7 @@ def marginal_effects(fit: Fit, level: float) -> Table:
     if np.isnan(estimates).any():
         notes.append("nan: it needs an aliased coefficient, or some row has no derivative.")
     columns = {
-        "variable": labels(variables),
+        "variable": labels([effect.variable for effect in effects]),
         "level": labels([effect.level for effect in effects]),
         "estimate": estimates,
         "std_error": errors,

@@ -12,7 +12,7 @@ from cylogit.data import read_offset
 from cylogit.errors import InputError
 from cylogit.inference import comparison, effects, ratios
 from cylogit.inference.diagnostics import diagnose
-from cylogit.inference.distributions import critical_value, normal_p_values
+from cylogit.inference.distributions import critical_value, normal_p_values, row_norms
 from cylogit.inference.profile import Profiler
 from cylogit.inference.record import Record, Totals
 from cylogit.inference.robust import with_sandwich
@@ -152,7 +152,9 @@ class Fit(Model):
     @property
     def params(self) -> Floats:
         """The estimates, on the scale of log-odds; read-only."""
-        params = np.append(self.intercept, self.coef) if self._record.has_intercept else self.coef
+        if not self._record.has_intercept:
+            return self.coef
+        params = np.concatenate(((self.intercept,), self.coef))
         params.setflags(write=False)
         return params
 
@@ -172,8 +174,9 @@ class Fit(Model):
     @property
     def std_errors(self) -> Floats:
         """The standard errors of the estimates."""
-        errors = np.hypot.reduce(self._root(), axis=1, initial=0.0)
-        return np.where(self._record.aliased, np.nan, errors)
+        errors = row_norms(self._root())
+        errors[self._record.aliased] = np.nan
+        return errors
 
     @property
     def z_values(self) -> Floats:
@@ -255,7 +258,7 @@ class Fit(Model):
         """
         z = critical_value(level)
         if self._method(method) == "wald":
-            return self.params[:, None] + np.outer(self.std_errors, (-z, z))
+            return self.params[:, None] + self.std_errors[:, None] * (-z, z)
         if level != 0.95:
             return self._profiler().bounds(z)
         bounds = self._record.profile_bounds

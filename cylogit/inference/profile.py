@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cylogit.errors import ConvergenceError
-from cylogit.inference.distributions import chi_square_p_value
+from cylogit.inference.distributions import chi_square_p_value, row_norms
 
 if TYPE_CHECKING:
     from cylogit._core import Floats
@@ -36,7 +36,7 @@ class Profiler:
         self.rows = rows
         self.solution = rows.solution
         self.params = rows.solution.params
-        self.std_errors = np.linalg.norm(rows.root, axis=1)
+        self.std_errors = row_norms(rows.root)
         self.estimated = np.flatnonzero(~rows.solution.aliased).tolist()
 
     def bounds(self, z: float) -> Floats:

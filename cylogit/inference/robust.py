@@ -12,7 +12,7 @@ from cylogit.data.columns import first_row
 from cylogit.errors import InputError
 from cylogit.inference.diagnostics import FULL_LEVERAGE
 from cylogit.inference.record import SANDWICHES, Record
-from cylogit.inference.rows import FittedRows
+from cylogit.inference.rows import FittedRows, times
 
 if TYPE_CHECKING:
     from cylogit._core import Floats
@@ -28,7 +28,7 @@ def with_sandwich(record: Record, rows: FittedRows, kind: str, clusters: Any = N
         codes, n_clusters = read_groups(clusters, rows.sample.design, rows.outcome.keep)
         if n_clusters < 2:
             raise InputError("clustered errors need at least two clusters, but there is only one.")
-        scores = rows.spread(rows.weights * rows.residuals)
+        scores = rows.spread(times(rows.residuals, rows.weights))
         root = rows.solution.clustered_root(scores, codes, n_clusters)
     if kind in ("CR1", "CR1S"):
         factor *= n_clusters / (n_clusters - 1)
@@ -64,7 +64,7 @@ def _check_request(record: Record, kind: str, clusters: Any) -> None:
 
 def _squared_scores(rows: FittedRows, kind: str) -> Floats:
     """Each row's weight in the meat of the sandwich."""
-    squares: Floats = np.square(rows.residuals) * (rows.weights * rows.own_weights)
+    squares = times(np.square(rows.residuals), rows.weights * rows.own_weights)
     if kind in ("HC2", "HC3"):
         row = first_row(rows.leverages > FULL_LEVERAGE)
         if row is not None:

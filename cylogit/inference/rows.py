@@ -34,6 +34,16 @@ def kept(outcome: Outcome, values: NDArray[Any]) -> NDArray[Any]:
     return values if outcome.keep is None else values[outcome.keep]
 
 
+def is_binary(outcome: Outcome) -> bool:
+    """Whether each row is one event or non-event."""
+    return outcome.trials is None and outcome.events.dtype == bool
+
+
+def times(values: Floats, factor: Vector) -> Floats:
+    """values * factor, without a pass over the rows for a factor that is just 1."""
+    return values if isinstance(factor, float) and factor == 1 else values * factor
+
+
 def counts(outcome: Outcome) -> tuple[Floats, Vector, Vector]:
     """The successes, trials and effective weights of the rows that count. Those not given are 1."""
 
@@ -41,8 +51,14 @@ def counts(outcome: Outcome) -> tuple[Floats, Vector, Vector]:
         return kept(outcome, values).astype(np.float64, copy=False)
 
     trials = 1.0 if outcome.trials is None else read(outcome.trials)
-    weights = 1.0 if outcome.weights is None else read(outcome.weights) * outcome.weight_factor
-    return read(outcome.events), trials, weights
+    return read(outcome.events), trials, effective_weights(outcome)
+
+
+def effective_weights(outcome: Outcome) -> Vector:
+    """The weights of the rows that count, as the likelihood has them."""
+    if outcome.weights is None:
+        return 1.0
+    return kept(outcome, outcome.weights).astype(np.float64, copy=False) * outcome.weight_factor
 
 
 def saturated_losses(successes: Floats, trials: Vector) -> Floats:
@@ -56,7 +72,7 @@ def saturated_losses(successes: Floats, trials: Vector) -> Floats:
 
 def binomial_totals(outcome: Outcome) -> tuple[float, float]:
     """The `saturated_loss` and `log_binomial` of Totals. Both add over batches."""
-    if outcome.trials is None and outcome.events.dtype == bool:
+    if is_binary(outcome):
         return 0.0, 0.0
     successes, trials, weights = counts(outcome)
     saturated_loss = float(np.sum(weights * saturated_losses(successes, trials)))
@@ -74,8 +90,7 @@ def read_totals(sample: Sample, solution: Solution) -> Totals:
 
     outcome = sample.outcome
     # Labels were read into an array of our own; the other vectors are the user's, and may change.
-    shared = outcome.trials, outcome.weights, outcome.offset
-    is_private = outcome.events.dtype == bool and all(vector is None for vector in shared)
+    is_private = is_binary(outcome) and outcome.weights is None and outcome.offset is None
     if not is_private and not solution.is_current():
         raise data_changed()
     return Totals(float(null_loss(sample, 0)), *binomial_totals(outcome))
@@ -100,10 +115,10 @@ class FittedRows:
         """Successes, trials and effective weights."""
         return counts(self.outcome)
 
-    @property
+    @cached_property
     def weights(self) -> Vector:
         """The effective weights."""
-        return self.counts[2]
+        return effective_weights(self.outcome)
 
     @property
     def own_weights(self) -> Vector:
@@ -118,11 +133,22 @@ class FittedRows:
     @cached_property
     def probabilities(self) -> tuple[Floats, Floats]:
         """The fitted p and 1 - p, each accurate when it is small."""
-        return sigmoid(self.log_odds), sigmoid(-self.log_odds)
+        q = -self.log_odds
+        return sigmoid(self.log_odds), sigmoid(q, out=q)
+
+    @cached_property
+    def signs(self) -> NDArray[np.int8]:
+        """For a binary outcome, 1 for an event and -1 for a non-event."""
+        return kept(self.outcome, self.outcome.events).view(np.int8) * np.int8(2) - np.int8(1)
 
     @cached_property
     def residuals(self) -> Floats:
         """Successes observed less expected."""
+        if is_binary(self.outcome):
+            residuals: Floats = self.log_odds * -self.signs
+            sigmoid(residuals, out=residuals)
+            residuals *= self.signs
+            return residuals
         (successes, trials, _), (p, q) = self.counts, self.probabilities
         return successes * q - (trials - successes) * p
 
@@ -130,7 +156,7 @@ class FittedRows:
     def variances(self) -> Floats:
         """The binomial variance of the successes."""
         p, q = self.probabilities
-        return p * q * self.counts[1]
+        return p * q if self.outcome.trials is None else p * q * self.counts[1]
 
     @cached_property
     def link_variances(self) -> Floats:
@@ -150,7 +176,7 @@ class FittedRows:
     @cached_property
     def leverages(self) -> Floats:
         """The hat value of one observation in each row."""
-        return self.link_variances * self.variances * self.own_weights
+        return times(self.link_variances * self.variances, self.own_weights)
 
     def linear(self, params: Floats, matrix: Matrix | None = None, offset: bool = False) -> Floats:
         """X @ params, for the fit's own matrix or another with the same rows and columns."""
