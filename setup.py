@@ -32,7 +32,7 @@ def extension(name, flags=(), macros=()):
         f"cylogit.{name}",
         [f"src/{name}.pyx"],
         depends=[str(header) for header in Path("src").glob("*.h")],
-        include_dirs=["src", numpy.get_include()],
+        include_dirs=["src", ".", numpy.get_include()],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"), *macros],
         extra_compile_args=[*FLAGS, *flags],
     )
@@ -65,6 +65,7 @@ class BuildWithOpenMP(build_ext):
 
 extensions = [
     extension("_core"),
+    extension("_scorer"),
     *(extension(f"_kernels_{name}", flags, [ALWAYS_INLINE]) for name, flags in KERNEL_SETS.items()),
 ]
 
@@ -73,7 +74,7 @@ setup(
     ext_modules=cythonize(
         extensions,
         build_dir="build/cython",
-        include_path=["src"],
+        include_path=["src", "."],
         compiler_directives={
             "language_level": 3,
             "boundscheck": False,

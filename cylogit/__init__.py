@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from cylogit._core import log_sigmoid, logit, odds, odds_ratio, probability_from_odds, sigmoid
-from cylogit.config import show_config
+from cylogit.config import get_include, show_config
 from cylogit.errors import (
     AliasedColumnWarning,
     ConvergenceError,
@@ -37,6 +37,7 @@ __all__ = [
     "fit",
     "fit_batches",
     "fit_formula",
+    "get_include",
     "likelihood_ratio_test",
     "load",
     "log_sigmoid",

@@ -1,5 +1,7 @@
 """What this build of cylogit runs on."""
 
+import os
+
 from cylogit import _core
 
 
@@ -11,3 +13,8 @@ def show_config() -> None:
     print(f"kernel set: {_core.KERNEL_SET} (available: {', '.join(_core.kernel_sets())})")
     print(f"OpenMP: {'yes' if _core.OPENMP else 'no'}")
     print(f"threads: {_core.default_threads()}")
+
+
+def get_include() -> str:
+    """The folder in which a C compiler finds cylogit/capi.h, and Cython finds cylogit.capi."""
+    return os.path.dirname(os.path.dirname(os.path.abspath(__file__)))

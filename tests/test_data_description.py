@@ -1,51 +1,21 @@
 """Reading a schema from JSON that cannot be trusted."""
 
-import copy
-
 import numpy as np
 import pytest
 
 from cylogit.data import Schema, read_formula_sample
 from cylogit.errors import InputError, ModelFileError
+from support.damage import damage
 
 DATA = {"y": [0, 1] * 5, "x": np.arange(1.0, 11), "a": list("pqrpqrpqrp")}
 TERMS = "a * np.log(x + 1) + bs(x, df=2, degree=1) + C(a, Sum) + I(a == 'p')"
-JUNK = [
-    None,
-    True,
-    -1,
-    0.5,
-    10**400,
-    float("nan"),
-    "",
-    "python",
-    [],
-    [[]],
-    {},
-    ["exp"],
-    {"kind": 1},
-]
-
-
-def places(node):
-    """Every (container, key) in some JSON data."""
-    keys = node if isinstance(node, dict) else range(len(node)) if isinstance(node, list) else ()
-    for key in list(keys):
-        yield node, key
-        yield from places(node[key])
 
 
 def test_a_damaged_description_is_refused_or_still_works(rng):
     intact = read_formula_sample(f"y ~ {TERMS}", DATA).design.schema.to_json()
     refused = 0
     for _ in range(1500):
-        damaged = copy.deepcopy(intact)
-        every_place = list(places(damaged))
-        container, key = every_place[rng.integers(len(every_place))]
-        if rng.random() < 0.3:
-            del container[key]
-        else:
-            container[key] = JUNK[rng.integers(len(JUNK))]
+        damaged = damage(intact, rng)
         try:
             schema = Schema.from_json(damaged)
             assert schema.design(DATA, "nan").matrix.n_columns == len(schema.names)

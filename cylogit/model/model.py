@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
 
     from cylogit._core import Floats
+    from cylogit._scorer import Scorer
     from cylogit.data.labels import Labels
 
 
@@ -196,6 +197,24 @@ class Model:
         mixed = isinstance(self._labels[0], str) != isinstance(self._labels[1], str)
         labels = np.array(self._labels, dtype=object if mixed else None)
         return labels.take(probability >= threshold)
+
+    def scorer(self, *, unknown: str = "raise") -> Scorer:
+        """A compiled, thread-safe function from one row to its probability.
+
+        The row is a dict, or an array, list or tuple in the order of the scorer's `variables`.
+        """
+        from cylogit.model.scorer import make_scorer
+
+        return make_scorer(self, unknown)
+
+    def to_onnx(self, *, unknown: str = "nan") -> Any:
+        """The model as an `onnx.ModelProto`, in float64. It needs the "onnx" extra.
+
+        A graph cannot raise an error, so an unseen level scores "nan" or adds "zero".
+        """
+        from cylogit.model.export import to_onnx
+
+        return to_onnx(self, unknown)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write it, without any training row, to a JSON file that `load` restores bit for bit."""

@@ -1,0 +1,102 @@
+# The operations of cylogit/data/expressions.py, on single numbers, under the same names.
+
+cpdef enum Operation:
+    NEGATIVE, ABSOLUTE, SIGN, SQRT, EXP, EXPM1, LOG, LOG1P, LOG2, LOG10, SIN, COS, TAN, TANH
+    ARCTAN, ARCSINH, FLOOR, CEIL
+    ADD, SUBTRACT, MULTIPLY, DIVIDE, FLOOR_DIVIDE, REMAINDER, MINIMUM, MAXIMUM, POWER
+    LESS, LESS_EQUAL, GREATER, GREATER_EQUAL, EQUAL, NOT_EQUAL, LOGICAL_AND, LOGICAL_OR
+    # These are more than arithmetic: see `run`.
+    WHERE, CONSTANT, IN, FACTOR, CONTRASTS, BASIS
+
+
+cdef inline double remainder(double a, double b) noexcept nogil:
+    """The remainder with the sign of b."""
+    cdef double rest = math.fmod(a, b)
+    if rest == 0:
+        return math.copysign(0, b)
+    return rest + b if (rest < 0) != (b < 0) else rest
+
+
+cdef inline double floor_divide(double a, double b) noexcept nogil:
+    """The quotient that goes with `remainder`; floor(a / b) can be one more, as for 1 // 0.1."""
+    if b == 0:
+        return a / b
+    cdef double rest = math.fmod(a, b)
+    return math.round((a - rest) / b) - (rest != 0 and (rest < 0) != (b < 0))
+
+
+cdef inline double calculate(Operation operation, double a, double b) noexcept nogil:
+    """The operation on a and b. One that takes a single operand is given it twice."""
+    if isnan(a) or isnan(b):
+        return NAN
+    if operation == NEGATIVE:
+        return -a
+    elif operation == ABSOLUTE:
+        return math.fabs(a)
+    elif operation == SIGN:
+        return <int>(a > 0) - <int>(a < 0)
+    elif operation == SQRT:
+        return math.sqrt(a)
+    elif operation == EXP:
+        return math.exp(a)
+    elif operation == EXPM1:
+        return math.expm1(a)
+    elif operation == LOG:
+        return math.log(a)
+    elif operation == LOG1P:
+        return math.log1p(a)
+    elif operation == LOG2:
+        return math.log2(a)
+    elif operation == LOG10:
+        return math.log10(a)
+    elif operation == SIN:
+        return math.sin(a)
+    elif operation == COS:
+        return math.cos(a)
+    elif operation == TAN:
+        return math.tan(a)
+    elif operation == TANH:
+        return math.tanh(a)
+    elif operation == ARCTAN:
+        return math.atan(a)
+    elif operation == ARCSINH:
+        return math.asinh(a)
+    elif operation == FLOOR:
+        return math.floor(a)
+    elif operation == CEIL:
+        return math.ceil(a)
+    elif operation == ADD:
+        return a + b
+    elif operation == SUBTRACT:
+        return a - b
+    elif operation == MULTIPLY:
+        return a * b
+    elif operation == DIVIDE:
+        return a / b
+    elif operation == FLOOR_DIVIDE:
+        return floor_divide(a, b)
+    elif operation == REMAINDER:
+        return remainder(a, b)
+    elif operation == MINIMUM:
+        return min(a, b)
+    elif operation == MAXIMUM:
+        return max(a, b)
+    elif operation == POWER:
+        return a * a if b == 2 else math.pow(a, b)
+    elif operation == LESS:
+        return a < b
+    elif operation == LESS_EQUAL:
+        return a <= b
+    elif operation == GREATER:
+        return a > b
+    elif operation == GREATER_EQUAL:
+        return a >= b
+    elif operation == EQUAL:
+        return a == b
+    elif operation == NOT_EQUAL:
+        return a != b
+    elif operation == LOGICAL_AND:
+        return a != 0 and b != 0
+    elif operation == LOGICAL_OR:
+        return a != 0 or b != 0
+    return NAN

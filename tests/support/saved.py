@@ -1,0 +1,44 @@
+"""One model of each kind that a file can hold."""
+
+import warnings
+
+import cylogit as cl
+from support.models import FORMULAS, fitted, people
+
+
+def _aliased():
+    with warnings.catch_warnings(action="ignore", category=cl.AliasedColumnWarning):
+        return fitted("x + I(2 * x) + z")
+
+
+def _array():
+    table = people()
+    return cl.fit(table[["x", "grade"]].to_numpy(), table.y, categorical=[1])
+
+
+def _labelled():
+    table = people()
+    return cl.fit(table[["x", "town"]], table.y.map({0: "paid", 1: "late"}), positive="late")
+
+
+KINDS = {
+    "published": lambda: cl.Model([0.1, -1 / 3], 2.5, ["x", "z"]),
+    "unnamed": lambda: cl.Model([0.1, -1 / 3]),
+    "array_factor": _array,
+    "labelled": _labelled,
+    "interactions": lambda: fitted(FORMULAS[3]).model,
+    "splines": lambda: fitted(FORMULAS[4]).model,
+    "transforms": lambda: fitted(FORMULAS[6]).model,
+    "contrasts": lambda: fitted(FORMULAS[7]).model,
+    "levels": lambda: fitted("flag + C(grade) + C(account)").model,
+    "no_intercept": lambda: fitted(FORMULAS[2]),
+    "only_intercept": lambda: fitted("1"),
+    "aliased": _aliased,
+    "offset": lambda: fitted("x", offset="z"),
+    "firth": lambda: fitted("x + town", firth=True),
+    "penalised": lambda: fitted("x + z + town", l1=3, l2=1),
+    "grouped": lambda: fitted("x", trials=[3] * 400),
+    "sampling": lambda: fitted("x", weights="z", weight_type="sampling"),
+    "undeclared": lambda: fitted("x", weights="z"),
+    "clustered": lambda: fitted("x").robust("CR1", clusters=list(range(40)) * 10),
+}
