@@ -134,6 +134,9 @@ class _Averages:
             raise data_changed()
         if x.dtype != np.float64 or not (spread := float(x.std())):
             return self._undefined(name)
+        # Raw powers of a year, say, are huge and nearly cancel, so their sum is rounded coarsely.
+        some = self.design.matrix.take(rows.positions()[:: len(x) // 16 + 1].copy())
+        rounding = 1e-14 * np.max(np.abs(some) @ np.abs(own[int(rows.sample.intercept) :]))
         step = np.full(len(x), _step_for(spread))
         for _ in range(_MOST_SHRINKS):
             slopes, gradients = [], []
@@ -145,7 +148,7 @@ class _Averages:
                     sums = rows.column_sums(weights, above) - rows.column_sums(weights, below)
                 gradients.append(sums[columns])
             with np.errstate(invalid="ignore"):
-                allowed = _AGREEMENT * (np.abs(slopes[0]) + 0.1 / spread)
+                allowed = _AGREEMENT * (np.abs(slopes[0]) + 0.1 / spread) + rounding / step
                 rough = ~(np.abs(slopes[0] - slopes[1]) < allowed)
             if not rough.any():
                 slope = (4 * slopes[0] - slopes[1]) / 3

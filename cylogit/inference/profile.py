@@ -26,7 +26,7 @@ _MOST_STEPS = 100
 _ROUNDING = 16 * 2.0**-53  # Of an objective, relative to its size.
 # The spreads of the extra starts of a Firth profile, in conditional standard errors.
 _SPREADS = tuple(0.3 * step for step in range(1, 30))
-_SAFE_BEND = 0.1
+_SAFE_BEND = 0.25  # On random sparse tables, second peaks began to show at 1.6.
 
 
 class Profiler:
@@ -55,8 +55,18 @@ class Profiler:
 
     def statistic(self, j: int) -> float:
         """Twice the rise in the objective with coefficient j held at 0."""
-        held = self.solution.held(j, 0.0)
+        held = self._held(j, 0.0)
         return 2 * self._rise(j, 0.0, self._better_peak(j, 0.0, held) or held)
+
+    def _held(self, j: int, value: float, halvings: int = 8) -> Held:
+        """The optimum with j held, by way of the midpoint if it is too far to reach at once."""
+        try:
+            return self.solution.held(j, value)
+        except ConvergenceError:
+            if not halvings:
+                raise
+        nearer = self._held(j, (self.params[j] + value) / 2, halvings - 1)
+        return self._follow(j, value, nearer)
 
     def _rise(self, j: int, value: float, held: Held) -> float:
         """d(value). Under huge weights or tiny steps, rounding swamps a difference of objectives.
@@ -76,11 +86,11 @@ class Profiler:
             if better is None:
                 return value
             distance = abs(value - self.params[j]) / self.std_errors[j]
-            value, held = self._crossing(j, side, z, distance, better.params)
+            value, held = self._crossing(j, side, z, distance, better)
         raise self._failure(j)
 
     def _crossing(
-        self, j: int, side: int, z: float, t: float, start: Floats | None
+        self, j: int, side: int, z: float, t: float, last: Held | None
     ) -> tuple[float, Held]:
         """Newton's method for r = z within a bracket, from t standard errors out."""
         estimate, unit = float(self.params[j]), side * float(self.std_errors[j])
@@ -88,7 +98,11 @@ class Profiler:
         last_t, last_r = 0.0, 0.0
         for _ in range(_MOST_STEPS):
             value = estimate + unit * t
-            held = self.solution.held(j, value, start)
+            try:
+                held = self._follow(j, value, last)
+            except ConvergenceError:  # So far out that the likelihood underflows: come back.
+                t = (last_t + t) / 2
+                continue
             r = math.sqrt(2 * self._rise(j, value, held))
             inside, outside = (t, outside) if r < z else (inside, t)
             slope = held.slope * unit / r if r else 0.0
@@ -101,17 +115,24 @@ class Profiler:
                 step += correction
             if outside - inside < _TOLERANCE * t or estimate + unit * (t + step) == value:
                 return value, held
-            last_t, last_r = t, r
-            t = min(t + step, 3 * t)
+            last_t, last_r, last = t, r, held
+            t = min(t + step, (1.25 if self._may_have_several_peaks else 3) * t)
             if not inside < t < outside:
                 t = (inside + outside) / 2
-            start = self._predict(j, held.params, estimate + unit * t)
         raise self._failure(j)
 
-    def _predict(self, j: int, params: Floats, value: float) -> Floats:
-        """A start at `value`, on the line from the estimate through a point of the profile."""
-        path = params - self.params
-        return self.params + path * ((value - self.params[j]) / path[j]) if path[j] else params
+    def _follow(self, j: int, value: float, last: Held | None) -> Held:
+        """The optimum at `value`, started on the line from the estimate through the last one."""
+        if last is None or last.params[j] == self.params[j]:
+            return self.solution.held(j, value)
+        path = last.params - self.params
+        held = self.solution.held(j, value, self.params + path * (value - self.params[j]) / path[j])
+        if self._may_have_several_peaks:  # That line can lead off the peak being followed.
+            with suppress(ConvergenceError):
+                held = min(
+                    held, self.solution.held(j, value, last.params), key=lambda h: h.objective
+                )
+        return held
 
     @cached_property
     def _may_have_several_peaks(self) -> bool:

@@ -103,6 +103,25 @@ def test_profile_survives_the_rounding_of_huge_frequencies(rng):
     assert np.abs(gaps).max() < 1e-5
 
 
+def test_profile_bounds_meet_their_definition_beside_far_outliers(rng):
+    checked = 0
+    while checked < 60:
+        X = np.c_[np.ones(20), rng.normal(size=20), np.exp(3 * rng.normal(size=20))]
+        y = draw_outcome(rng, X[:, 1] + X[:, 2] - 1)
+        try:
+            fit = cl.fit(X[:, 1:], y)
+        except (cl.SeparationError, cl.InputError):
+            continue
+        checked += 1
+        for bound in fit.conf_int(method="profile")[2]:
+
+            def loss(b, X=X, y=y, bound=bound):
+                return -special.log_expit((2 * y - 1) * (X @ [*b, bound])).sum()
+
+            rise = optimize.minimize(loss, fit.params[:2]).fun + fit.log_likelihood
+            assert 2 * rise == pytest.approx(stats.chi2.ppf(0.95, 1), abs=1e-3)
+
+
 def test_firth_term_tests_hold_coefficients_under_the_full_penalty():
     data = pd.DataFrame({"arm": list("aaaabbbbcccc"), "y": [0, 0, 0, 0, 0, 1, 0, 1, 1, 1, 1, 0]})
     D, y = pd.get_dummies(data["arm"]).to_numpy(float), data["y"].to_numpy()
@@ -183,6 +202,15 @@ def test_derivative_of_a_polynomial_ignores_its_basis_and_origin(rng):
     far = cl.fit_formula("y ~ poly(x, 2)", {"x": x + 1e6, "y": y}).marginal_effects()
     for column in ("estimate", "std_error"):
         assert_allclose(far[column], raw[column], rtol=1e-6)
+
+
+def test_derivative_of_raw_powers_of_a_year(rng):
+    x = rng.integers(-12, 12, 500)
+    data = {"x": x, "year": x + 2000, "y": draw_outcome(rng, x / 5)}
+    centred = cl.fit_formula("y ~ x + I(x**2) + I(x**3)", data).marginal_effects()
+    raw = cl.fit_formula("y ~ year + I(year**2) + I(year**3)", data).marginal_effects()
+    for column in ("estimate", "std_error"):
+        assert_allclose(raw[column], centred[column], rtol=1e-5)
 
 
 @pytest.mark.parametrize("term", ["np.sqrt(ptl)", "I(ptl > 0)", "I(ptl > 0.5)"])
