@@ -25,10 +25,10 @@ if TYPE_CHECKING:
     from cylogit.data import Factor, Term
     from cylogit.inference.fit import Fit
 
-# A five-point derivative at a step of 2^-11 standard deviations errs by about 1e-12. Where its two
+# A five-point derivative at a step of 2^-8 standard deviations errs by about 1e-10. Where its two
 # central differences disagree, as near the pole of a logarithm, that row's step shrinks.
-_FIRST_STEP = -11
-_AGREEMENT = 1e-5
+_FIRST_STEP = -8
+_AGREEMENT = 1e-4
 _SHRINK = 32
 _MOST_SHRINKS = 6
 
