@@ -80,7 +80,10 @@ def test_small_batches(benchmark, race, plain, n_rows):
     race_statements(benchmark, race, label, "model.probability(X)", peer, peer, 1, **names)
 
 
-def test_start_up(benchmark, race, plain, tmp_path):
+def test_start_up(benchmark, race, plain, tmp_path, monkeypatch):
+    # Both sides get cached bytecode, as installed packages have.
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+    monkeypatch.setenv("PYTHONPYCACHEPREFIX", str(tmp_path))
     plain[0].save(tmp_path / "model.json")
     ours = "import numpy, cylogit; cylogit.load('model.json').probability(numpy.ones((1, 20)))"
 
