@@ -1,13 +1,18 @@
 """Standard errors, and the normal and chi-square tails that intervals and tests need."""
 
+from __future__ import annotations
+
 import math
 from functools import lru_cache
 from numbers import Real
+from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import NDArray
 
 from cylogit.errors import InputError
+
+if TYPE_CHECKING:
+    from cylogit._core import Floats
 
 
 def critical_value(level: float) -> float:
@@ -24,12 +29,12 @@ def _upper_quantile(tail: float) -> float:
     return -NormalDist().inv_cdf(tail)
 
 
-def row_norms(root: NDArray[np.float64]) -> NDArray[np.float64]:
+def row_norms(root: Floats) -> Floats:
     """The standard errors that a covariance root implies, even where their squares overflow."""
     return np.asarray(np.hypot.reduce(root, axis=1, initial=0.0))
 
 
-def normal_p_values(z: NDArray[np.float64]) -> NDArray[np.float64]:
+def normal_p_values(z: Floats) -> Floats:
     """Two-sided tail probabilities of the standard normal."""
     return np.array([math.erfc(abs(value) / math.sqrt(2)) for value in z.tolist()])
 
