@@ -20,6 +20,8 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[str]:
     try:
         mode = os.stat(path).st_mode
     except FileNotFoundError:
+        if not os.path.basename(path):  # It names a folder, or nothing.
+            raise
         mode = None
     if mode is not None and not stat.S_ISREG(mode):
         yield path

@@ -179,6 +179,8 @@ def test_bad_paths_are_named(path):
     for action in (SMALL.save, cl.load):
         with pytest.raises(FileNotFoundError, match=r"absent/model\.json"):
             action(path.parent / "absent" / "model.json")
+        with pytest.raises(FileNotFoundError):
+            action(f"{path.parent}/absent/")
         with pytest.raises(IsADirectoryError):
             action(path.parent)
         with pytest.raises(cl.InputError, match="path must be"):
