@@ -143,6 +143,9 @@ def test_offsets():
     score, expected = model.scorer(), expit(model.intercept + model.coef[0] + 2)
     assert score([1], offset=2) == pytest.approx(expected)
     assert score({"x": 1, "z": 2}, offset="z") == pytest.approx(expected)
+    X, offsets = np.ones((2, 1)), np.array([2.0, np.nan])
+    assert_allclose(model.probability(X, offset=offsets, threads=1), [expected, np.nan])
+    assert_allclose(model.probability(X, offset=offsets, out=offsets), [expected, np.nan])
     for offset, message in ((None, "needs one"), ("z", "must be a dict"), ([1, 2], "one number")):
         with pytest.raises(cl.InputError, match=message):
             score([1], offset=offset)

@@ -64,7 +64,7 @@ def read_threads(threads: int | None) -> int:
     """The `threads` option as the kernels take it, where 0 means as many as are allowed."""
     if threads is None:
         return 0
-    if not isinstance(threads, Integral) or isinstance(threads, bool) or threads < 1:
+    if not isinstance(threads, (int, Integral)) or isinstance(threads, bool) or threads < 1:
         raise InputError(f"threads must be a positive whole number or None, not {threads!r}.")
     return min(int(threads), 4096)
 

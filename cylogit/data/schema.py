@@ -16,6 +16,9 @@ def array_names(width: int) -> tuple[str, ...]:
     return tuple(f"x{j}" for j in range(width))
 
 
+UNKNOWN = ("raise", "nan", "zero")
+
+
 class Schema:
     """The input variables of a model, and the terms that turn them into columns.
 
@@ -122,5 +125,5 @@ class Schema:
 
 def check_unknown(unknown: object) -> None:
     """Refuse anything but the three treatments of an unseen level."""
-    if unknown not in ("raise", "nan", "zero"):
+    if unknown not in UNKNOWN:
         raise InputError(f'unknown must be "raise", "nan" or "zero", not {unknown!r}.')

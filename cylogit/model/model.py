@@ -12,7 +12,7 @@ from numpy import ndarray
 from cylogit import data
 from cylogit._core import LOG_ODDS, LOG_PROBABILITY, ODDS, PROBABILITY, is_readable, score
 from cylogit.data.columns import as_floats, first_row
-from cylogit.data.schema import Schema
+from cylogit.data.schema import UNKNOWN, Schema
 from cylogit.errors import InputError
 
 if TYPE_CHECKING:
@@ -93,7 +93,7 @@ class Model:
         self._labels = labels
         self._needs_offset = needs_offset
         # The width of an array that can go straight to the kernel.
-        self._array_width = schema.n_columns if schema.is_plain and not needs_offset else -1
+        self._array_width = schema.n_columns if schema.is_plain else -1
 
     @property
     def coef(self) -> Floats:
@@ -231,36 +231,36 @@ class Model:
         out: NDArray[Any] | None,
         threads: int | None,
     ) -> NDArray[Any]:
-        if (
-            type(X) is ndarray
-            and offset is None
-            and out is None
-            and threads is None
-            and unknown == "raise"
-            and is_readable(X)
-        ):
-            if X.ndim == 1:
-                X = X[:, None] if self._schema.n_variables == 1 else X[None] if len(X) else X
-            if X.ndim == 2 and X.shape[1] == self._array_width:
-                return score(X, self._coef, self._intercept, link)
         if offset is None and self._needs_offset:
             raise InputError(
                 "this model was fitted with an offset, so it needs one to score. Pass offset= "
                 "with values or a column's name, or offset=0 to leave it out."
             )
-        n_threads = data.read_threads(threads)
-        design = self._schema.design(X, unknown)
-        if offset is not None:
-            offset = data.read_offset(offset, design)
-        if out is None:
-            result = np.empty(design.n_rows, np.float32 if design.is_float32 else np.float64)
+        n_threads = 0 if threads is None else data.read_threads(threads)
+        is_array = type(X) is ndarray and is_readable(X)
+        if is_array and X.ndim == 1:
+            X = X[:, None] if self._schema.n_variables == 1 else X[None] if len(X) else X
+        if (
+            is_array
+            and X.ndim == 2
+            and X.shape[1] == self._array_width
+            and unknown in UNKNOWN
+            and (offset is None or _is_column(offset, len(X)))
+        ):
+            if out is None:
+                return score(X, self._coef, self._intercept, link, offset, None, n_threads)
+            matrix, n_rows = X, len(X)
         else:
-            _check_out(out, design.n_rows)
-            overlaps = any(
-                isinstance(a, ndarray) and np.may_share_memory(a, out) for a in (X, offset)
-            )
-            result = np.empty_like(out) if overlaps else out
-        score(design.matrix, self._coef, self._intercept, link, offset, result, n_threads)
+            design = self._schema.design(X, unknown)
+            matrix, n_rows = design.matrix, design.n_rows
+            if offset is not None:
+                offset = data.read_offset(offset, design)
+        if out is None:
+            result = np.empty(n_rows, np.float32 if design.is_float32 else np.float64)
+        else:
+            _check_out(out, n_rows)
+            result = np.empty_like(out) if _overlaps(X, out) or _overlaps(offset, out) else out
+        score(matrix, self._coef, self._intercept, link, offset, result, n_threads)
         if out is None or out is result:
             return result
         out[:] = result
@@ -284,6 +284,14 @@ def _read_names(feature_names: Sequence[str] | None, width: int) -> tuple[str, .
         repeated = next(name for j, name in enumerate(names) if name in names[:j])
         raise InputError(f"feature_names has the duplicate name {repeated!r}.")
     return names
+
+
+def _is_column(values: Any, n_rows: int) -> bool:
+    return type(values) is ndarray and values.shape == (n_rows,) and is_readable(values)
+
+
+def _overlaps(values: object, out: NDArray[Any]) -> bool:
+    return isinstance(values, ndarray) and np.may_share_memory(values, out)
 
 
 def _check_out(out: object, n_rows: int) -> None:
