@@ -162,13 +162,15 @@ def _has_collapsed(solver: Solver) -> bool:
 
 
 def _raise_if_separated(problem: Problem, dropped: Mask, params: Floats) -> None:
-    from cylogit.solving.separation import find_separation
+    from cylogit.solving.separation import find_separation, multinomial_separation
 
-    if problem.source.pilot.n_classes > 1:
-        return
+    source, threads = problem.source, problem.threads
     hint = params if np.isfinite(params).all() else None
-    separation = find_separation(problem.source, dropped, problem.threads, hint)
-    if separation is not None:
-        error = separation.error()
+    if source.pilot.n_classes > 1:
+        error = multinomial_separation(source, dropped, threads, hint, problem.frame.centre)
+    else:
+        separation = find_separation(source, dropped, threads, hint)
+        error = None if separation is None else separation.error()
+    if error is not None:
         error.last_params = params
         raise error

@@ -1,0 +1,114 @@
+"""X, y and weights by scikit-learn's rules. Plain arrays skip its checks; its errors are kept."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from sklearn.utils import assert_all_finite, compute_class_weight
+from sklearn.utils.multiclass import check_classification_targets, type_of_target
+from sklearn.utils.validation import _check_sample_weight, check_consistent_length, validate_data
+
+from cylogit._core import binary_events, is_readable
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from cylogit._core import Floats
+
+MOST_COUNTED = 1 << 16  # Whole labels up to this size are told apart by counting, not by sorting.
+
+
+def _is_plain(array: Any, ndim: int) -> bool:
+    return (
+        type(array) is np.ndarray and array.ndim == ndim and array.size > 0 and is_readable(array)
+    )
+
+
+def read_predictors(estimator: Any, X: Any, reset: bool) -> Any:
+    """X as an array or a CSR matrix, not yet scanned for NaN. `reset` records its columns."""
+    if _is_plain(X, 2) and not hasattr(estimator, "feature_names_in_"):
+        if reset:
+            estimator.n_features_in_ = X.shape[1]
+        if X.shape[1] == getattr(estimator, "n_features_in_", None):
+            return X
+    return validate_data(
+        estimator,
+        X,
+        reset=reset,
+        accept_sparse="csr" if reset else ["csr", "csc"],
+        dtype=[np.float64, np.float32],
+        ensure_all_finite=False,
+    )
+
+
+def refuse_nonfinite(estimator: Any, X: Any) -> None:
+    """Raise scikit-learn's error if X holds NaN or infinity."""
+    assert_all_finite(X, estimator_name=type(estimator).__name__, input_name="X")
+
+
+def read_target(estimator: Any, y: Any) -> NDArray[Any]:
+    """y as a 1-D array. This makes the estimator forget its columns, so it precedes X."""
+    return y if _is_plain(y, 1) else validate_data(estimator, y=y)  # type: ignore[no-any-return]
+
+
+def read_classes(X: Any, y: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The sorted labels, and each row's place among them: booleans if there are two."""
+    if len(y) != X.shape[0]:
+        check_consistent_length(X, y)
+    counted = _count_classes(y) if is_readable(y) else None
+    if counted is None:
+        assert_all_finite(y, input_name="y")
+        if y.dtype.kind == "O" and not isinstance(y[0], str):
+            check_classification_targets(y)
+        classes = np.unique(np.array(list(set(y)), object) if y.dtype.kind == "O" else y)
+        if type_of_target(classes, input_name="y") not in ("binary", "multiclass"):
+            check_classification_targets(y)
+        codes = y == classes[1] if len(classes) == 2 else np.searchsorted(classes, y)
+    else:
+        classes, codes = counted
+    if len(classes) < 2:
+        raise ValueError(
+            f"A fit needs at least 2 classes, but y contains only one class: {classes[0]!r}."
+        )
+    if len(classes) > max(2, len(y) / 2):
+        check_classification_targets(y)  # It warns that y looks like a regression's.
+    return classes, codes
+
+
+def _count_classes(y: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]] | None:
+    binary = binary_events(y)
+    if binary is not None and 0 < binary[1] < len(y):
+        return np.array([0, 1], y.dtype), binary[0]
+    lowest, highest = y.min().item(), y.max().item()
+    if not -MOST_COUNTED < lowest <= highest < MOST_COUNTED:
+        return None
+    whole = y.astype(np.intp)
+    if y.dtype.kind == "f" and (whole != y).any():
+        return None
+    whole -= int(lowest)
+    seen = np.bincount(whole) > 0
+    classes = (np.flatnonzero(seen) + int(lowest)).astype(y.dtype)
+    return classes, whole > 0 if len(classes) == 2 else (np.cumsum(seen) - 1)[whole]
+
+
+def read_weights(
+    sample_weight: Any, class_weight: Any, classes: NDArray[Any], codes: NDArray[Any]
+) -> Floats | None:
+    """Each row's sample weight times its class's weight, or None if there are neither."""
+    weights: Floats | None = None
+    if sample_weight is not None:
+        weights = _check_sample_weight(
+            sample_weight, codes, dtype=np.float64, ensure_non_negative=True
+        )
+    if class_weight is None:
+        return weights
+    if class_weight == "balanced":
+        totals = np.bincount(codes, weights, len(classes))
+        by_class = totals.sum() / (len(classes) * np.where(totals > 0, totals, np.inf))
+    else:
+        by_class = compute_class_weight(class_weight, classes=classes, y=classes)
+        if not (np.isfinite(by_class) & (by_class >= 0)).all():
+            raise ValueError(f"class_weight must be finite and 0 or more, not {class_weight!r}.")
+    by_row: Floats = by_class.take(codes)
+    return by_row if weights is None else by_row * weights

@@ -1,0 +1,79 @@
+"""Finite coefficients for a problem with no optimum, for the front ends that must carry on."""
+
+from __future__ import annotations
+
+from copy import copy
+from math import ceil, log10
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from cylogit._core import Matrix
+from cylogit.data.columns import listing
+from cylogit.errors import ConvergenceError, SeparationError
+from cylogit.solving.problem import Problem, user_order
+from cylogit.solving.solve import solve_problem
+from cylogit.solving.source import TOTAL_WEIGHT, InMemory
+
+if TYPE_CHECKING:
+    from cylogit._core import Floats
+    from cylogit.errors import CylogitError
+
+MOST_NAMED = 10
+MOST_ATTEMPTS = 8
+STRENGTHENING = 1e3
+SMALL_EXTENT = 0.01
+
+
+def solve_with_faint_ridge(problem: Problem, strength: float) -> tuple[Floats, int]:
+    """The optimum and iterations under a ridge that stops only the coefficients that diverge.
+
+    The ridge starts at `strength`, less if the weights are small, and grows until the optimum can
+    be resolved. The rows are in memory, and have no factors.
+    """
+    frame = problem.frame
+    mean_weight = min(1.0, frame.totals[TOTAL_WEIGHT] / frame.n_rows)
+    ridge = strength * 10.0 ** ceil(log10(mean_weight))
+    eased, scales = (copy(problem), 1.0) if problem.l1 or problem.l2 else _magnified(problem)
+    for attempt in range(MOST_ATTEMPTS):
+        eased.l2 = problem.l2 + ridge
+        try:
+            solution = solve_problem(eased)
+        except ConvergenceError:
+            if attempt == MOST_ATTEMPTS - 1:
+                raise
+            ridge = STRENGTHENING * max(ridge, problem.l2)
+        else:
+            break
+    return (solution.params.reshape(-1, problem.width) * scales).ravel(), solution.n_iter
+
+
+def _magnified(problem: Problem) -> tuple[Problem, Floats | float]:
+    """The problem with its small columns magnified, lest a ridge silence them, and by how much."""
+    source = problem.source
+    assert isinstance(source, InMemory)
+    matrix, intercept = source.pilot.matrix, source.intercept
+    extents = problem.sweep(problem.frame, "presence", extents=True).extents
+    extents = extents[np.argsort(user_order(matrix, intercept))]
+    small = (extents > 1e-150) & (extents < SMALL_EXTENT)
+    if not small.any():
+        return copy(problem), 1.0
+    scales = np.where(small, np.ldexp(1.0, -np.frexp(extents)[1]), 1.0)
+    by_column = scales[int(intercept) :]
+    if matrix.sparse is None:
+        matrix = Matrix(matrix.n_rows, matrix.take(np.arange(matrix.n_rows)) * by_column)
+    else:
+        values, indices, indptr, width = matrix.sparse
+        matrix = Matrix(matrix.n_rows, sparse=(values * by_column[indices], indices, indptr, width))
+    source = InMemory(source.sample, problem.threads, source.pilot.with_matrix(matrix))
+    return Problem(source, max_iter=problem.max_iter, threads=problem.threads), scales
+
+
+def describe_failure(error: CylogitError) -> str:
+    """Why there is no estimate, without the advice that only `fit` could follow."""
+    if isinstance(error, SeparationError):
+        names = listing(error.columns, MOST_NAMED) or "the intercept"
+        return f"Perfect separation of the outcome leaves no finite estimate for {names}."
+    if isinstance(error, ConvergenceError):
+        return "The fit did not converge."
+    return "There are too many coefficients to determine without a penalty."

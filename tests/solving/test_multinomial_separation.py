@@ -1,0 +1,51 @@
+"""The verdict on several classes, against a plain linear program."""
+
+import numpy as np
+import pytest
+from scipy import optimize, sparse
+
+import cylogit as cl
+from cylogit._core import Rows
+from cylogit.data import read_sample
+from cylogit.solving import Problem, solve_problem
+from cylogit.solving.source import InMemory
+
+
+def solve(X, y, n_classes):
+    sample = read_sample(X, y == 0)
+    rows = Rows(sample.design.matrix, y, n_classes=n_classes)
+    return solve_problem(Problem(InMemory(sample, 0, rows)))
+
+
+def is_separated(X, y, n_classes):
+    design, unit = np.column_stack([np.ones(len(X)), X]), np.eye(n_classes)
+    margins = np.array(
+        [np.kron(unit[c] - other, x) for x, c in zip(design, y, strict=True) for other in unit]
+    )
+    best = optimize.linprog(-margins.sum(axis=0), -margins, np.zeros(len(margins)), bounds=(-1, 1))
+    return best.fun < -1e-7
+
+
+def test_the_verdict_equals_a_linear_programs(rng):
+    verdicts = []
+    for trial in range(120):
+        n_classes, n_rows = rng.integers(3, 5), rng.integers(8, 22)
+        X = rng.integers(0, 3, (n_rows, 2)).astype(float)
+        y = rng.permutation(np.arange(n_rows) % n_classes)
+        try:
+            solve(sparse.csr_array(X) if trial % 2 else X + 1e6, y, n_classes)
+        except cl.SeparationError:
+            verdicts.append(True)
+        else:
+            verdicts.append(False)
+        assert verdicts[-1] == is_separated(X, y, n_classes), (X, y)
+    assert 20 < sum(verdicts) < 100
+
+
+@pytest.mark.parametrize("missing_class", range(3))
+def test_a_rare_dummy_that_lacks_one_class_is_named(rng, missing_class):
+    X, y = rng.standard_normal((80_000, 8)), rng.integers(3, size=80_000)
+    X[:, 5] = (y != missing_class) & (np.arange(len(y)) % 4001 == 0)
+    with pytest.raises(cl.SeparationError, match="quasi-complete") as caught:
+        solve(X, y, 3)
+    assert caught.value.columns == ["x5"] and caught.value.n_rows == X[:, 5].sum()
