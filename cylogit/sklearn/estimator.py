@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from cylogit._core import Floats
 
 L1_RATIOS = {"l2": 0.0, "l1": 1.0}
+FEW_CLASSES = 32  # With fewer, scores are worth transposing before a softmax.
 CALLER = 4  # The stack level of whoever called `fit`, from a method that it calls.
 
 
@@ -130,7 +131,8 @@ class LogisticRegression(linear_model.LogisticRegression):  # type: ignore[misc]
 
     def _adopt(self, task: Task, trained: Trained) -> None:
         params = trained.params.astype(np.float32 if task.X.dtype == np.float32 else np.float64)
-        self.coef_ = np.ascontiguousarray(params[:, int(task.intercept) :])
+        # Column-major, or each product with a sparse X would have to transpose it.
+        self.coef_ = np.asfortranarray(params[:, int(task.intercept) :])
         self.intercept_ = params[:, 0].copy() if task.intercept else np.zeros_like(params[:, 0])
         self.n_iter_ = np.array([trained.n_iter], np.int32)
         self.__dict__.pop("fit_", None)
@@ -142,8 +144,7 @@ class LogisticRegression(linear_model.LogisticRegression):  # type: ignore[misc]
 
     def decision_function(self, X: Any) -> NDArray[Any]:
         """The log-odds of `classes_[1]` for each row, or with more classes a score for each."""
-        scores = self._scores(X)
-        return scores if scores.ndim == 1 else np.ascontiguousarray(scores)
+        return self._scores(X, by_class=False)
 
     def predict(self, X: Any) -> NDArray[Any]:
         """The likeliest class of each row."""
@@ -153,7 +154,7 @@ class LogisticRegression(linear_model.LogisticRegression):  # type: ignore[misc]
 
     def predict_proba(self, X: Any) -> NDArray[Any]:
         """The probability of each class, in the order of `classes_`, for each row."""
-        scores = self._scores(X)
+        scores = self._scores(X, by_class=True)
         if scores.ndim == 1:
             return _both_classes(sigmoid, scores)
         scores -= scores.max(axis=1, keepdims=True)
@@ -163,15 +164,18 @@ class LogisticRegression(linear_model.LogisticRegression):  # type: ignore[misc]
 
     def predict_log_proba(self, X: Any) -> NDArray[Any]:
         """The logarithm of `predict_proba`, finite even where that rounds to 0."""
-        scores = self._scores(X)
+        scores = self._scores(X, by_class=True)
         if scores.ndim == 1:
             return _both_classes(log_sigmoid, scores)
         scores -= scores.max(axis=1, keepdims=True)
         scores -= np.log(np.exp(scores).sum(axis=1, keepdims=True))
         return np.ascontiguousarray(scores)
 
-    def _scores(self, X: Any) -> NDArray[Any]:
-        """X @ coef_.T + intercept_, in any layout. The attributes may have been set by hand."""
+    def _scores(self, X: Any, by_class: bool) -> NDArray[Any]:
+        """X @ coef_.T + intercept_. The attributes may have been set by hand, or sparsified.
+
+        `by_class` prefers column-major scores, over whose short rows NumPy reduces much faster.
+        """
         if not hasattr(self, "coef_"):
             check_is_fitted(self, "coef_")
         coef = self.coef_
@@ -187,7 +191,7 @@ class LogisticRegression(linear_model.LogisticRegression):  # type: ignore[misc]
             )
         else:
             with np.errstate(invalid="ignore"):
-                scores = (X @ coef[0]) if len(coef) == 1 else X @ coef.T
+                scores = _product(X, coef, by_class)
             scores += self.intercept_
         # A NaN or an infinity in a row reaches all of its scores, so X need not be read twice.
         if not np.isfinite(scores if scores.ndim == 1 else scores[:, 0]).all():
@@ -207,6 +211,14 @@ class LogisticRegression(linear_model.LogisticRegression):  # type: ignore[misc]
 
 def _coef_shape(task: Task) -> tuple[int, int]:
     return 1 if len(task.classes) == 2 else len(task.classes), task.X.shape[1]
+
+
+def _product(X: Any, coef: NDArray[Any], by_class: bool) -> NDArray[Any]:
+    if len(coef) == 1:
+        return np.asarray(X @ coef[0])
+    if by_class and isinstance(X, np.ndarray):
+        return np.asarray(coef @ X.T).T
+    return np.asarray(X @ coef.T, order="F" if by_class and len(coef) < FEW_CLASSES else "C")
 
 
 def _both_classes(link: Callable[..., Any], log_odds: NDArray[Any]) -> NDArray[Any]:

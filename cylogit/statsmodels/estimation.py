@@ -81,6 +81,12 @@ def find_rank(exog: NDArray[Any], constant: int | None, add_constant: bool = Fal
     return int(np.count_nonzero(~basis.dropped))
 
 
+def spans_constant(exog: NDArray[Any]) -> bool:
+    """Whether some combination of the columns is constant, as a full set of dummies is."""
+    rank = find_rank(exog, None, add_constant=True)
+    return rank <= exog.shape[1] and rank == find_rank(exog, None)
+
+
 class Likelihood:
     """A model's rows. The solver sees the constant column as an intercept, and centres the rest."""
 

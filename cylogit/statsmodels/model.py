@@ -14,7 +14,14 @@ from cylogit._core import Matrix, sigmoid
 from cylogit.errors import SeparationError
 from cylogit.options import read_start
 from cylogit.solving.stand_in import describe_failure
-from cylogit.statsmodels.estimation import Estimate, Likelihood, find_constant, find_rank, readable
+from cylogit.statsmodels.estimation import (
+    Estimate,
+    Likelihood,
+    find_constant,
+    find_rank,
+    readable,
+    spans_constant,
+)
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -40,7 +47,7 @@ class Logit(discrete_model.Logit):  # type: ignore[misc]
             raise sm_exceptions.MissingDataError("exog contains inf or nans")
         data.const_idx = find_constant(exog)
         explicit = data.const_idx is not None or bool(hasconst)
-        data.k_constant = int(explicit or find_rank(exog, None, True) == find_rank(exog, None))
+        data.k_constant = int(explicit or spans_constant(exog))
         return data
 
     def initialize(self) -> None:
