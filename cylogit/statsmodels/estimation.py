@@ -53,7 +53,7 @@ def find_constant(exog: NDArray[Any]) -> int | None:
     return next((j for j in candidates if (exog[:, j] == first[j]).all()), None)
 
 
-def _design(exog: NDArray[Any], without: int | None, names: Sequence[str] | None) -> Design:
+def _design(exog: NDArray[Any], without: int | None) -> Design:
     """A view of exog less one column."""
     width = exog.shape[1]
     kept = [j for j in range(width) if j != without]
@@ -64,8 +64,7 @@ def _design(exog: NDArray[Any], without: int | None, names: Sequence[str] | None
         dense = exog[:, kept[0] : kept[-1] + 1]
     else:
         dense = [exog[:, j] for j in kept]
-    schema = Schema(len(kept), None if names is None else tuple(str(names[j]) for j in kept))
-    return Design(Matrix(len(exog), dense), schema, exog)
+    return Design(Matrix(len(exog), dense), Schema(len(kept)), exog)
 
 
 def find_rank(exog: NDArray[Any], constant: int | None, add_constant: bool = False) -> int:
@@ -74,7 +73,7 @@ def find_rank(exog: NDArray[Any], constant: int | None, add_constant: bool = Fal
     if width > n_rows:
         return int(np.linalg.matrix_rank(np.c_[exog, np.ones((n_rows, int(add_constant)))]))
     outcome = Outcome(np.broadcast_to(False, n_rows), (0, 1), "y", n_rows)
-    sample = Sample(_design(exog, constant, None), outcome, add_constant or constant is not None)
+    sample = Sample(_design(exog, constant), outcome, add_constant or constant is not None)
     basis = Basis(Problem(InMemory(sample, 0)))
     with np.errstate(all="ignore"):
         basis.drop_aliased()
@@ -87,15 +86,26 @@ def spans_constant(exog: NDArray[Any]) -> bool:
     return rank <= exog.shape[1] and rank == find_rank(exog, None)
 
 
+class _Source(InMemory):
+    """Asks for the names only when a warning needs them: making them up takes passes over exog."""
+
+    def __init__(self, sample: Sample, model: Any, order: NDArray[np.intp]) -> None:
+        super().__init__(sample, 0)
+        self._model, self._order = model, order
+
+    @property
+    def names(self) -> Sequence[str]:
+        names = self._model.exog_names
+        return [str(names[j]) for j in self._order.tolist()]
+
+
 class Likelihood:
     """A model's rows. The solver sees the constant column as an intercept, and centres the rest."""
 
-    def __init__(
-        self, endog: Any, exog: Any, offset: Any, constant: int | None, names: Sequence[str]
-    ) -> None:
-        self._exog, self._names, self._constant = readable(exog), names, constant
-        n_rows = len(self._exog)
-        self._outcome = outcome = Outcome(readable(endog), (0, 1), "y", n_rows)
+    def __init__(self, model: Any) -> None:
+        self._model, self._exog = model, readable(model.exog)
+        n_rows, offset = len(self._exog), getattr(model, "offset", None)
+        self._outcome = outcome = Outcome(readable(model.endog), (0, 1), "y", n_rows)
         if offset is not None:
             outcome.offset = np.broadcast_to(readable(offset), n_rows)
 
@@ -115,14 +125,14 @@ class Likelihood:
             return self._unfinished(params, 0, ConvergenceError())
         # With one outcome the constant diverges too, so it must not escape a stand-in's penalty.
         one_outcome = events[0] in (0, 1) and (events == events[0]).all()
-        constant = None if one_outcome else self._constant
+        constant = None if one_outcome else find_constant(self._exog)
         order, units = np.arange(self._exog.shape[1]), np.ones(self._exog.shape[1])
         if constant is not None:
             order = np.concatenate([[constant], order[:constant], order[constant + 1 :]])
             units[constant] = self._exog[0, constant]
         places = np.argsort(order)
-        design = _design(self._exog, constant, self._names)
-        source = InMemory(Sample(design, self._outcome, constant is not None), 0)
+        sample = Sample(_design(self._exog, constant), self._outcome, constant is not None)
+        source = _Source(sample, self._model, order)
         problem = Problem(source, max_iter=max_iter or MAX_ITER)
         try:
             solution = solve_problem(problem, None if start is None else (start * units)[order])

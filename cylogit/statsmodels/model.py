@@ -86,8 +86,7 @@ class Logit(discrete_model.Logit):  # type: ignore[misc]
         if start_params is None:
             start_params = getattr(self, "start_params", None)
         start = None if start_params is None else read_start(np.ravel(start_params), width, False)
-        offset, constant = getattr(self, "offset", None), find_constant(readable(self.exog))
-        likelihood = Likelihood(self.endog, self.exog, offset, constant, self.exog_names)
+        likelihood = Likelihood(self)
         estimate = likelihood.maximise(start, int(maxiter) if maxiter < DEFAULT_MAXITER else None)
         self._warn_of_failure(estimate, kwargs.pop("warn_convergence", True))
 
