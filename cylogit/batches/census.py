@@ -97,12 +97,12 @@ def _provisional_labels(seen: list[Level], name: str) -> Labels:
 
 
 def take_census(
-    reader: Reader, batch: Any, number: int, earlier: Census | None = None, n_parts: int = 1
+    reader: Reader, batch: Any, number: int, earlier: Census | None = None, shares: int = 1
 ) -> Census:
     """The census of one batch, which keeps no reference to it.
 
     It copies only the rows that can enter the sample, given the `earlier` batches, or given that
-    the sample is shared among `n_parts`.
+    it has one of so many `shares` in it.
     """
     X, y, vectors = reader.unpack(batch)
     found, predictors, outcome_reader = open_batch(
@@ -143,7 +143,7 @@ def take_census(
         known = None if earlier is None else earlier.strata.get(label)
         threshold = 1.0 if known is None else known.reservoir.threshold
         rows = np.flatnonzero(members & (keys < threshold))
-        threshold = threshold_for(keys[rows], max(capacity // n_parts, LEAST_SHARE), threshold)
+        threshold = threshold_for(keys[rows], max(capacity // shares, LEAST_SHARE), threshold)
         rows = rows[keys[rows] < threshold]
         pieces = (copy_rows(source, variables, outcome, rows, keys[rows]),)
         strata[label] = Stratum(

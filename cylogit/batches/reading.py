@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from cylogit._core import Rows
+from cylogit._core import Matrix, Rows
 from cylogit.batches.digest import digest_rows
 from cylogit.data.columns import listing
 from cylogit.data.design import Design
@@ -80,11 +81,24 @@ def values_of(predictors: Design | Predictors) -> Any:
     return predictors.source
 
 
-class Part(NamedTuple):
+@dataclass(frozen=True)
+class Part:
     """A batch that is ready to be swept, and the checksums of its non-events and events."""
 
     rows: Rows
     digests: tuple[int, int]
+
+    def __sizeof__(self) -> int:
+        """The bytes of its arrays, by which Dask decides what to spill and what not to move."""
+        return _count_bytes(self.rows)
+
+
+def _count_bytes(data: Any) -> int:
+    if isinstance(data, Rows | Matrix):
+        data = data.__reduce__()[1]
+    if isinstance(data, tuple | list):
+        return sum(map(_count_bytes, data))
+    return int(getattr(data, "nbytes", 0))
 
 
 class Encoder(NamedTuple):

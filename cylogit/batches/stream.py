@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from copy import deepcopy
+from functools import reduce
+from sys import getsizeof
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
@@ -24,9 +26,12 @@ T = TypeVar("T")
 
 # A source may refill its buffers, so a part is copied if it is to be summed while the next is read.
 # That pays if reading took longer than a copy and a change of thread would.
-COPY_SECONDS = 1e-9  # For each value.
+COPY_SECONDS = 2e-10  # For each byte.
 HANDOVER_SECONDS = 2e-4
-MOST_COPIED = 1 << 25  # Values.
+MOST_COPIED = 1 << 28  # Bytes.
+# Data within this many bytes is kept from the second pass on. Each part counts as a few more.
+MOST_KEPT = 1 << 23
+PART_OVERHEAD = 4096
 
 
 def fit_batches(
@@ -73,6 +78,8 @@ class Stream:
 
     def __init__(self, source: Callable[[], Iterable[Any]]) -> None:
         self._source = source
+        self._kept: list[Part] | None = None
+        self._room = MOST_KEPT
 
     def _batches(self) -> Generator[Any, None, None]:
         batches = self._source()
@@ -90,13 +97,20 @@ class Stream:
                 bar.advance(1)
         return census
 
-    def _parts(self, encoder: Encoder, batches: Iterator[Any], bar: Progress) -> Iterator[Part]:
-        for number, batch in enumerate(batches):
-            with located(f"batch {number}"):
-                part = encoder(batch)
-            if part is not None:
-                yield part
-            bar.advance(1)
+    def _parts(self, encoder: Encoder, bar: Progress) -> Generator[Part, None, None]:
+        kept = []
+        with closing(self._batches()) as batches:
+            for number, batch in enumerate(batches):
+                with located(f"batch {number}"):
+                    part = encoder(batch)
+                if part is not None:
+                    self._room -= getsizeof(part) + PART_OVERHEAD
+                    if self._room >= 0:
+                        kept.append(deepcopy(part))
+                    yield part
+                bar.advance(1)
+        if self._room >= 0:
+            self._kept = kept
 
     def reduce(
         self,
@@ -105,6 +119,9 @@ class Stream:
         combine: Callable[[T, T], T],
         bar: Progress,
     ) -> T | None:
+        if self._kept:
+            bar.advance()
+            return reduce(combine, map(function, self._kept))
         total: T | None = None
 
         def add(part: Part) -> None:
@@ -112,13 +129,12 @@ class Stream:
             total = function(part) if total is None else combine(total, function(part))
 
         pending: Future[None] | None = None
-        with ThreadPoolExecutor(1) as helper, closing(self._batches()) as batches:
+        with ThreadPoolExecutor(1) as helper, closing(self._parts(encoder, bar)) as parts:
             asked = perf_counter()
-            for part in self._parts(encoder, batches, bar):
-                waited, matrix = perf_counter() - asked, part.rows.matrix
+            for part in parts:
+                waited, size = perf_counter() - asked, getsizeof(part)
                 if pending is not None:
                     pending.result()
-                size = matrix.n_rows * (matrix.n_columns - matrix.n_scattered + 1)
                 if size <= MOST_COPIED and waited > HANDOVER_SECONDS + COPY_SECONDS * size:
                     pending = helper.submit(add, deepcopy(part))
                 else:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,7 @@ from cylogit._core import LOG_ODDS, LOG_PROBABILITY, ODDS, PROBABILITY, is_reada
 from cylogit.data.columns import as_floats, first_row
 from cylogit.data.schema import UNKNOWN, Schema
 from cylogit.errors import InputError
+from cylogit.model.lazy import is_lazy, score_lazily
 
 if TYPE_CHECKING:
     from os import PathLike
@@ -33,7 +35,8 @@ class Model:
 
     The scoring methods take an array, a sparse matrix, a table or a dict of columns, and give one
     value a row: NaN where a predictor is missing, and float32 if the predictors are. A 1-D X is
-    one row, unless the model has one predictor. Their options are:
+    one row, unless the model has one predictor. Dask data gives a lazy Dask collection. Their
+    options are:
 
     offset: added to the log-odds; values, one number, or the name of a column.
     unknown: an unseen level is an error ("raise"), scores "nan", or adds "zero".
@@ -188,6 +191,9 @@ class Model:
         """
         if not isinstance(threshold, Real) or not 0 <= threshold <= 1:
             raise InputError(f"threshold must be a probability from 0 to 1, not {threshold!r}.")
+        if is_lazy(X):
+            method = partial(self._bare().classify, threshold=threshold, unknown=unknown)
+            return score_lazily(method, X, offset, threads)  # type: ignore[no-any-return]
         probability = self._score(X, PROBABILITY, offset, unknown, None, threads)
         if (row := first_row(np.isnan(probability))) is not None:
             raise InputError(
@@ -250,6 +256,11 @@ class Model:
             if out is None:
                 return score(X, self._coef, self._intercept, link, offset, None, n_threads)
             matrix, n_rows = X, len(X)
+        elif is_lazy(X):
+            if out is not None:
+                raise InputError("out= cannot hold the lazy scores of Dask data. Leave it out.")
+            method = partial(self._bare()._score, link=link, unknown=unknown, out=None)
+            return score_lazily(method, X, offset, threads)  # type: ignore[no-any-return]
         else:
             design = self._schema.design(X, unknown)
             matrix, n_rows = design.matrix, design.n_rows
@@ -265,6 +276,10 @@ class Model:
             return result
         out[:] = result
         return out
+
+    def _bare(self) -> Model:
+        """The Model alone, since pickling a Fit would work out its statistics."""
+        return Model.from_schema(*Model.__reduce__(self)[1])
 
     def __reduce__(self) -> tuple[Any, ...]:
         fields = (self._schema, self._coef, self._intercept, self._labels, self._needs_offset)

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 MOST_COEFFICIENTS = 10_000  # The Hessians of more would take several gigabytes.
 MOST_ATTEMPTS = 8
+HOPEFUL_PASSES = 7  # Over rows that are not in memory, before a closer look at them.
 # Mixed columns have unit length. A variance beyond this could be the work of their rounding.
 COLLAPSED_VARIANCE = 1e6
 
@@ -60,7 +61,7 @@ def solve_problem(
             raise
     problem = copy(problem)
     problem.firth = True
-    return _maximise_likelihood(problem, None)
+    return _maximise_likelihood(problem, None if problem.source.in_memory else start)
 
 
 def _check_width(problem: Problem) -> None:
@@ -91,9 +92,13 @@ def _for_each_class(problem: Problem, absent: Mask) -> Mask:
 
 
 def _maximise_likelihood(problem: Problem, start: Floats | None) -> Solution:
-    frame = problem.frame
+    frame, in_memory = problem.frame, problem.source.in_memory
     if problem.source.pilot.n_classes == 1:
-        solver = problem.solver(frame, None if start is None else problem.to_working(start, frame))
+        working = None if start is None else problem.to_working(start, frame)
+        if in_memory or problem.firth:
+            solver = problem.solver(frame, working)
+        else:
+            solver = problem.solver(frame, working, most_sweeps=HOPEFUL_PASSES)
     else:
         absent = _for_each_class(problem, np.zeros(problem.width, bool))
         working = None if start is None else problem.to_working(start, frame, absent)
@@ -104,23 +109,36 @@ def _maximise_likelihood(problem: Problem, start: Floats | None) -> Solution:
     if status == "nonfinite":
         problem.source.raise_nonfinite()
     with np.errstate(all="ignore"):
+        if not in_memory:
+            is_near = status == "exhausted" or solver.n_iter == 0
+            return solve_with_care(problem, near=solver.params if is_near else None)
         return solve_with_care(problem, tried=(solver, status) if start is None else None)
 
 
 def solve_with_care(
-    problem: Problem, dropped: Mask | None = None, tried: tuple[Solver, str] | None = None
+    problem: Problem,
+    dropped: Mask | None = None,
+    tried: tuple[Solver, str] | None = None,
+    near: Floats | None = None,
 ) -> Solution:
     """Leave out the dropped and the aliased columns, then alternate runs with their remedies.
 
-    `tried` is a failed run from the usual start, which need not be repeated.
+    `tried` is a failed run from the usual start, which need not be repeated. `near` is a better
+    start, for rows that are not in memory.
     """
     basis = Basis(problem, dropped)
     basis.drop_aliased()
     frame, absent = basis.coordinates()
     if absent.any() or frame.basis is not None or (tried and tried[1] == "ill-conditioned"):
         tried = None
-    params: Floats | None = None
+    params = near
     exists = problem.firth  # Whether a finite optimum is known to.
+    if not exists and not problem.source.in_memory:
+        # The proof takes a few passes at most, where a run would take dozens to raise the doubt.
+        _raise_if_separated(
+            problem, basis.dropped, np.zeros(problem.width) if near is None else near
+        )
+        exists = True
     n_iter = 0
     for _ in range(MOST_ATTEMPTS):
         frame, absent = basis.coordinates()

@@ -1,0 +1,93 @@
+"""Dask collections, paired by partition and scored lazily."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from math import isnan
+from typing import Any
+
+import numpy as np
+
+from cylogit.errors import InputError
+
+
+def is_lazy(data: object) -> bool:
+    """Whether this is a Dask array, data frame or series."""
+    return type(data).__module__.startswith(("dask.array", "dask.dataframe"))
+
+
+def _by_rows(data: Any) -> Any:
+    """The collection with whole rows in each of its blocks."""
+    if hasattr(data, "numblocks") and max(data.numblocks[1:], default=1) > 1:
+        return data.rechunk(dict.fromkeys(range(1, data.ndim), -1))
+    return data
+
+
+def _row_chunks(data: Any) -> tuple[int, ...] | None:
+    """The number of rows in each block, if that is known."""
+    chunks = data.chunks[0] if hasattr(data, "numblocks") else None
+    return None if chunks is None or isnan(sum(chunks)) else chunks
+
+
+def align(X: Any, vectors: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """X in blocks of whole rows, and each vector in matching blocks. Names and numbers stay."""
+    if X.ndim not in (1, 2):
+        raise InputError(f"X must be a 1-D or 2-D array or a table, but has shape {X.shape}.")
+    X, aligned = _by_rows(X), {}
+    chunks = _row_chunks(X)
+    for name, vector in vectors.items():
+        if vector is not None and not np.isscalar(vector):
+            if chunks is not None and not is_lazy(vector):
+                from dask.array import asanyarray
+
+                vector = asanyarray(vector)
+            if chunks is not None and (own := _row_chunks(vector)) is not None:
+                if sum(own) != sum(chunks):
+                    raise InputError(
+                        f"{name} has {sum(own):,} rows, but X has {sum(chunks):,}. "
+                        "Give one value for each row."
+                    )
+                vector = vector.rechunk({0: chunks})
+            vector = _by_rows(vector)
+            if not is_lazy(vector) or vector.npartitions != X.npartitions:
+                raise InputError(
+                    f"{name} must be a Dask collection with the same {X.npartitions:,} partitions "
+                    "as X, so that their rows can be paired. Take both from one data frame."
+                )
+        aligned[name] = vector
+    return X, aligned
+
+
+def _score_block(method: Callable[..., Any], dtype: Any, X: Any, offset: Any) -> Any:
+    values = method(X, offset=offset).astype(dtype, copy=False)
+    if not hasattr(X, "iloc"):
+        return values
+    from pandas import Series
+
+    return Series(values, X.index, dtype)
+
+
+def score_lazily(method: Callable[..., Any], X: Any, offset: Any, threads: int | None) -> Any:
+    """A scoring method on each partition: a Dask array for an array, and otherwise a series."""
+    X, vectors = align(X, {"offset": offset})
+    offset = vectors["offset"]
+    method = partial(method, threads=1 if threads is None else threads)
+    is_array = hasattr(X, "numblocks")
+    if is_array and X.ndim == 1:
+        X = X[:, None]
+    # Scoring no rows finds the type of the result, and any fault in the columns or the options.
+    empty = np.empty((0, X.shape[1]), X.dtype) if is_array else X._meta
+    dtype = method(empty, offset=0.0 if is_lazy(offset) else offset).dtype
+    block = partial(_score_block, method, object if dtype.kind == "U" and not is_array else dtype)
+    if not is_array:
+        if hasattr(offset, "numblocks"):
+            raise InputError("the offset of a Dask data frame must be a series or a column's name.")
+        return X.map_partitions(block, offset, meta=block(empty, 0.0), align_dataframes=False)
+    from dask.array import blockwise
+
+    if hasattr(offset, "to_dask_array"):
+        offset = offset.to_dask_array()
+    pairing = "ij"[: offset.ndim] if is_lazy(offset) else None
+    options = {"concatenate": True, "align_arrays": False, "meta": np.empty(0, dtype)}
+    return blockwise(block, "i", X, "ij", offset, pairing, **options)
