@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from copy import deepcopy
 from functools import partial, reduce
 from typing import TYPE_CHECKING, Any, TypeVar
 from uuid import uuid4
+
+import numpy as np
 
 from cylogit.batches.census import Census, take_census
 from cylogit.batches.fitting import fit_parts
@@ -49,7 +52,7 @@ def fit(X: Any, y: Any = None, *, formula: str | None = None, **options: Any) ->
         )
     inputs = {"y": y}
     for name in VECTOR_OPTIONS:
-        if is_lazy(options.get(name)) or getattr(options.get(name), "ndim", 0):
+        if options.get(name) is not None and not np.isscalar(options[name]):
             inputs[name] = options.pop(name)
     if formula is not None and (y is not None or len(inputs) > 1):
         raise InputError(
@@ -80,8 +83,17 @@ def _read(
         return function(pack(blocks))
 
 
+def _realign(received: T) -> T:
+    """A copy, since arrays off the network may lie at any address and the kernels refuse those."""
+    return deepcopy(received)
+
+
 def _apply(function: Callable[[Part], T], part: Part | None) -> T | None:
-    return None if part is None else function(part)
+    return None if part is None else _realign(function)(part)
+
+
+def _add(combine: Callable[[T, T], T], first: T, second: T) -> T:
+    return combine(first, _realign(second))
 
 
 def _fold(combine: Callable[[T, T], T], *results: T | None) -> T | None:
@@ -127,11 +139,12 @@ class Partitions:
         bar: Progress,
     ) -> T | None:
         if self._parts is None:
-            self._parts = self._each([encoder] * len(self._blocks), "rows")
+            self._parts = self._each([encoder.read] * len(self._blocks), "rows")
             if self._client is not None:
                 self._parts = self._client.persist(self._parts, optimize_graph=False)
         visit = partial(_apply, function)
-        return self._gather([_task("sweep", visit, part) for part in self._parts], combine, bar)
+        sweeps = [_task("sweep", visit, part) for part in self._parts]
+        return _realign(self._gather(sweeps, partial(_add, combine), bar))
 
     def _gather(
         self, tasks: list[Delayed], combine: Callable[[T, T], T], bar: Progress
@@ -139,18 +152,19 @@ class Partitions:
         while len(tasks) > 1:
             groups = (tasks[start : start + FAN_IN] for start in range(0, len(tasks), FAN_IN))
             tasks = [_task("sum", partial(_fold, combine), *group) for group in groups]
-        result: T | None
+        result: T | None = self._compute(tasks[0], bar)
+        return result
+
+    def _compute(self, task: Delayed, bar: Progress) -> Any:
         if self._client is None:
             after_each_task = (None, None, None, lambda *_: bar.advance(), None)
-            result = tasks[0].compute(optimize_graph=False, callbacks=[after_each_task])
-            return result
-        future = self._client.compute(tasks[0], optimize_graph=False)
+            return task.compute(optimize_graph=False, callbacks=[after_each_task])
+        future = self._client.compute(task, optimize_graph=False)
         while not future.done():
             bar.advance()
             with suppress(TimeoutError):
                 future.exception(timeout=REDRAW_SECONDS)
-        result = future.result()
-        return result
+        return future.result()
 
 
 def _task(name: str, function: Callable[..., Any], *inputs: Delayed) -> Delayed:

@@ -128,7 +128,7 @@ def generated(n_rows, width, n_chunks):
 
 def test_rows_stay_on_their_workers(client):
     X, y = client.persist(generated(2_000_000, 10, 16))
-    distributed.wait([X, y])
+    client.compute([X.sum(), y.sum()], sync=True)
 
     def received():
         logs = client.run(lambda dask_worker: list(dask_worker.transfer_incoming_log))

@@ -9,7 +9,7 @@ import numpy as np
 
 from cylogit._core import Matrix, Rows, survey
 from cylogit.batches.digest import MODULUS, digest_rows
-from cylogit.batches.reading import Reader, values_of
+from cylogit.batches.reading import Reader, is_empty, values_of
 from cylogit.batches.reservoir import Reservoir, capacity_for, copy_rows, threshold_for
 from cylogit.data.columns import Level, listing
 from cylogit.data.design import Design
@@ -105,6 +105,8 @@ def take_census(
     it has one of so many `shares` in it.
     """
     X, y, vectors = reader.unpack(batch)
+    if is_empty(X, y):
+        return Census()
     found, predictors, outcome_reader = open_batch(
         X,
         y,

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cylogit._core import LOG_ODDS, score, sigmoid
 from cylogit.batches.digest import MODULUS
 from cylogit.batches.pilot import check_learned_terms, find_start, gather, make_pilot
 from cylogit.batches.reading import Encoder, Reader
@@ -18,16 +17,30 @@ from cylogit.data.labels import Labels, one_class
 from cylogit.errors import InputError
 from cylogit.fitting import warn_of_aliasing
 from cylogit.inference.fit import Fit
+from cylogit.inference.profile import Profiler
 from cylogit.inference.record import Record, Totals
 from cylogit.model import Model
 from cylogit.options import read_max_iter, read_objective, read_start
 from cylogit.progress import Progress
 from cylogit.solving import Problem, Solution, solve_problem
-from cylogit.solving.products import base_rate_loss
+from cylogit.solving.products import base_rate_loss, sampling_root
 
 if TYPE_CHECKING:
-    from cylogit._core import Floats, Rows
     from cylogit.batches.census import Census
+
+
+class FirthFit(Fit):
+    """A Fit that keeps its source, and reads it again for profile intervals and p-values."""
+
+    __slots__ = ("_solution",)
+
+    def __init__(self, model: Model, record: Record, solution: Solution) -> None:
+        self._assign(model.schema, model.coef, model.intercept, model.labels, model.needs_offset)
+        self._data, self._known, self._solution = None, record, solution
+
+    def _profiler(self) -> Profiler:
+        self._record.require_likelihood("profile intervals")
+        return Profiler(self._solution)
 
 
 def fit_parts(
@@ -110,15 +123,16 @@ def fit_parts(
     params = solution.params
     coef, constant = (params[1:], params[0]) if intercept else (params, 0.0)
     model = Model.from_schema(schema, coef, constant, labels, rows.offset is not None)
-    return Fit.from_record(model, record)
+    if not solution.firth:
+        return Fit.from_record(model, record)
+    source.bar = Progress("", False)
+    return FirthFit(model, record, solution)
 
 
 def _context_of(formula: object) -> dict[str, Any]:
     """Those of the caller's variables that a formula may name. Workers need no others."""
     if not isinstance(formula, str):
         return {}
-    import re
-
     from cylogit.data.formulas.predictors import callers_names
 
     names = callers_names()
@@ -152,25 +166,13 @@ def _describe_outcome(census: Census, labels: Labels, weight_type: str | None) -
     return outcome
 
 
-def _squared_scores(params: Floats, factor: float, threads: int, rows: Rows) -> Floats:
-    """Each row's weight in the meat of a sandwich."""
-    coef, constant = (params[1:], params[0]) if rows.intercept else (params, 0.0)
-    log_odds = score(rows.matrix, coef, constant, LOG_ODDS, rows.offset, threads=threads)
-    if rows.keep is not None:
-        log_odds[~rows.keep] = 0
-    successes, failures, _ = rows.outcome(0, rows.matrix.n_rows)
-    scores: Floats = factor * (successes * sigmoid(-log_odds) - failures * sigmoid(log_odds))
-    return np.square(scores)
-
-
 def _complete_record(
     solution: Solution, source: PartedSource, census: Census, outcome: Outcome
 ) -> Record:
     factor, threads = outcome.weight_factor, solution.problem.threads
     record = Record.of(solution, outcome, source.intercept)
     if record.root is None and record.obstacle is None:
-        meat = partial(_squared_scores, solution.params, factor, threads)
-        record = record._replace(root=solution.sandwich_root_by_part(meat))
+        record = record._replace(root=sampling_root(solution))
     if source.pilot.offset is None:
         null_loss = factor * base_rate_loss(source.totals, source.intercept)
     elif source.null_loss is not None:

@@ -68,6 +68,16 @@ class Reader(NamedTuple):
         return batch["X"], batch["y"], vectors
 
 
+def _has_no_rows(data: Any) -> bool:
+    shape = (len(data),) if isinstance(data, list | tuple) else getattr(data, "shape", ())
+    return tuple(shape[:1]) == (0,)
+
+
+def is_empty(X: Any, y: Any) -> bool:
+    """Whether a batch has no rows, in which case it need not even have the columns."""
+    return _has_no_rows(X) and (y is None or isinstance(y, str) or _has_no_rows(y))
+
+
 def values_of(predictors: Design | Predictors) -> Any:
     """What holds the variables: a Frame, a 2-D array, or the Matrix of a sparse X."""
     if not isinstance(predictors, Design):
@@ -114,11 +124,11 @@ class Encoder(NamedTuple):
     scan: bool
     n_scattered: int
 
-    def __call__(self, batch: Any) -> Part | None:
+    def read(self, batch: Any) -> Part | None:
         """The batch's part, or None if none of its rows counts."""
         reader = self.reader
         X, y, vectors = reader.unpack(batch)
-        if tuple(getattr(X, "shape", ()))[:1] == (0,):  # It may not even have the columns.
+        if is_empty(X, y):
             return None
         sample = read_batch(
             X,
@@ -130,6 +140,7 @@ class Encoder(NamedTuple):
             intercept=reader.intercept,
             weight_type=reader.weight_type,
             missing=reader.missing,
+            unknown="zero",  # A new level means changed data, which the checksum will tell.
             **vectors,
         )
         if not sample.outcome.n_obs:

@@ -62,7 +62,7 @@ def fit_batches(
     "offset". With a `formula`, it is a table. The other options are `fit`'s; `weights`, `trials`
     and `offset` name a column of every batch.
 
-    The Fit holds no rows. Memory does not grow with their number.
+    Memory does not grow with the number of rows, and the Fit holds none of them.
     """
     options = dict(locals())
     if not callable(options.pop("source")):
@@ -102,7 +102,7 @@ class Stream:
         with closing(self._batches()) as batches:
             for number, batch in enumerate(batches):
                 with located(f"batch {number}"):
-                    part = encoder(batch)
+                    part = encoder.read(batch)
                 if part is not None:
                     self._room -= getsizeof(part) + PART_OVERHEAD
                     if self._room >= 0:

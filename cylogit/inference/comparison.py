@@ -131,7 +131,7 @@ def term_tests(fit: Fit, method: str) -> Table:
     record = fit._record
     if method == "lr":
         record.require_likelihood("likelihood-ratio tests")
-        profiler = Profiler(fit._rows('term_tests(method="lr")'))
+        profiler = Profiler(fit._rows('term_tests(method="lr")').solution)
         notes = [f"{'Penalised l' if record.firth else 'L'}ikelihood-ratio tests."]
     elif method == "wald":
         root, squares = fit._root(), np.square(fit.z_values).tolist()

@@ -132,7 +132,7 @@ class Fit(Model):
 
     def _profiler(self) -> Profiler:
         self._record.require_likelihood("profile intervals")
-        return Profiler(self._rows("a new profile"))
+        return Profiler(self._rows("a new profile").solution)
 
     def _p_values(self, method: str | None) -> Floats:
         if self._method(method) == "wald":

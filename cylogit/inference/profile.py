@@ -18,8 +18,7 @@ from cylogit.inference.distributions import chi_square_p_value, row_norms
 
 if TYPE_CHECKING:
     from cylogit._core import Floats
-    from cylogit.inference.rows import FittedRows
-    from cylogit.solving import Held
+    from cylogit.solving import Held, Solution
 
 _TOLERANCE = 1e-9  # Of a bound, in standard errors.
 _MOST_STEPS = 100
@@ -32,12 +31,13 @@ _SAFE_BEND = 0.25  # On random sparse tables, second peaks began to show at 1.6.
 class Profiler:
     """The profiles of one fit."""
 
-    def __init__(self, rows: FittedRows) -> None:
-        self.rows = rows
-        self.solution = rows.solution
-        self.params = rows.solution.params
-        self.std_errors = row_norms(rows.root)
-        self.estimated = np.flatnonzero(~rows.solution.aliased).tolist()
+    def __init__(self, solution: Solution) -> None:
+        assert solution.root is not None  # Penalised fits are refused before they get here.
+        self.solution = solution
+        self.root = solution.root
+        self.params = solution.params
+        self.std_errors = row_norms(self.root)
+        self.estimated = np.flatnonzero(~solution.aliased).tolist()
 
     def bounds(self, z: float) -> Floats:
         """The interval of each coefficient, for the normal quantile z."""
@@ -143,17 +143,18 @@ class Profiler:
         """
         if not self.solution.firth or len(self.estimated) < 2:
             return False
-        rows = self.rows
-        bend = self.solution.sandwich_root(rows.spread(rows.leverages * rows.weights))
+        from cylogit.solving.products import leverage_root
+
+        bend = leverage_root(self.solution)
         scale = self.std_errors[self.estimated, None]
-        whitened = np.linalg.solve(rows.root[self.estimated] / scale, bend[self.estimated] / scale)
+        whitened = np.linalg.solve(self.root[self.estimated] / scale, bend[self.estimated] / scale)
         return bool(np.linalg.norm(whitened, 2) ** 2 / 2 > _SAFE_BEND)
 
     def _better_peak(self, j: int, value: float, held: Held) -> Held | None:
         """The best optimum that scattered starts reach, if it beats `held`."""
         if not self._may_have_several_peaks:
             return None
-        root = self.rows.root
+        root = self.root
         own = root[j] / self.std_errors[j]
         centre = self.params + root @ own * ((value - self.params[j]) / self.std_errors[j])
         draws = np.random.default_rng(0).standard_normal((len(_SPREADS), root.shape[1]))
@@ -170,7 +171,7 @@ class Profiler:
         return best
 
     def _failure(self, j: int) -> ConvergenceError:
+        name = self.solution.problem.source.names[j]
         return ConvergenceError(
-            f"the profile of {self.rows.sample.names[j]!r} did not reach its bound. Use "
-            'method="wald", or a lower level.'
+            f'the profile of {name!r} did not reach its bound. Use method="wald", or a lower level.'
         )

@@ -193,7 +193,7 @@ class Model:
             raise InputError(f"threshold must be a probability from 0 to 1, not {threshold!r}.")
         if is_lazy(X):
             method = partial(self._bare().classify, threshold=threshold, unknown=unknown)
-            return score_lazily(method, X, offset, threads)  # type: ignore[no-any-return]
+            return score_lazily(method, X, offset, threads)
         probability = self._score(X, PROBABILITY, offset, unknown, None, threads)
         if (row := first_row(np.isnan(probability))) is not None:
             raise InputError(

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from functools import partial
 from math import fsum, log, log1p
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cylogit._core import Matrix, Rows, sweep, variances
+from cylogit._core import LOG_ODDS, Matrix, Rows, score, sigmoid, sweep, variances
 from cylogit.solving.problem import Problem, user_order
 from cylogit.solving.solve import solve_problem
 from cylogit.solving.source import FIRST_CLASS, InMemory
@@ -15,6 +16,7 @@ from cylogit.solving.source import FIRST_CLASS, InMemory
 if TYPE_CHECKING:
     from cylogit._core import Floats
     from cylogit.data.sample import Sample
+    from cylogit.solving.solution import Solution
 
 
 def link_variances(matrix: Matrix, intercept: bool, root: Floats, threads: int) -> Floats:
@@ -34,6 +36,47 @@ def column_sums(matrix: Matrix, intercept: bool, row_weights: Floats, threads: i
     """X' row_weights. Rows of weight 0 may hold anything."""
     sums = sweep(Rows(matrix, None, intercept, weights=row_weights), "gram", threads=threads)
     return sums.gradient[np.argsort(user_order(matrix, intercept))]
+
+
+def _fitted(params: Floats, threads: int, rows: Rows) -> tuple[Floats, Floats, Floats, Floats]:
+    """Each row's weighted successes and failures, which are 0 if it is deleted, p and 1 - p."""
+    coef, constant = (params[1:], params[0]) if rows.intercept else (params, 0.0)
+    log_odds = score(rows.matrix, coef, constant, LOG_ODDS, rows.offset, threads=threads)
+    successes, failures, _ = rows.outcome(0, rows.matrix.n_rows)
+    log_odds[successes + failures == 0] = 0
+    return successes, failures, sigmoid(log_odds), sigmoid(-log_odds)
+
+
+def _squared_scores(params: Floats, factor: float, threads: int, rows: Rows) -> Floats:
+    successes, failures, p, q = _fitted(params, threads, rows)
+    return np.square(factor * (successes * q - failures * p))
+
+
+def _leverages(params: Floats, root: Floats, factor: float, threads: int, rows: Rows) -> Floats:
+    successes, failures, p, q = _fitted(params, threads, rows)
+    curvatures = factor * (successes + failures) * p * q
+    spreads = link_variances(rows.matrix, rows.intercept, root, threads)
+    return curvatures * np.where(curvatures > 0, spreads, 0)
+
+
+def _weight_factor(problem: Problem) -> float:
+    return problem.frame.weight_scale / problem.unit
+
+
+def sampling_root(solution: Solution) -> Floats:
+    """The root of the HC0 sandwich under sampling weights, in one pass over the parts."""
+    factor, threads = _weight_factor(solution.problem), solution.problem.threads
+    return solution.sandwich_root_by_part(
+        partial(_squared_scores, solution.params, factor, threads)
+    )
+
+
+def leverage_root(solution: Solution) -> Floats:
+    """The root of V X' diag(h) X V for the leverages h, in one pass over the parts."""
+    factor, threads = _weight_factor(solution.problem), solution.problem.threads
+    assert solution.root is not None
+    weigh = partial(_leverages, solution.params, solution.root, factor, threads)
+    return solution.sandwich_root_by_part(weigh)
 
 
 def base_rate_loss(totals: Floats, intercept: bool) -> float:
