@@ -126,6 +126,12 @@ class Rows:
 
 def survey(rows: Rows, threads: int = 0) -> Floats: ...
 
+def row_costs(rows: Rows) -> tuple[float, float]:
+    """Rough processor cycles a row, for a sweep without the Hessian and for one with it."""
+
+def sparse_columns(matrix: Matrix, places: NDArray[np.int32], width: int) -> Sparse:
+    """The sparse part with column j moved to places[j], or left out where that is negative."""
+
 class Frame:
     centre: Floats
     totals: Floats
@@ -180,7 +186,7 @@ class Solver:
     tick: called now and then during a long run.
     absent: a mask of coefficients that stay at 0.
     constraints: rows whose products with the coefficients stay as they are at the start.
-    hint: a Hessian from a nearby problem, to steer by.
+    hint: a Hessian from a nearby problem, to steer by; if matrix_free, the columns' correlations.
     callback: sums a sweep in place of `rows`, given the keywords of `sweep`.
     covariance: end an unpenalised fit on an exact Hessian, which gives `root` and the proof.
     careful: use no subsample, and an exact Hessian at every step.

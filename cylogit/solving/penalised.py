@@ -1,4 +1,8 @@
-"""Ridge, lasso and elastic-net fits, whose optimum always exists."""
+"""Ridge, lasso and elastic-net fits, whose optimum always exists.
+
+Columns whose coefficients will be 0 need not be read. So a wide problem is solved on a working set
+of columns, and one pass over all of them then shows whether any other should have been among them.
+"""
 
 from __future__ import annotations
 
@@ -7,44 +11,130 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cylogit.errors import InputError
-from cylogit.solving.failure import no_convergence, steer_out_of_saturation
+from cylogit.solving.columns import penalised_columns, restrict
+from cylogit.solving.routes import (
+    SMALL_SIZE,
+    WIDEST_HESSIAN,
+    hessian_cost,
+    solve_directly,
+    sweep_cost,
+)
 from cylogit.solving.solution import Solution
 
 if TYPE_CHECKING:
-    from cylogit._core import Floats
-    from cylogit.solving.problem import Problem
+    from cylogit._core import Floats, Frame, Solver, Sums
+    from cylogit.solving.problem import Mask, Problem
 
-WIDEST_HESSIAN = 1200  # Beyond this many coefficients, conjugate gradients do without one.
-WIDEST_STREAMED = 5000  # They take too many passes for rows that are not in memory.
+FIRST_COLUMNS = 50
+SCREENING_SWEEPS = 60  # Working sets pay where a fit on all columns costs more sweeps than this.
+SHEDDING_ROUNDS = 12  # After these a working set only grows, so that the search must end.
 
 
-def solve_penalised(problem: Problem, start: Floats | None) -> Solution:
-    """The optimum of a problem with l1 or l2."""
-    rows, frame = problem.source.pilot, problem.frame
-    size = problem.width * rows.n_classes
-    if size > WIDEST_STREAMED and not problem.source.in_memory:
-        raise InputError(
-            f"{size:,} coefficients are too many for rows that are not in memory; the limit is "
-            f"{WIDEST_STREAMED:,}. Use fit on a sparse matrix, or fewer columns."
-        )
-    matrix_free = size > WIDEST_HESSIAN and problem.source.in_memory
-    absent = None
-    if rows.n_classes > 1 and rows.intercept:  # The intercepts matter only by their differences.
-        absent = np.arange(size) == size - problem.width + rows.matrix.n_scattered
-    for attempt in range(3):
-        working = None if start is None else problem.to_working(start, frame, absent)
-        solver = problem.solver(
-            frame, working, absent=absent, matrix_free=matrix_free, careful=attempt > 0
-        )
-        status = solver.run()
-        if status == "converged":
-            return Solution(problem, solver)
-        if status == "nonfinite":
-            problem.source.raise_nonfinite()
-        if start is not None and attempt == 0:
-            start = None
-        elif status in ("exhausted", "nonfinite"):
-            break
-        else:
-            start = steer_out_of_saturation(problem, solver, matrix_free=matrix_free)
-    raise no_convergence(problem, solver, status)
+class Screened(Solution):
+    """An optimum that `solver` found on some of the columns. The others' coefficients are 0."""
+
+    def __init__(
+        self, problem: Problem, solver: Solver, coef: Floats, sums: Sums, n_iter: int
+    ) -> None:
+        super().__init__(problem, solver, n_iter=n_iter)
+        self.params = problem.frame.to_user(coef)
+        self._last_sweep = problem.frame, coef, sums.loss, sums.gradient
+
+    def last_sweep(self) -> tuple[Frame, Floats, float, Floats]:
+        return self._last_sweep
+
+
+def solve_penalised(
+    problem: Problem, start: Floats | None, nearby: Solution | None = None
+) -> Solution:
+    """The optimum of a problem with l1 or l2. `nearby` is one at a similar penalty, to steer by."""
+    size = problem.width * problem.source.pilot.n_classes
+    working = None if start is None else problem.to_working(start, problem.frame)
+    if not problem.source.in_memory:
+        if size > WIDEST_HESSIAN:  # Conjugate gradients would take too many passes.
+            raise InputError(
+                f"{size:,} coefficients are too many for rows that are not in memory; the limit "
+                f"is {WIDEST_HESSIAN:,}. Use fit on a sparse matrix, or fewer columns."
+            )
+    elif size > SMALL_SIZE:
+        if problem.l1 and hessian_cost(problem) > SCREENING_SWEEPS * sweep_cost(problem):
+            return _solve_by_working_sets(problem, working, nearby)
+        if (filled := _filled_columns(problem)) is not None:
+            return _solve_on(problem, filled, working)
+    hint = None if nearby is None or isinstance(nearby, Screened) else nearby.solver.hint
+    return Solution(problem, solve_directly(problem, working, hint))
+
+
+def _filled_columns(problem: Problem) -> Mask | None:
+    """The working columns that hold an entry, if so many hold none that dropping those pays."""
+    sparse = problem.source.pilot.matrix.sparse
+    if sparse is None or len(sparse[1]) > 20 * sparse[3]:
+        return None
+    filled = np.arange(problem.width) >= sparse[3]
+    filled[0] = True  # A problem needs a column.
+    filled[sparse[1]] = True
+    return filled if np.count_nonzero(filled) < 0.7 * problem.width else None
+
+
+def _solve_on(problem: Problem, chosen: Mask, start: Floats | None, n_iter: int = 0) -> Screened:
+    """The optimum with every coefficient outside the chosen working columns at 0."""
+    places = np.flatnonzero(np.tile(chosen, problem.source.pilot.n_classes))
+    part = problem if chosen.all() else restrict(problem, chosen)
+    solver = solve_directly(part, None if start is None else start[places])
+    coef = np.zeros(problem.width * problem.source.pilot.n_classes)
+    coef[places] = solver.coef
+    return Screened(problem, solver, coef, _sweep_all(problem, coef), max(n_iter, solver.n_iter))
+
+
+def _sweep_all(problem: Problem, coef: Floats) -> Sums:
+    sums = problem.sweep(problem.frame, coef=coef)
+    if not np.isfinite(sums.gradient).all():
+        problem.source.raise_nonfinite()
+        raise InputError("the sums of X overflow. Rescale its largest columns, or the weights.")
+    return sums
+
+
+def solve_without_columns(problem: Problem) -> Screened:
+    """The optimum under an infinite penalty, with only the intercept and the offset."""
+    return _solve_on(problem, ~penalised_columns(problem), None)
+
+
+def _by_column(problem: Problem, vector: Floats) -> Floats:
+    """The largest magnitude that any class gives each working column."""
+    return np.asarray(np.abs(vector).reshape(-1, problem.width).max(axis=0))
+
+
+def _solve_by_working_sets(
+    problem: Problem, start: Floats | None, nearby: Solution | None
+) -> Solution:
+    """A coefficient is rightly 0 if the loss pulls at it with no more force than l1."""
+    l1, unpenalised = problem.l1 * problem.unit, ~penalised_columns(problem)
+    if nearby is None and start is None:
+        nearby = solve_without_columns(problem)
+    if nearby is not None:
+        _, coef, _, gradient = nearby.last_sweep()
+        start = coef if start is None else start
+    assert start is not None
+    if nearby is None:
+        gradient = _sweep_all(problem, start).gradient
+    pull = _by_column(problem, gradient)
+    chosen, n_iter, rounds = unpenalised, 0, 0
+    while True:
+        kept = chosen if rounds > SHEDDING_ROUNDS else unpenalised
+        chosen = _widen(kept | (_by_column(problem, start) > 0), pull, l1)
+        solution = _solve_on(problem, chosen, start, n_iter)
+        _, start, _, gradient = solution.last_sweep()
+        pull = _by_column(problem, gradient)
+        if not (pull[~chosen] > l1).any():
+            return solution
+        n_iter, rounds = solution.n_iter, rounds + 1
+
+
+def _widen(active: Mask, pull: Floats, l1: float) -> Mask:
+    """Add the columns that are pulled hardest, and so most likely to enter, up to as many again."""
+    candidates = np.flatnonzero(~active & (pull > 0.9 * l1))
+    room = max(np.count_nonzero(active), FIRST_COLUMNS, len(candidates) // 50)
+    if len(candidates) > room:
+        candidates = candidates[np.argpartition(pull[candidates], -room)[-room:]]
+    active[candidates] = True
+    return active

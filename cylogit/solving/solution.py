@@ -15,7 +15,7 @@ from cylogit.solving.failure import no_convergence
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from cylogit._core import Floats, Solver
+    from cylogit._core import Floats, Frame, Solver
     from cylogit.solving.problem import Mask, Problem
 
 GROUP_VALUES = 1 << 22  # Sums by group are made this many values at a time.
@@ -102,14 +102,18 @@ class Solution:
         """A matrix whose product with its transpose is the covariance. None if penalised."""
         return None if self.l1 or self.l2 else self._root
 
+    def last_sweep(self) -> tuple[Frame, Floats, float, Floats]:
+        """The frame, coefficients, loss and its gradient of the last pass over every column."""
+        return self.solver.frame, *self.solver.last_sweep[:3]
+
     def is_current(self) -> bool:
         """Whether the rows still give the loss and gradient that they gave the solver."""
         try:
             self.problem.source.pilot.matrix.check_sparse()
         except ValueError:
             return False
-        coef, loss, gradient, _ = self.solver.last_sweep
-        sums = self.problem.sweep(self.solver.frame, coef=coef, extents=True)
+        frame, coef, loss, gradient = self.last_sweep()
+        sums = self.problem.sweep(frame, coef=coef, extents=True)
         # The two sweeps may add in different orders.
         rounding = 1e-13 * (1 + loss) * sums.extents + 1e-300
         return abs(sums.loss - loss) <= 1e-11 * loss and bool(

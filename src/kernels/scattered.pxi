@@ -1,24 +1,39 @@
 # Products with factors and sparse columns, by index. Rows of weight 0 are never multiplied, since
 # they may hold anything.
 
-cdef void add_scattered_projection(const Tile* tile, const double* coef, Py_ssize_t coef_stride,
-                                   double* out, Py_ssize_t n_out) noexcept nogil:
-    """Add to column a of out each row's product with coef[a]."""
+cdef inline void project_scattered(int count, const Tile* tile, const double* coef,
+                                   Py_ssize_t coef_stride, double* out) noexcept nogil:
+    """Up to four vectors share each reading of an entry, and their sums overlap in time."""
     cdef const int64_t* starts = tile.starts
     cdef const int32_t* index = tile.index
     cdef const double* value = tile.value
-    cdef Py_ssize_t a, i, entry
-    cdef double total
-    for a in range(n_out):
-        for i in range(tile.n_rows):
-            if tile.has_deleted and tile.weight[i] == 0:
-                continue
-            total = 0
-            for entry in range(starts[i], starts[i + 1]):
-                total += value[entry] * coef[index[entry]]
-            out[i] += total
-        coef += coef_stride
-        out += tile.pitch
+    cdef Py_ssize_t i, entry
+    cdef double[4] total
+    cdef int a
+    for i in range(tile.n_rows):
+        if tile.has_deleted and tile.weight[i] == 0:
+            continue
+        for a in range(count):
+            total[a] = 0
+        for entry in range(starts[i], starts[i + 1]):
+            for a in range(count):
+                total[a] += value[entry] * coef[a * coef_stride + index[entry]]
+        for a in range(count):
+            out[a * tile.pitch + i] += total[a]
+
+
+cdef void add_scattered_projection(const Tile* tile, const double* coef, Py_ssize_t coef_stride,
+                                   double* out, Py_ssize_t n_out) noexcept nogil:
+    """Add to column a of out each row's product with coef[a]."""
+    cdef Py_ssize_t a
+    for a in range(0, n_out - 3, 4):
+        project_scattered(4, tile, coef + a * coef_stride, coef_stride, out + a * tile.pitch)
+    if n_out & 2:
+        a = n_out & ~3
+        project_scattered(2, tile, coef + a * coef_stride, coef_stride, out + a * tile.pitch)
+    if n_out & 1:
+        a = n_out - 1
+        project_scattered(1, tile, coef + a * coef_stride, coef_stride, out + a * tile.pitch)
 
 
 cdef inline void add_scattered_row(const Tile* tile, Py_ssize_t i, double weight,

@@ -19,7 +19,8 @@ cdef class LassoRule(StepRule):
     cdef double* scratch
     cdef Py_ssize_t* active
     cdef double* submatrix
-    cdef Cholesky factor
+    cdef Cholesky factor  # of the active coefficients' part of the model
+    cdef double* cosines
 
     cdef int allocate(self, Arena arena) except -1:
         self.stride = self.objective.stride
@@ -29,6 +30,7 @@ cdef class LassoRule(StepRule):
         self.target = arena.take(self.size)
         self.slope = arena.take(self.size)
         self.scratch = arena.take(self.size)
+        self.cosines = arena.take(self.size)
         self.active = <Py_ssize_t*>arena.take(self.size)
         return 0
 
@@ -92,53 +94,95 @@ cdef class LassoRule(StepRule):
                 count += 1
         return count
 
-    cdef bint solve_active(self) noexcept nogil:
-        """Go towards the minimum with the present signs. Returns whether it was reached."""
-        cdef Py_ssize_t a, b, j, count = self.list_active(), blocking = -1
-        cdef double* pull = self.scratch
-        cdef double reach = 1
+    cdef void factorise_active(self, Py_ssize_t count) noexcept nogil:
+        cdef Py_ssize_t a, b
+        cdef const double* row
         self.factor.size, self.factor.stride = count, matrix_stride(count)
         for a in range(count):
-            j = self.active[a]
+            row = self.model + self.active[a] * self.stride
             for b in range(a + 1):
-                self.submatrix[a * self.factor.stride + b] = (
-                    self.model[j * self.stride + self.active[b]])
+                self.submatrix[a * self.factor.stride + b] = row[self.active[b]]
+        decompose(&self.factor, self.submatrix, NULL, 1e-14)
+
+    cdef void deactivate(self, Py_ssize_t gone) noexcept nogil:
+        """Leave a column out of the factor, by rotating it into the later ones."""
+        cdef double* reciprocal = self.factor.reciprocal
+        cdef double* cosines = self.cosines
+        cdef double* sines = self.scratch
+        cdef double* row
+        cdef double spill, entry
+        cdef Py_ssize_t a, b
+        reciprocal[gone] = 0
+        for a in range(gone + 1, self.factor.size):
+            cosines[a], sines[a] = 1, 0
+            if reciprocal[a] == 0:
+                continue
+            row = self.factor.lower + a * self.factor.stride
+            spill, row[gone] = row[gone], 0
+            for b in range(gone + 1, a):
+                entry = row[b]
+                row[b] = cosines[b] * entry + sines[b] * spill
+                spill = cosines[b] * spill - sines[b] * entry
+            entry = sqrt(row[a] * row[a] + spill * spill)
+            cosines[a], sines[a] = row[a] / entry, spill / entry
+            row[a], reciprocal[a] = entry, 1 / entry
+
+    cdef Py_ssize_t approach_minimum(self) noexcept nogil:
+        """Go towards the minimum with the present signs.
+
+        Returns the place among the active of a coefficient that reached 0 on the way, or -1.
+        """
+        cdef Py_ssize_t a, j, count = self.factor.size, blocking = -1
+        cdef double* pull = self.scratch
+        cdef double reach = 1
+        for a in range(count):
+            j = self.active[a]
             pull[a] = -self.slope[j] - self.objective.l1 * self.objective.penalised[j] * (
                 1 if self.target[j] > 0 else -1)
-        decompose(&self.factor, self.submatrix, NULL, 1e-14)
         substitute(&self.factor, pull)
         for a in range(count):
             j = self.active[a]
-            if self.objective.penalised[j] and -reach * pull[a] / self.target[j] > 1:
+            if self.objective.penalised[j] and pull[a] and -reach * pull[a] / self.target[j] > 1:
                 reach = -self.target[j] / pull[a]
-                blocking = j
+                blocking = a
         for a in range(count):
             j = self.active[a]
-            self.shift(j, 0 if j == blocking else self.target[j] + reach * pull[a])
-        return blocking < 0
+            if pull[a]:
+                self.shift(j, 0 if a == blocking else self.target[j] + reach * pull[a])
+        return blocking
+
+    cdef int solve_active(self, Py_ssize_t count) except -1 nogil:
+        """Minimise over the active coefficients, less those that reach 0."""
+        cdef Py_ssize_t blocking
+        self.factorise_active(count)
+        self.objective.sweeper.spend(<double>count * count * count / 20)
+        while True:
+            blocking = self.approach_minimum()
+            if blocking < 0:
+                return 0
+            self.deactivate(blocking)
+            self.objective.sweeper.spend(2.0 * count * self.size)
 
     cdef int find_step(self, const Point* at, double* step) except -1 nogil:
-        cdef Py_ssize_t j, count, passes, _round, _attempt, size = self.size
+        cdef Py_ssize_t j, count, passes, rounds, size = self.size
         cdef double gain, total = 0
         copy(self.target, at.coef, size)
         copy(self.slope, at.gradient, size)
-        for _round in range(50):
+        for rounds in range(50):
+            gain = self.descend()
+            total += gain
+            # Far from the optimum the model is rough, and deserves no exact minimum.
+            if rounds and gain <= total * min(max(1e-3 * total / at.objective, 1e-12), 1e-4):
+                break
             # Descend for about as long as a factorisation takes.
+            count = self.list_active()
             passes = 0
-            count = 0
-            while passes <= 2 + count * count // (12 * size + 1):
+            while gain > 1e-12 * total and passes < 2 + count * count // (12 * size + 1):
                 gain = self.descend()
                 total += gain
                 passes += 1
                 count = self.list_active()
-                if gain <= 1e-12 * total:
-                    break
-            if passes == 1:
-                break
-            for _attempt in range(1 + 2000 // (count + 10)):
-                self.objective.sweeper.spend(<double>count * (count * count // 24 + size * passes))
-                if self.solve_active():
-                    break
+            self.solve_active(count)
         self.decrement = 0
         for j in range(size):
             step[j] = self.target[j] - at.coef[j]

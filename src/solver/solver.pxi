@@ -59,7 +59,9 @@ cdef class Solver(Loop):
             copy(self.start, doubles_in(start, self.size), self.size)
         elif rows.intercept:
             self.start_at_base_rates()
-        if hint is not None and not self.always_newton:
+        if hint is not None and matrix_free:
+            (<ConjugateGradientRule>self.rule).correlate(self.arena, hint)
+        elif hint is not None and not self.always_newton:
             self.adopt_hint(hint)
 
     cdef int choose_rule(self, bint matrix_free, constraints) except -1:

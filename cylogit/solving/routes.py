@@ -1,0 +1,153 @@
+"""Chooses how to solve a penalised problem on all of its columns, by what each way would cost.
+
+Conjugate gradients are cheap on well-conditioned columns, and nothing tells beforehand whether
+these are. So where a Hessian is dear they get as long as it would take, and then it takes over.
+Vectors are in working coordinates, and costs in rough processor cycles.
+"""
+
+from __future__ import annotations
+
+from math import inf
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cylogit._core import row_costs
+from cylogit.solving.failure import no_convergence, steer_out_of_saturation
+from cylogit.solving.row_space import RowSpace
+
+if TYPE_CHECKING:
+    from cylogit._core import Floats, Solver
+    from cylogit.solving.problem import Mask, Problem
+
+WIDEST_HESSIAN = 5000
+USUAL_SWEEPS = 80  # that conjugate gradients take on well-conditioned columns
+SMALL_SIZE = 100  # Up to this many coefficients, a Hessian is always the better way.
+
+
+def sweep_cost(problem: Problem) -> float:
+    """Of one conjugate gradient."""
+    rows = problem.source.pilot
+    return rows.matrix.n_rows * row_costs(rows)[0] + 15 * problem.width * rows.n_classes
+
+
+def hessian_cost(problem: Problem) -> float:
+    """Of a whole fit by Hessians. Tall data makes fewer of them, from a share of its rows."""
+    rows = problem.source.pilot
+    size, n_rows = problem.width * rows.n_classes, rows.matrix.n_rows
+    if size > WIDEST_HESSIAN:
+        return inf
+    making = min(8 * n_rows, 60 * size) * row_costs(rows)[1]
+    return making + 8 * _factor_cost(size) * (4 if problem.l1 else 1)
+
+
+def _factor_cost(size: float) -> float:
+    return size * size * (size / 10 + 30)
+
+
+def _row_space_cost(problem: Problem) -> float:
+    rows = problem.source.pilot
+    n_rows = rows.matrix.n_rows
+    if problem.l1 or 2 * n_rows > problem.width or 2 * n_rows > WIDEST_HESSIAN:
+        return inf
+    fit = min(12 * _factor_cost(n_rows * rows.n_classes), 1000 * n_rows**2 * rows.n_classes)
+    return problem.width * n_rows * (n_rows / 14 + 10) + fit
+
+
+def solve_directly(problem: Problem, start: Floats | None, hint: Floats | None = None) -> Solver:
+    """A run that has converged. `hint` is the Hessian of a nearby problem."""
+    rows = problem.source.pilot
+    if problem.width * rows.n_classes <= SMALL_SIZE or not problem.source.in_memory:
+        return _persist(problem, start, hint=hint)
+    by_hessian, by_rows = hessian_cost(problem), _row_space_cost(problem)
+    budget = min(by_hessian, by_rows) / sweep_cost(problem)
+    if budget == inf:
+        return _persist(problem, start, matrix_free=True)
+    if budget > USUAL_SWEEPS and hint is None:
+        solver = _solver(problem, start, matrix_free=True, most_sweeps=budget)
+        if _run(problem, solver) == "converged":
+            return solver
+        start = solver.coef if np.isfinite(solver.value) else None
+    if by_rows < by_hessian and hint is None:
+        with np.errstate(all="ignore"):
+            space = RowSpace(problem)
+            start = space.expand(solve_directly(space.problem, None).coef)
+        if by_hessian == inf:
+            return _persist(problem, start, matrix_free=True)
+        most = by_hessian / sweep_cost(problem)
+        solver = _solver(problem, start, matrix_free=True, most_sweeps=most)
+        if _run(problem, solver) == "converged":
+            return solver
+    return _persist(problem, start, hint=hint)
+
+
+def _run(problem: Problem, solver: Solver) -> str:
+    status = solver.run()
+    if status == "nonfinite":
+        problem.source.raise_nonfinite()
+    return status
+
+
+def _persist(
+    problem: Problem, start: Floats | None, matrix_free: bool = False, hint: Floats | None = None
+) -> Solver:
+    """Run, and after a failure drop the caller's start, and then find a better one."""
+    given = start is not None
+    for attempt in range(4):
+        solver = _solver(problem, start, matrix_free, hint, careful=attempt > 0)
+        status = _run(problem, solver)
+        if status == "converged":
+            return solver
+        if given and attempt == 0:
+            start = None
+        elif status == "nonfinite" or (
+            status == "exhausted" and problem.source.pilot.offset is None
+        ):
+            break
+        else:
+            params = steer_out_of_saturation(problem, solver, matrix_free=matrix_free)
+            start = problem.to_working(params, problem.frame)
+    raise no_convergence(problem, solver, status)
+
+
+def _solver(
+    problem: Problem,
+    start: Floats | None,
+    matrix_free: bool,
+    hint: Floats | None = None,
+    **options: Any,
+) -> Solver:
+    rows = problem.source.pilot
+    absent: Mask | None = None
+    if matrix_free:
+        hint = None
+    if rows.n_classes > 1:
+        by_class = None if start is None else start.reshape(rows.n_classes, -1).copy()
+        if by_class is not None and not problem.l1:
+            by_class -= by_class.mean(axis=0)
+        if matrix_free and not problem.l1:
+            hint = _correlations(problem)
+        elif rows.intercept:  # The intercepts matter only by their differences.
+            place = rows.matrix.n_scattered
+            absent = np.zeros((rows.n_classes, problem.width), bool)
+            absent[-1, place] = True
+            if by_class is not None:
+                by_class[:, place] -= by_class[-1, place]
+        start = None if by_class is None else by_class.ravel()
+    return problem.solver(
+        problem.frame, start, absent=absent, matrix_free=matrix_free, hint=hint, **options
+    )
+
+
+def _correlations(problem: Problem) -> Floats | None:
+    """Of the columns, which every class of a multinomial shares. None if they cost too much."""
+    rows, width = problem.source.pilot, problem.width
+    if width > problem.frame.n_rows or 2 * width * width * rows.n_classes > sweep_cost(problem):
+        return None
+    if _factor_cost(width) > USUAL_SWEEPS * sweep_cost(problem) or width > WIDEST_HESSIAN:
+        return None
+    gram = problem.sweep(problem.frame, "gram", hessian=True).hessian
+    with np.errstate(all="ignore"):
+        # A row's curvature in one class is about its weight over twice their number.
+        lengths = np.sqrt(gram.diagonal() + 2 * rows.n_classes * problem.l2 * problem.unit)
+        return np.ascontiguousarray(gram / lengths / lengths[:, None])

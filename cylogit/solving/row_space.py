@@ -1,0 +1,81 @@
+"""A ridge with more columns than rows, solved in as many coefficients as there are rows.
+
+Its optimum is a combination of the rows, X'a. If XX' = LL', then fitting L in place of X gives the
+same log-odds at the same penalty, with coefficients L'a. Rounding in XX' makes this only a start.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from cylogit._core import Matrix, Rows, factorise, sweep
+from cylogit.solving.columns import penalised_columns, select_columns, with_matrix
+
+if TYPE_CHECKING:
+    from cylogit._core import Floats
+    from cylogit.solving.problem import Mask, Problem
+
+BLOCK_VALUES = 1 << 20
+HEAVY = 1e3  # A column this many times larger than the bulk would drown it in XX', so stays apart.
+
+
+class RowSpace:
+    """`problem` is the small problem, and `expand` carries its optimum over to the wide one."""
+
+    def __init__(self, wide: Problem) -> None:
+        rows = wide.source.pilot
+        n_rows = rows.matrix.n_rows
+        self._wide = wide
+        self._penalised = penalised_columns(wide)
+        self._centre = np.r_[np.zeros(rows.matrix.n_scattered), wide.frame.centre]
+        self._deleted = np.add(*rows.outcome(0, n_rows)[:2]) == 0
+        zeros = np.zeros(wide.width * rows.n_classes)
+        extents = wide.sweep(wide.frame, coef=zeros, extents=True).extents[self._penalised]
+        sizes = np.sort(extents[extents > 0])
+        self._heavy = extents > (HEAVY * sizes[-min(n_rows, len(sizes))] if len(sizes) else 0)
+        products = np.zeros((n_rows, n_rows))
+        for block in self._blocks(~self._heavy):
+            transposed = Rows(Matrix(block.shape[1], block.T), None, False)
+            products += sweep(transposed, "gram", hessian=True, threads=wide.threads).hessian
+        lower, inverse = factorise(products, np.zeros(n_rows, bool), 1e-12)
+        spanning = lower.diagonal() > 0
+        self._inverse = inverse[:, spanning]
+        X = np.hstack([lower[:, spanning], *self._blocks(self._heavy)])
+        self.problem = with_matrix(wide, Matrix(n_rows, X), np.zeros(X.shape[1]))
+
+    def _blocks(self, chosen: Mask) -> Iterator[Floats]:
+        """These working columns, a few at a time, with zeros in the deleted rows."""
+        matrix = self._wide.source.pilot.matrix
+        columns, step = np.flatnonzero(chosen), max(BLOCK_VALUES // matrix.n_rows, 256)
+        for first in range(0, len(columns), step):
+            some = columns[first : first + step]
+            is_run = some[-1] - some[0] == len(some) - 1
+            if is_run and isinstance(matrix.dense, np.ndarray) and not matrix.n_scattered:
+                values = matrix.dense[:, some[0] : some[-1] + 1]
+            else:
+                mask = np.zeros(len(chosen), bool)
+                mask[some] = True
+                values = select_columns(matrix, mask).take(np.arange(matrix.n_rows))
+            block = values - self._centre[some]
+            block[self._deleted] = 0
+            yield block
+
+    def expand(self, coef: Floats) -> Floats:
+        """The wide problem's working coefficients."""
+        wide, rows = self._wide, self._wide.source.pilot
+        small = coef.reshape(rows.n_classes, -1)
+        ends = [rows.intercept, rows.intercept + self._inverse.shape[1]]
+        heavy = np.flatnonzero(self._penalised)[self._heavy]
+        result = np.empty((rows.n_classes, wide.width))
+        for own, out in zip(small, result, strict=True):
+            intercept, reduced, apart = np.split(own, ends)
+            shares = (self._inverse * reduced).sum(axis=1)
+            weighted = Rows(rows.matrix, None, rows.intercept, weights=shares)
+            out[:] = sweep(
+                weighted, "gram", centre=wide.frame.centre, threads=wide.threads
+            ).gradient
+            out[~self._penalised], out[heavy] = intercept, apart
+        return result.ravel()
