@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from cylogit.batches import fit_batches
     from cylogit.fitting import fit, fit_formula
     from cylogit.inference import Fit, Table, evaluate, likelihood_ratio_test
+    from cylogit.path import PenaltyPath, fit_path
     from cylogit.storage import load
 
 __version__ = "0.1.0"
@@ -31,12 +32,14 @@ __all__ = [
     "InputError",
     "Model",
     "ModelFileError",
+    "PenaltyPath",
     "SeparationError",
     "Table",
     "evaluate",
     "fit",
     "fit_batches",
     "fit_formula",
+    "fit_path",
     "get_include",
     "likelihood_ratio_test",
     "load",
@@ -54,6 +57,8 @@ _HOMES = {
     "fit": "fitting",
     "fit_batches": "batches",
     "fit_formula": "fitting",
+    "fit_path": "path",
+    "PenaltyPath": "path",
     "Fit": "inference",
     "Table": "inference",
     "evaluate": "inference",

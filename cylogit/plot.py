@@ -16,18 +16,22 @@ from cylogit.inference.evaluation import group_rates, pool_ties
 from cylogit.inference.ratios import read_setting
 from cylogit.inference.rows import FittedRows, kept
 from cylogit.inference.table import format_number
+from cylogit.path import PenaltyPath
 
 with needs_extra("plot"):
     from matplotlib import ticker
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.lines import Line2D
 
     from cylogit._core import Floats
     from cylogit.model import Model
 
 _CURVE_POINTS = 200
 _MOST_SETTINGS_NAMED = 4
+_MOST_CURVES = 200
+_MOST_CURVES_NAMED = 8
 _GUIDE: dict[str, Any] = {"color": "0.5", "linestyle": "--", "linewidth": 1, "zorder": 1}
 
 
@@ -218,3 +222,47 @@ def calibration(
     ax.set_title(scores, fontsize="medium")
     ax.legend(frameon=False, loc="upper left")
     return ax
+
+
+def path(result: PenaltyPath, show: str = "coefficients", *, ax: Axes | None = None) -> Axes:
+    """The result of `fit_path` against the penalty: its "coefficients", or its mean "loss".
+
+    Up to 200 coefficients are drawn, those that grow largest, and the first eight are named.
+    """
+    if not isinstance(result, PenaltyPath):
+        raise InputError(f"path draws the result of fit_path, not a {type(result).__name__}.")
+    if show not in ("coefficients", "loss"):
+        raise InputError(f'show must be "coefficients" or "loss", not {show!r}.')
+    ax = _axes(ax, 7, 4)
+    lines = _draw_losses(ax, result) if show == "loss" else _draw_coefficients(ax, result)
+    if result.cv_loss is not None:
+        lines.append(ax.axvline(result.best_penalty, label="Best penalty", **_GUIDE))
+    ax.set_xscale("log")
+    ax.xaxis.set_inverted(True)
+    ax.set_xlabel("Penalty")
+    if lines:
+        legend = ax.legend(handles=lines, frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+        for text in legend.get_texts():
+            text.set_parse_math(False)
+    return ax
+
+
+def _draw_coefficients(ax: Axes, result: PenaltyPath) -> list[Line2D]:
+    columns = result.largest(_MOST_CURVES)
+    curves, names = result.coef_of(columns), result.feature_names
+    named = ax.plot(result.penalties, curves[:, :_MOST_CURVES_NAMED], linewidth=1.8, zorder=3)
+    ax.plot(result.penalties, curves[:, _MOST_CURVES_NAMED:], color="0.8", linewidth=0.8)
+    for line, column in zip(named, columns, strict=False):
+        line.set_label(names[column])
+    ax.set_ylabel("Coefficient")
+    return named
+
+
+def _draw_losses(ax: Axes, result: PenaltyPath) -> list[Line2D]:
+    lines = ax.plot(result.penalties, result.loss, color="0.15", label="Fitted rows")
+    if result.cv_loss is not None and result.cv_std_error is not None:
+        lines += ax.plot(result.penalties, result.cv_loss, linewidth=2, label="Held-out rows")
+        band = result.cv_loss - result.cv_std_error, result.cv_loss + result.cv_std_error
+        ax.fill_between(result.penalties, *band, color=lines[1].get_color(), alpha=0.2, linewidth=0)
+    ax.set_ylabel("Mean log loss")
+    return lines

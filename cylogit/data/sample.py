@@ -169,7 +169,7 @@ def read_inputs(
     context: Mapping[str, Any] | None,
     intercept: object,
     categorical: Any,
-    vectors: dict[str, Any],
+    vectors: Mapping[str, Any],
 ) -> tuple[Design | Predictors, Any, bool]:
     """The predictors, y, and whether there is an intercept. A formula has a say in all three."""
     reserved = [option for option in (y, *vectors.values()) if isinstance(option, str)]
@@ -202,10 +202,12 @@ def read_sample(
     fractional: bool = False,
     formula: str | None = None,
     context: Mapping[str, Any] | None = None,
+    folds: Any = None,
 ) -> Sample:
     """Check the inputs of a fit. With `fractional`, y may be anything from 0 to 1 (or trials).
 
     A formula finds its functions and constants in `context`, by default the caller's variables.
+    If `folds` names a column, that column is no predictor.
     With missing="raise", X is not scanned: the solver meets any NaN, and calls raise_nonfinite.
     """
     if (
@@ -227,7 +229,8 @@ def read_sample(
             design = Design(Matrix(n_rows, X), Schema(width), X)
             return Sample(design, Outcome(binary[0], binary_labels(y), "y", n_rows), intercept)
     vectors = {"weights": weights, "trials": trials, "offset": offset}
-    predictors, y, intercept = read_inputs(X, y, formula, context, intercept, categorical, vectors)
+    by_row = {**vectors, "folds": folds}
+    predictors, y, intercept = read_inputs(X, y, formula, context, intercept, categorical, by_row)
     reader = start_outcome(predictors, y, vectors, weight_type, missing)
     if isinstance(predictors, Design):
         design = predictors

@@ -121,7 +121,7 @@ def _solve_by_working_sets(
     chosen, n_iter, rounds = unpenalised, 0, 0
     while True:
         kept = chosen if rounds > SHEDDING_ROUNDS else unpenalised
-        chosen = _widen(kept | (_by_column(problem, start) > 0), pull, l1)
+        chosen = _widen(kept | (_by_column(problem, start) > 0), pull, l1, problem.frame.n_rows)
         solution = _solve_on(problem, chosen, start, n_iter)
         _, start, _, gradient = solution.last_sweep()
         pull = _by_column(problem, gradient)
@@ -130,10 +130,11 @@ def _solve_by_working_sets(
         n_iter, rounds = solution.n_iter, rounds + 1
 
 
-def _widen(active: Mask, pull: Floats, l1: float) -> Mask:
-    """Add the columns that are pulled hardest, and so most likely to enter, up to as many again."""
+def _widen(active: Mask, pull: Floats, l1: float, n_rows: float) -> Mask:
+    """Add some of the columns that are pulled hardest, and so are the likeliest to enter."""
     candidates = np.flatnonzero(~active & (pull > 0.9 * l1))
-    room = max(np.count_nonzero(active), FIRST_COLUMNS, len(candidates) // 50)
+    likely = int(min(len(candidates), n_rows)) // 2
+    room = max(int(np.count_nonzero(active)), FIRST_COLUMNS, likely)
     if len(candidates) > room:
         candidates = candidates[np.argpartition(pull[candidates], -room)[-room:]]
     active[candidates] = True

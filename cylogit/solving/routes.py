@@ -63,7 +63,8 @@ def solve_directly(problem: Problem, start: Floats | None, hint: Floats | None =
     budget = min(by_hessian, by_rows) / sweep_cost(problem)
     if budget == inf:
         return _persist(problem, start, matrix_free=True)
-    if budget > USUAL_SWEEPS and hint is None:
+    usual = USUAL_SWEEPS * (2 if problem.l1 or problem.width > problem.frame.n_rows else 1)
+    if budget > usual and hint is None:
         solver = _solver(problem, start, matrix_free=True, most_sweeps=budget)
         if _run(problem, solver) == "converged":
             return solver

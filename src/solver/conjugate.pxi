@@ -32,8 +32,11 @@ cdef class ConjugateGradientRule(StepRule):
     cdef double* class_mean
     cdef Cholesky correlations  # of size 0 if there are none
     cdef double flattest        # a guess at the least eigenvalue, once the diagonal is scaled to 1
+    cdef double caution         # scales the damping; it rises when a step has to be shortened
+    cdef Py_ssize_t n_trials    # along the last step
 
     cdef int allocate(self, Arena arena) except -1:
+        self.caution = 0.3
         self.diagonal = arena.take(self.size)
         self.scale = arena.take(self.size)
         self.descent = arena.take(self.size)
@@ -120,8 +123,8 @@ cdef class ConjugateGradientRule(StepRule):
         cdef double current = self.condition(direction)
         cdef double first = current
         # A lasso's Hessian may be singular, so add a share of its diagonal that fades near the end.
-        cdef double damping = min(sqrt(unit * first), 1) if self.objective.l1 else 0
-        self.decrement = 0
+        cdef double damping = self.caution * min(sqrt(unit * first), 1) if self.objective.l1 else 0
+        self.decrement = self.n_trials = 0
         clear(step, size)
         for iteration in range(1, 1001):
             if not current > 0:
@@ -152,9 +155,13 @@ cdef class ConjugateGradientRule(StepRule):
             current = following
         return 0
 
+    cdef void learn(self, const Point* before, const Point* after) noexcept nogil:
+        self.caution = min(max(self.caution * (0.5 if self.n_trials == 1 else 4), 1e-6), 10)
+
     cdef void confine(self, const Point* origin, Point* trial) noexcept nogil:
         cdef Py_ssize_t j
         cdef double side
+        self.n_trials += 1
         for j in range(self.size if self.objective.l1 else 0):
             side = origin.coef[j] if origin.coef[j] else self.descent[j]
             if self.objective.penalised[j] and (trial.coef[j] > 0) != (side > 0):

@@ -40,8 +40,7 @@ cdef class LassoRule(StepRule):
         for i in range(self.size):
             for j in range(i):
                 self.model[i * stride + j] = self.model[j * stride + i] = hessian[i * stride + j]
-            # A trace of ridge gives the model a minimum where columns are collinear.
-            self.model[i * stride + i] = hessian[i * stride + i] * (1 + 1e-12)
+            self.model[i * stride + i] = hessian[i * stride + i]
             if not hessian[i * stride + i] > 0 and not self.objective.absent[i]:
                 sound &= self.objective.extents[i % self.objective.width] == 0
         return sound
@@ -97,12 +96,19 @@ cdef class LassoRule(StepRule):
     cdef void factorise_active(self, Py_ssize_t count) noexcept nogil:
         cdef Py_ssize_t a, b
         cdef const double* row
+        cdef double shift = 4e-15
         self.factor.size, self.factor.stride = count, matrix_stride(count)
         for a in range(count):
             row = self.model + self.active[a] * self.stride
             for b in range(a + 1):
                 self.submatrix[a * self.factor.stride + b] = row[self.active[b]]
-        decompose(&self.factor, self.submatrix, NULL, 1e-14)
+        # The least trace of ridge that gives the model a minimum where columns are collinear.
+        while shift < 1e-8:
+            for a in range(count):
+                self.submatrix[a * (self.factor.stride + 1)] *= 1 + shift
+            if decompose(&self.factor, self.submatrix, NULL, shift / 4) == 0:
+                break
+            shift *= 100
 
     cdef void deactivate(self, Py_ssize_t gone) noexcept nogil:
         """Leave a column out of the factor, by rotating it into the later ones."""

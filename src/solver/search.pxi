@@ -29,7 +29,14 @@ cdef class LineSearch:
 
     cdef double slack(self) noexcept nogil:
         """How far rounding may raise the objective."""
-        return 1e-12 * (fabs(self.current.objective) + self.current.loss)
+        cdef double cancelled = 0
+        cdef Py_ssize_t c, j, width = self.objective.width
+        if self.objective.l1 or self.objective.l2:  # no basis keeps such columns from cancelling
+            for c in range(self.size // max(width, 1)):
+                for j in range(width - self.objective.sweeper.job.data.x.n_dense, width):
+                    cancelled = max(cancelled, fabs(self.current.coef[c * width + j])
+                                    * self.objective.extents[j])
+        return (1e-12 + 1e-15 * cancelled) * (fabs(self.current.objective) + self.current.loss)
 
     cdef double shorten(self, Py_ssize_t stride, bint hessian) except -1 nogil:
         """Shorten the step until the objective falls. Returns its length, or 0 if none does."""

@@ -1,0 +1,157 @@
+"""`fit_path`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from numbers import Integral, Real
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from cylogit.data.sample import read_sample, read_threads
+from cylogit.errors import InputError
+from cylogit.inference.fit import Fit
+from cylogit.options import read_max_iter
+from cylogit.path.folds import only, read_folds
+from cylogit.path.result import PenaltyPath, Stop
+from cylogit.path.walk import default_penalties, walk
+from cylogit.progress import Progress
+from cylogit.solving import Problem
+from cylogit.solving.source import TOTAL_WEIGHT, InMemory
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from cylogit._core import Floats, Rows
+    from cylogit.data.sample import Sample
+
+MOST_PENALTIES = 10_000
+
+
+def fit_path(
+    X: Any,
+    y: Any,
+    *,
+    l1_ratio: float = 1.0,
+    penalties: Any = 100,
+    cv: Any = None,
+    intercept: bool = True,
+    positive: object = None,
+    categorical: Sequence[str | int] | None = None,
+    reference: Mapping[Any, Any] | None = None,
+    trials: Any = None,
+    weights: Any = None,
+    weight_type: Literal["frequency", "sampling"] | None = None,
+    offset: Any = None,
+    missing: Literal["raise", "drop"] = "raise",
+    max_iter: int = 100,
+    threads: int | None = None,
+    progress: bool | None = None,
+) -> PenaltyPath:
+    """Fit at each of many penalties, with l1 = l1_ratio * penalty and l2 the rest of it.
+
+    Parameters
+    ----------
+    l1_ratio : 1 for the lasso, 0 for ridge, and between them the elastic net.
+    penalties : a list of them, or how many to spread on a log scale, down from the least that
+        leaves every coefficient 0. They are fitted and reported from strongest to weakest.
+    cv : a number of folds, which are stratified by outcome and the same at every call; or each
+        row's fold, as values or the name of a column.
+
+    The other options are `fit`'s. Columns are not standardised.
+    """
+    if not isinstance(l1_ratio, Real) or not 0 <= float(l1_ratio) <= 1:
+        raise InputError(f"l1_ratio must be a number from 0 to 1, not {l1_ratio!r}.")
+    listed = _read_penalties(penalties)
+    sample = read_sample(
+        X,
+        y,
+        penalised=True,
+        intercept=intercept,
+        positive=positive,
+        categorical=categorical,
+        reference=reference,
+        weight_type=weight_type,
+        trials=trials,
+        weights=weights,
+        offset=offset,
+        missing=missing,
+        folds=cv,
+    )
+    with Progress("fitting the path", progress) as bar:
+        job = _Job(sample, float(l1_ratio), read_max_iter(max_iter), read_threads(threads), bar)
+        return job.run(listed, None if cv is None else read_folds(cv, sample))
+
+
+def _read_penalties(penalties: Any) -> Floats | int:
+    if isinstance(penalties, Integral) and 2 <= int(penalties) <= MOST_PENALTIES:
+        return int(penalties)
+    try:
+        values = np.array(penalties, np.float64)
+    except (TypeError, ValueError):
+        values = np.empty(0)
+    if values.ndim != 1 or not 1 <= len(values) <= MOST_PENALTIES:
+        raise InputError(
+            f"penalties must be a count from 2 to {MOST_PENALTIES:,}, or a list of at most that "
+            "many numbers. For a single penalty, use fit."
+        )
+    if len(faulty := values[~(np.isfinite(values) & (values > 0))]):
+        raise InputError(f"penalties holds {faulty[0]}. Each must be finite and above 0.")
+    return np.unique(values)[::-1].copy()
+
+
+class _Job:
+    """What the paths of the folds and of the whole sample have in common."""
+
+    def __init__(
+        self, sample: Sample, l1_ratio: float, max_iter: int, threads: int, bar: Progress
+    ) -> None:
+        self.sample, self.l1_ratio, self.bar = sample, l1_ratio, bar
+        self.max_iter, self.threads = max_iter, threads
+        self.whole = self.problem(sample.rows)
+
+    def problem(self, rows: Rows) -> Problem:
+        source = InMemory(self.sample, self.threads, rows)
+        factor = self.sample.outcome.weight_factor
+        return Problem(
+            source, factor, max_iter=self.max_iter, threads=self.threads, tick=self.bar.advance
+        )
+
+    def weight(self, problem: Problem) -> float:
+        return float(problem.source.totals[TOTAL_WEIGHT]) * self.sample.outcome.weight_factor
+
+    def run(self, penalties: Floats | int, folds: tuple[NDArray[Any], int] | None) -> PenaltyPath:
+        if isinstance(penalties, int):
+            penalties = default_penalties(self.whole, self.l1_ratio, penalties)
+        self.bar.total = len(penalties) * (1 + (folds[1] if folds else 0))
+        validation = self.cross_validate(penalties, *folds) if folds else None
+        stops, best_fit = [], None
+        for i, solution in enumerate(walk(self.whole, self.l1_ratio, penalties)):
+            stops.append(Stop(solution))
+            if validation is not None and i == validation[0].argmin():
+                best_fit = Fit.from_solution(self.sample, solution)
+            self.bar.advance(1)
+        weight = self.weight(self.whole)
+        return PenaltyPath(
+            self.sample, penalties, self.l1_ratio, stops, weight, validation, best_fit
+        )
+
+    def cross_validate(
+        self, penalties: Floats, folds: NDArray[Any], n_folds: int
+    ) -> tuple[Floats, Floats]:
+        """The mean loss on held-out rows at each penalty, and its standard error."""
+        losses, weights = np.empty((n_folds, len(penalties))), np.empty(n_folds)
+        for fold in range(n_folds):
+            training = self.problem(only(self.sample.rows, (folds != fold) & (folds >= 0)))
+            held_out = self.problem(only(self.sample.rows, folds == fold))
+            weights[fold] = self.weight(held_out)
+            # Fewer rows get less penalty in proportion, so that it shrinks them as much.
+            scaled = penalties * (self.weight(training) / self.weight(self.whole))
+            for i, solution in enumerate(walk(training, self.l1_ratio, scaled)):
+                coef = held_out.to_working(solution.params, held_out.frame)
+                loss = held_out.sweep(held_out.frame, coef=coef).loss / held_out.unit
+                losses[fold, i] = loss / weights[fold]
+                self.bar.advance(1)
+        mean = np.average(losses, axis=0, weights=weights)
+        spread = np.average((losses - mean) ** 2, axis=0, weights=weights)
+        return mean, np.sqrt(spread / (n_folds - 1))

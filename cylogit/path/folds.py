@@ -1,0 +1,54 @@
+"""The folds of a cross-validation, as masks over rows that stay where they are."""
+
+from __future__ import annotations
+
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cylogit._core import Rows
+from cylogit.data.sample import read_groups
+from cylogit.errors import InputError
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from cylogit.data.sample import Sample
+    from cylogit.solving.problem import Mask
+
+
+def read_folds(cv: Any, sample: Sample) -> tuple[NDArray[Any], int]:
+    """Each row's fold, or -1 if the row does not count, and the number of folds."""
+    successes, failures, _ = sample.rows.outcome(0, sample.design.n_rows)
+    counts = successes + failures > 0
+    if isinstance(cv, str) or np.ndim(cv) == 1:
+        codes, n_folds = read_groups(cv, sample.design, counts, "cv")
+        folds = np.where(counts, codes, -1)
+        if n_folds < 2:
+            raise InputError("cv puts every row in the same fold. Give at least two folds.")
+    elif isinstance(cv, Integral) and 2 <= int(cv) <= counts.sum():
+        n_folds = int(cv)
+        shuffled = np.random.default_rng(0).permutation(np.flatnonzero(counts))
+        rates = successes[shuffled] / (successes + failures)[shuffled]
+        folds = np.full(len(counts), -1, np.int32)
+        folds[shuffled[np.argsort(rates, kind="stable")]] = np.arange(len(shuffled)) % n_folds
+    else:
+        raise InputError(
+            f"cv must be a number of folds from 2 to {counts.sum():,}, the number of rows, or a "
+            f"fold for each row, not {cv!r}."
+        )
+    for outcome, name in ((successes, "event"), (failures, "non-event")):
+        if np.ptp(folds[outcome > 0]) == 0:
+            raise InputError(
+                f"every {name} is in one fold of cv, so the rows outside it cannot be fitted. "
+                "Use other folds, or leave out cv."
+            )
+    return folds, n_folds
+
+
+def only(rows: Rows, keep: Mask) -> Rows:
+    """A view of these rows."""
+    return Rows(
+        rows.matrix, rows.events, rows.intercept, rows.trials, rows.weights, rows.offset, keep
+    )

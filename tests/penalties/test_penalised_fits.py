@@ -1,0 +1,174 @@
+"""Ridge, lasso and elastic-net fits: against R, and against the conditions for an optimum."""
+
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+
+import cylogit as cl
+from cylogit._core import Rows
+from cylogit.data import read_sample
+from cylogit.solving import Problem, solve_problem
+from cylogit.solving.source import InMemory
+from support.cases import cases_with
+from support.generate import draw_outcome
+from support.optimality import assert_optimal
+
+# Between them these take every route: a Hessian, conjugate gradients, working sets, the row space.
+SHAPES = [(80, 8), (3000, 30), (40, 120), (30, 6000)]
+PENALTIES = [(0, 1), (0, 1e-6), (0, 1e9), (1, 0), (1e-5, 0), (1e9, 0), (0.1, 1)]
+
+
+def correlated(rng, n_rows, n_columns):
+    X = rng.standard_normal((n_rows, n_columns))
+    X += rng.standard_normal((n_rows, 3)) @ rng.normal(0, 0.6, (3, n_columns))
+    return X, draw_outcome(rng, X[:, :6] @ rng.normal(0, 0.5, 6))
+
+
+def harden(kind, rng, X, y):
+    """(X, y, options) with one kind of difficulty."""
+    n_rows, n_columns = X.shape
+    options = {}
+    if kind in ("unscaled", "no intercept"):
+        X = (X + 3) * 10 ** rng.uniform(-3, 4, n_columns)
+        options["intercept"] = kind == "unscaled"
+    elif kind == "duplicated":
+        X[:, n_columns // 2 :] = X[:, : n_columns // 2]
+        X[:, 2] = -3 * X[:, 0]
+    elif kind == "timestamps":
+        X[:, 0], X[:, 1] = 1.7e9 + 3e7 * X[:, 0], 1.7e12 + 1e9 * X[:, 1]
+        X[:, 3] = X[:, 0] + 3600 * X[:, 3]
+    elif kind == "separated":
+        y = (X[:, 0] > X[:, 1]).astype(float)
+    elif kind == "constant":
+        X[:, ::3], X[:, 1] = 0, 5
+    elif kind == "weights":
+        options["weights"] = 10 ** rng.uniform(-4, 4, n_rows) * (np.arange(n_rows) % 7 > 0)
+    elif kind == "offset":
+        options["offset"] = rng.normal(50, 30, n_rows)
+    elif kind == "sparse":
+        X = sparse.csr_array(X * (rng.random(X.shape) < np.arange(1, n_columns + 1) ** -0.6))
+    elif kind == "float32 by column":
+        X = np.asfortranarray(X, np.float32)
+    return X, y, options
+
+
+@pytest.mark.parametrize("case", cases_with("penalised"), ids=str)
+def test_fits_match_glmnet(case):
+    X, y, options = case.arrays()
+    total = (np.ones(len(y)) * options.get("weights", 1) * options.get("trials", 1)).sum()
+    for expected in case["penalised"]:
+        penalty, ratio = total * expected["lambda"], expected["l1_ratio"]
+        fit = cl.fit(X, y, l1=ratio * penalty, l2=(1 - ratio) * penalty, **options)
+        assert_allclose(fit.params, expected["coef"], rtol=0, atol=1e-6)
+        assert_array_equal(fit.params == 0, np.array(expected["coef"]) == 0)
+        assert fit.log_likelihood == pytest.approx(expected["loglik"], rel=1e-9)
+
+
+@pytest.mark.parametrize("shape", SHAPES, ids=str)
+@pytest.mark.parametrize(
+    "kind",
+    [
+        *("plain", "unscaled", "no intercept", "duplicated", "timestamps", "separated"),
+        *("constant", "weights", "offset", "sparse", "float32 by column"),
+    ],
+)
+def test_hard_problems_reach_their_optimum(rng, kind, shape):
+    X, y, options = harden(kind, rng, *correlated(rng, *shape))
+    for l1, l2 in PENALTIES:
+        assert_optimal(cl.fit(X, y, l1=l1, l2=l2, **options).params, X, y, l1, l2, **options)
+
+
+@pytest.mark.parametrize("kind", ["plain", "unscaled", "sparse"])
+@pytest.mark.parametrize(
+    ("shape", "n_classes"), [((200, 8), 3), ((600, 30), 25), ((40, 2000), 4)], ids=str
+)
+def test_multinomials_reach_their_optimum(rng, kind, shape, n_classes):
+    X, y = correlated(rng, *shape)
+    pulls = X[:, :5] @ rng.normal(0, 0.4, (5, n_classes))
+    classes = (pulls + rng.gumbel(size=pulls.shape)).argmax(axis=1)
+    classes[:n_classes] = range(n_classes)
+    X = harden(kind, rng, X, y)[0]
+    sample = read_sample(X, y)
+    source = InMemory(sample, 0, Rows(sample.rows.matrix, classes, n_classes=n_classes))
+    for l1, l2 in [(0, 1), (2, 0), (0.5, 0.5)]:
+        params = solve_problem(Problem(source, l1=l1, l2=l2)).params
+        assert_optimal(params.reshape(n_classes, -1), X, classes, l1, l2)
+
+
+@pytest.mark.parametrize(("l1", "l2"), [(0, 1), (0, 1e-3), (0.7, 0), (0.3, 0.3)])
+@pytest.mark.parametrize("n_rows", [150, 4000])
+def test_a_table_with_factors_reaches_the_optimum_of_its_dummies(rng, n_rows, l1, l2):
+    table = pd.DataFrame({"age": rng.normal(50, 10, n_rows)})
+    for name in "abc":
+        table[name] = [f"level{code:03}" for code in rng.integers(500, size=n_rows)]
+    table["dose"] = rng.integers(5, size=n_rows)
+    y = draw_outcome(rng, (table["a"] < "level200").to_numpy() * 2.0 - 1)
+    fit = cl.fit(table, y, l1=l1, l2=l2)
+    dummies = pd.get_dummies(table, prefix_sep="[T.")
+    X = dummies[[name.removesuffix("]") for name in fit.feature_names]]
+    assert X.shape == dummies.shape
+    assert_optimal(fit.params, X, y, l1, l2)
+
+
+def test_a_weak_ridge_shares_a_constant_between_a_factor_and_the_intercept(rng):
+    # Only the penalty decides this direction, in which each factor's coefficients sum to 0.
+    codes = (300 * rng.random((20_000, 10)) ** 2).astype(int) + 300 * np.arange(10)
+    X = sparse.csr_array((np.ones(codes.size), codes.ravel(), 10 * np.arange(len(codes) + 1)))
+    fit = cl.fit(X, draw_outcome(rng, X @ rng.normal(0, 0.3, 3000)), l2=1e-4)
+    assert_allclose(fit.coef.reshape(10, 300).mean(axis=1), 0, atol=1e-5)
+
+
+@pytest.mark.parametrize(("l1", "l2"), [(0, 1), (0.6, 0), (0.2, 0.5)])
+def test_a_million_hashed_columns(rng, l1, l2):
+    n_rows, width = 3000, 1 << 20
+    words = (50_000 ** rng.random(20 * n_rows)).astype(np.int64)
+    places = np.arange(n_rows).repeat(20), words * 2654435761 % width
+    X = sparse.csr_array((np.ones(len(words)), places), shape=(n_rows, width))
+    signal = X @ rng.normal(0, 0.4, width)
+    y = draw_outcome(rng, signal - signal.mean())
+    assert_optimal(cl.fit(X, y, l1=l1, l2=l2).params, X, y, l1, l2)
+
+
+@pytest.mark.parametrize("penalty", [{"l1": 1.0}, {"l2": 1.0}], ids=str)
+class TestWideData:
+    def test_threads_change_no_bit(self, rng, penalty):
+        X, y = correlated(rng, 600, 2000)
+        one, two = (cl.fit(X, y, threads=threads, **penalty).params for threads in (1, 2))
+        assert_array_equal(one, two)
+
+    def test_a_nan_is_named(self, rng, penalty):
+        X, y = correlated(rng, 30, 3000)
+        X[7, 2500] = np.nan
+        with pytest.raises(cl.InputError, match=r"(?=.*row 7)(?=.*2500)"):
+            cl.fit(X, y, **penalty)
+        dropped = cl.fit(X, y, missing="drop", **penalty)
+        assert_optimal(dropped.params, np.delete(X, 7, axis=0), np.delete(y, 7), **penalty)
+
+    def test_a_wild_start_changes_nothing(self, rng, penalty):
+        X, y = correlated(rng, 30, 3000)
+        fit = cl.fit(X, y, start=rng.normal(0, 100, 3001), **penalty)
+        assert_optimal(fit.params, X, y, **penalty)
+
+    def test_a_change_to_any_column_is_noticed(self, rng, penalty):
+        X, y = correlated(rng, 30, 3000)
+        sample = read_sample(X, y)
+        solution = solve_problem(Problem(InMemory(sample, 0), **penalty))
+        assert solution.is_current()
+        X[3, np.abs(solution.params[1:]).argmin()] += 1
+        assert not solution.is_current()
+
+    def test_too_few_iterations_are_an_error(self, rng, penalty):
+        with pytest.raises(cl.ConvergenceError, match="max_iter=1 "):
+            cl.fit(*correlated(rng, 30, 3000), max_iter=1, **penalty)
+
+    def test_x_is_not_copied(self, rng, penalty):
+        X, y = correlated(rng, 100, 60_000)
+        tracemalloc.start()
+        cl.fit(X, y, **penalty)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert peak < X.nbytes / 2
