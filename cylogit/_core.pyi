@@ -125,7 +125,6 @@ class Rows:
     def with_matrix(self, matrix: Matrix) -> Rows: ...
 
 def survey(rows: Rows, threads: int = 0) -> Floats: ...
-
 def row_costs(rows: Rows) -> tuple[float, float]:
     """Rough processor cycles a row, for a sweep without the Hessian and for one with it."""
 

@@ -57,12 +57,23 @@ def solve_penalised(
                 f"is {WIDEST_HESSIAN:,}. Use fit on a sparse matrix, or fewer columns."
             )
     elif size > SMALL_SIZE:
+        if working is not None and nearby is None and not _is_head_start(problem, working):
+            working = None
         if problem.l1 and hessian_cost(problem) > SCREENING_SWEEPS * sweep_cost(problem):
             return _solve_by_working_sets(problem, working, nearby)
         if (filled := _filled_columns(problem)) is not None:
             return _solve_on(problem, filled, working)
     hint = None if nearby is None or isinstance(nearby, Screened) else nearby.solver.hint
     return Solution(problem, solve_directly(problem, working, hint))
+
+
+def _is_head_start(problem: Problem, start: Floats) -> bool:
+    """Whether the objective is lower there than at 0. A wide fit is slow to leave a bad start."""
+    coef = start.reshape(-1, problem.width)[:, penalised_columns(problem)]
+    with np.errstate(all="ignore"):
+        penalty = problem.l1 * np.abs(coef).sum() + problem.l2 / 2 * np.square(coef).sum()
+    there, at_zero = (problem.sweep(problem.frame, coef=at).loss for at in (start, 0 * start))
+    return bool(there + penalty * problem.unit < at_zero)
 
 
 def _filled_columns(problem: Problem) -> Mask | None:

@@ -64,6 +64,8 @@ def solve_directly(problem: Problem, start: Floats | None, hint: Floats | None =
     if budget == inf:
         return _persist(problem, start, matrix_free=True)
     usual = USUAL_SWEEPS * (2 if problem.l1 or problem.width > problem.frame.n_rows else 1)
+    if problem.l1 and rows.n_classes > 1:  # Directions that only the L1 term decides slow them.
+        usual *= 8
     if budget > usual and hint is None:
         solver = _solver(problem, start, matrix_free=True, most_sweeps=budget)
         if _run(problem, solver) == "converged":
@@ -94,8 +96,10 @@ def _persist(
 ) -> Solver:
     """Run, and after a failure drop the caller's start, and then find a better one."""
     given = start is not None
+    # With few rows, a lasso's steps cost more than its Hessians, and the curvature changes fast.
+    exact = bool(problem.l1) and problem.frame.n_rows < 2 * problem.width
     for attempt in range(4):
-        solver = _solver(problem, start, matrix_free, hint, careful=attempt > 0)
+        solver = _solver(problem, start, matrix_free, hint, careful=exact or attempt > 0)
         status = _run(problem, solver)
         if status == "converged":
             return solver

@@ -155,7 +155,7 @@ cdef void sum_multinomial(const Job* job, Tile* tile, double* sums) noexcept nog
     cdef Py_ssize_t a, b, i, classes = job.data.n_classes, pitch = tile.pitch
     cdef const Layout* layout = &job.layout
     cdef bint full = job.request.hessian == FULL_HESSIAN
-    cdef vec other
+    cdef vec share, other
     if job.request.has_step:
         sums[MOVE] = max(sums[MOVE], multinomial_move(classes, tile))
     sums[layout.totals + LOSS] += weigh_multinomial(classes, tile)
@@ -166,10 +166,19 @@ cdef void sum_multinomial(const Job* job, Tile* tile, double* sums) noexcept nog
                    tile.n_rows * sizeof(double))
     if job.request.hessian == NO_HESSIAN:
         return
+    for i from 0 <= i < tile.padded by LANES:  # 1 - p of a class near certainty, without cancelling
+        other = splat(0)
+        for a in range(classes):
+            share = load(tile.eta + a * pitch + i)
+            other += unless(less(splat(0.75), share), share)
+        store(tile.failures + i, other)
     for a in range(classes):
         for b in range(0 if full else a, a + 1):
             for i from 0 <= i < tile.padded by LANES:
-                other = <double>(a == b) - load(tile.eta + b * pitch + i)
+                share = load(tile.eta + b * pitch + i)
+                other = -share
+                if a == b:
+                    other = choose(less(splat(0.75), share), load(tile.failures + i), 1 - share)
                 store(tile.curvature + i,
                       load(tile.weight + i) * load(tile.eta + a * pitch + i) * other)
             accumulate_hessian(
@@ -179,7 +188,7 @@ cdef void sum_multinomial(const Job* job, Tile* tile, double* sums) noexcept nog
 cdef void sum_product(const Job* job, Tile* tile, double* sums) noexcept nogil:
     """Add the Hessian times the vector whose projection is in eta."""
     cdef Py_ssize_t c, i, classes = job.data.n_classes, pitch = tile.pitch
-    cdef vec mean
+    cdef vec mean, pivot
     for c in range(classes):
         memcpy(tile.residual + c * pitch, job.request.cache + c * job.data.x.n_rows + tile.start,
                tile.n_rows * sizeof(double))
@@ -189,7 +198,12 @@ cdef void sum_product(const Job* job, Tile* tile, double* sums) noexcept nogil:
     else:
         for i from 0 <= i < tile.padded by LANES:
             mean = splat(0)
+            pivot = splat(0)  # Measuring from a class near certainty keeps the others' digits.
             for c in range(classes):
+                pivot += only(less(splat(0.75), load(tile.residual + c * pitch + i)),
+                              load(tile.eta + c * pitch + i))
+            for c in range(classes):
+                store(tile.eta + c * pitch + i, load(tile.eta + c * pitch + i) - pivot)
                 mean += load(tile.residual + c * pitch + i) * load(tile.eta + c * pitch + i)
             for c in range(classes):
                 store(tile.residual + c * pitch + i,

@@ -108,7 +108,7 @@ def test_a_table_with_factors_reaches_the_optimum_of_its_dummies(rng, n_rows, l1
     table["dose"] = rng.integers(5, size=n_rows)
     y = draw_outcome(rng, (table["a"] < "level200").to_numpy() * 2.0 - 1)
     fit = cl.fit(table, y, l1=l1, l2=l2)
-    dummies = pd.get_dummies(table, prefix_sep="[T.")
+    dummies = pd.get_dummies(table, prefix_sep="[")
     X = dummies[[name.removesuffix("]") for name in fit.feature_names]]
     assert X.shape == dummies.shape
     assert_optimal(fit.params, X, y, l1, l2)
