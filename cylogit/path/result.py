@@ -65,7 +65,8 @@ class PenaltyPath:
         self.intercepts: Floats = np.array([stop.intercept for stop in stops])
         self.n_nonzero: NDArray[np.intp] = np.array([len(stop.columns) for stop in stops])
         self.loss: Floats = np.array([stop.loss for stop in stops]) / total_weight
-        self.cv_loss, self.cv_std_error = validation or (None, None)
+        self.cv_loss: Floats | None = validation[0] if validation else None
+        self.cv_std_error: Floats | None = validation[1] if validation else None
         self._schema, self._labels = sample.design.schema, sample.outcome.labels
         self._needs_offset = sample.outcome.offset is not None
         self._stops = stops

@@ -38,7 +38,8 @@ def default_penalties(problem: Problem, l1_ratio: float, count: int) -> Floats:
 
 def walk(problem: Problem, l1_ratio: float, penalties: Floats) -> Iterator[Solution]:
     """The optimum at each penalty in turn."""
-    solution, start = None, None
+    solution: Solution | None = None
+    start = None
     for i, penalty in enumerate(penalties.tolist()):
         problem = copy(problem)
         problem.l1, problem.l2 = l1_ratio * penalty, (1 - l1_ratio) * penalty

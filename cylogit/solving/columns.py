@@ -27,13 +27,13 @@ def select_columns(matrix: Matrix, chosen: Mask) -> Matrix:
     else:
         dense = [dense[:, j] for j in picked]
     if matrix.sparse is not None and scattered.any():
-        sparse = sparse_columns(matrix, _places(scattered), np.count_nonzero(scattered))
+        sparse = sparse_columns(matrix, _places(scattered), int(scattered.sum()))
         return Matrix(matrix.n_rows, dense, sparse=sparse)
     factors, first = [], 0
     for codes, slots, width, multiplier in matrix.factors:
         own = scattered[first : first + width]
         renumbered = np.where(slots < 0, slots, _places(own)[np.maximum(slots, 0)])
-        factors.append((codes, renumbered, np.count_nonzero(own), multiplier))
+        factors.append((codes, renumbered, int(own.sum()), multiplier))
         first += width
     return Matrix(matrix.n_rows, dense, factors)
 
