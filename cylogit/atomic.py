@@ -8,6 +8,16 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+_DESCRIPTORS = "/proc/self/fd"
+
+
+def _open_nameless(folder: str, permissions: int) -> int | None:
+    """A file with no name yet, which not even a killed process leaves behind. Linux has them."""
+    if hasattr(os, "O_TMPFILE") and os.path.isdir(_DESCRIPTORS):
+        with suppress(OSError):
+            return os.open(folder, os.O_TMPFILE | os.O_RDWR, permissions)
+    return None
+
 
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[str]:
@@ -30,17 +40,26 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[str]:
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
     target = os.path.realpath(path)
     draft = os.path.join(os.path.dirname(target), f".cylogit-{os.urandom(8).hex()}.tmp")
+    permissions = 0o666 if mode is None else 0o600
+    nameless = _open_nameless(os.path.dirname(target), permissions)
     try:
-        os.close(os.open(draft, os.O_CREAT | os.O_EXCL, 0o666 if mode is None else 0o600))
+        if nameless is None:
+            os.close(os.open(draft, os.O_CREAT | os.O_EXCL, permissions))
     except OSError as error:
         raise OSError(error.errno, error.strerror, path) from None
     try:
-        yield draft
-        with open(draft, "rb+") as written:
+        filled = draft if nameless is None else f"{_DESCRIPTORS}/{nameless}"
+        yield filled
+        with open(filled, "rb+") as written:
             os.fsync(written.fileno())
+        if nameless is not None:
+            # An absolute path ignores src_dir_fd, but only with one is the link followed.
+            os.link(filled, draft, src_dir_fd=nameless)
         if mode is not None:
             os.chmod(draft, stat.S_IMODE(mode))
         os.replace(draft, target)
     finally:
+        if nameless is not None:
+            os.close(nameless)
         with suppress(FileNotFoundError):
             os.unlink(draft)

@@ -1,0 +1,5 @@
+"""`python -m cylogit`."""
+
+from cylogit.cli import main
+
+main()

@@ -1,0 +1,42 @@
+"""Running the `cylogit` command within the test's own process."""
+
+import csv
+import io
+import signal
+
+from typer.testing import CliRunner
+
+from cylogit.cli.commands import app
+
+
+def invoke(*arguments):
+    handlers = {stop: signal.getsignal(stop) for stop in (signal.SIGTERM, signal.SIGHUP)}
+    try:
+        return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    finally:
+        for stop, handler in handlers.items():
+            signal.signal(stop, handler)
+
+
+def succeed(*arguments):
+    """What a command that must succeed prints."""
+    result = invoke(*arguments)
+    assert result.exit_code == 0, result.stderr
+    return result.stdout
+
+
+def refuse(*arguments):
+    """The one line with which a command that must fail explains itself."""
+    result = invoke(*arguments)
+    assert result.exit_code == 1, result.output
+    assert result.stderr.startswith("error: ") and result.stderr.count("\n") == 1, result.stderr
+    return result.stderr
+
+
+def rows_of(text):
+    return list(csv.reader(io.StringIO(text, newline="")))
+
+
+def probabilities(*arguments):
+    """The last column that `cylogit score` prints, with NaN where it is empty."""
+    return [float(row[-1] or "nan") for row in rows_of(succeed("score", *arguments))[1:]]

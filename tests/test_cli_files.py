@@ -1,0 +1,188 @@
+"""Files as people save them give the clean result, or a message that names the cause."""
+
+import gzip
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from numpy.testing import assert_allclose
+from scipy.special import expit
+
+import cylogit as cl
+from cylogit.cli.engine import connect
+from support.shell import probabilities, refuse, rows_of, succeed
+
+CLEAN = "id,a,b\n007,1.5,2\n008,-0.25,3\n009,2,1000\n"
+EXPECTED = expit(0.5 + np.array([1.5, -0.25, 2]) - 0.001 * np.array([2, 3, 1000]))
+EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    cl.Model([1, -0.001], 0.5, ["a", "b"]).save("m.json")
+
+
+def save(content, name="d.csv"):
+    Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return name
+
+
+SAME = {
+    "clean": CLEAN,
+    "semicolons": CLEAN.replace(",", ";"),
+    "decimal commas": EUROPEAN,
+    "quoted decimal commas": 'id,a,b\n007,"1,5",2\n008,"-0,25",3\n009,2,1000\n',
+    "tabs": CLEAN.replace(",", "\t"),
+    "bars": CLEAN.replace(",", "|"),
+    "bom": "\ufeff" + CLEAN,
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "mixed endings": CLEAN.replace("\n", "\r\n", 2),
+    "line of spaces": CLEAN + "  \n",
+    "no last newline": CLEAN.strip(),
+    "titles": 'Report, March; draft\n"two\nlines"\n\n' + CLEAN,
+    "padded title": "a;;\n;;\n" + EUROPEAN,
+    "separator hint": "sep=;\r\n" + EUROPEAN.replace("\n", "\r\n"),
+    "blank lines": "\n\n" + CLEAN.replace("\n", "\n\n"),
+    "spaces": CLEAN.replace(",", " , "),
+    "trailing delimiters": CLEAN.replace("\n", ",\n"),
+    "break in a header": CLEAN.replace("\n", "\r\n").replace("id", '"the\nid"'),
+    "bom and quotes": "\ufeff" + CLEAN.replace("id", '"id,\nno."'),
+    "other spellings": "id,a,b\n007,+1.50,2.\n008,\N{MINUS SIGN}.25,3\n009,2,1E3\n",
+}
+
+
+@pytest.mark.parametrize("content", SAME.values(), ids=SAME)
+def test_other_ways_to_save_give_the_clean_scores(content):
+    assert_allclose(probabilities("m.json", save(content)), EXPECTED, rtol=1e-14)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+def test_an_encoding_must_be_named(encoding):
+    save(CLEAN.replace("007", "Köln €").encode(encoding))
+    assert "--encoding" in refuse("score", "m.json", "d.csv")
+    assert rows_of(succeed("score", "m.json", "d.csv", "--encoding", encoding))[1][0] == "Köln €"
+
+
+@pytest.mark.parametrize("suffix, codec", [("gz", "gzip"), ("zst", "zstd")])
+def test_compressed_files_are_read_and_written(suffix, codec):
+    save(pa.compress(EUROPEAN.encode(), codec, asbytes=True), f"d.csv.{suffix}")
+    succeed("score", "m.json", f"d.csv.{suffix}", "-o", f"o.csv.{suffix}")
+    scored = pd.read_csv(pa.input_stream(f"o.csv.{suffix}"))
+    assert_allclose(scored["probability"], EXPECTED)
+
+
+@pytest.mark.parametrize("cut", [4, 5000])
+def test_a_truncated_archive_is_refused(cut, rng):
+    rows = "".join(f"{i},{x},2\n" for i, x in enumerate(rng.random(100_000)))
+    save(gzip.compress((CLEAN + rows).encode(), 1)[:-cut], "d.csv.gz")
+    assert "d.csv.gz" in refuse("score", "m.json", "d.csv.gz", "-o", "o.csv")
+
+
+REFUSED = {
+    "": "empty",
+    "1,2,3\n4,5,6\n": "no line names the columns",
+    "id,a,B\n1,2,3\n": "'b' is missing",
+    "a,a,b\n1,2,3\n": "duplicate columns named 'a'",
+    "1,2,3\n" + CLEAN: "line 1 looks like data",
+    CLEAN + "1,2\n": "line 5 has 2",
+    CLEAN + "1,2,3,4\n": "line 5 has more",
+    CLEAN + '1,"2,3\n4,5,6\n': "line 5 has a stray or unclosed quote",
+    CLEAN + "1,2,3\n" * 2000 + "1,2,3\r\n1,2,3\n": "line endings",
+    CLEAN + CLEAN: "row 4 of d.csv holds 'a'",
+    CLEAN + "1,$2,3\n": "row 4 of d.csv holds '$2'",
+    CLEAN + '1,2,"1,234"\n': "--decimal",
+    EUROPEAN + "1;2;1.234\n": "--decimal",
+    "a;b\n1.234;2\n": "--decimal",
+    "a;b\n1,234;2\n": "--decimal",
+    "PK\x03\x04": "workbook",
+    "PAR1 and no more": "damaged",
+}
+
+
+@pytest.mark.parametrize("content, cause", REFUSED.items(), ids=REFUSED.values())
+def test_a_doubtful_file_is_refused_with_its_cause(content, cause):
+    assert cause in refuse("score", "m.json", save(content), "-o", "o.csv")
+    assert sorted(path.name for path in Path().iterdir()) == ["d.csv", "m.json"]
+
+
+def test_options_settle_the_doubts():
+    save("1:2:3\na:b\n1,234:0\n-999:0\n")
+    options = ["--decimal", ",", "--delimiter", ":", "--skip", 1, "--na", "-999"]
+    assert_allclose(probabilities("m.json", "d.csv", *options), [expit(1.734), np.nan])
+
+
+def test_rows_with_missing_values_stay_and_get_no_score():
+    cells = ["", "NA", "N/A", "#N/A", "null", "NaN", ".", " ", '""']
+    save("a,b\n" + "".join(f"{cell},1\n" for cell in cells) + ",\n0,0\n")
+    assert_allclose(probabilities("m.json", "d.csv"), [np.nan] * 10 + [expit(0.5)])
+
+
+def test_a_header_alone_gives_a_header_alone():
+    assert succeed("score", "m.json", save("a,b\n")).split() == ["a,b,probability"]
+
+
+def test_kept_text_comes_out_as_it_went_in():
+    content = (
+        ',a,b,A,x,x\n007,1.50,1e3,NA," p, ""q""\nr ",TRUE\n,2,3,2024-1-2,#é,12345678901234567890\n'
+    )
+    scored = rows_of(succeed("score", "m.json", save(content)))
+    assert [row[:-1] for row in scored] == rows_of(content)
+
+
+def test_kept_parquet_columns_keep_their_types_and_values():
+    table = pa.table(
+        {
+            "nest": [{"p": [1, 2], "q": "x"}, None],
+            "a": pa.array([1.5, None], pa.float32()),
+            "b": [True, False],
+            "id": pa.array([2**64 - 1, 0], pa.uint64()),
+            "money": pa.array([1, 2]).cast(pa.decimal128(25, 2)),
+            "day": pa.array([1, 2], pa.date32()),
+            "instant": pa.array([1, 2], pa.timestamp("ns")),
+            "zoned": pa.array([1, 2], pa.timestamp("us", "UTC")),
+            "finely zoned": pa.array([1, 2], pa.timestamp("ns", "UTC")),
+            "raw": [b"\xff", b""],
+            "text": ["NA", ""],
+        }
+    )
+    pq.write_table(table, "d.parquet")
+    succeed("score", "m.json", "d.parquet", "-o", "o.parquet")
+    scored = pq.read_table("o.parquet")
+    assert scored.drop_columns("probability").equals(table)
+    assert scored["probability"].to_pylist() == [pytest.approx(expit(1.999)), None]
+
+
+@pytest.mark.parametrize(
+    "name", ["it's", 'x"); SELECT 1; --', "[d]*?", "a=9", "d\\e", "$1 {}", "~"]
+)
+def test_file_and_column_names_stay_text(name):
+    Path(name).mkdir()
+    save("a,b\n0,0\n", "d.csv")
+    pd.DataFrame({name: [1.0], "a": [2.0]}).to_csv(f"./{name}/{name}.csv", index=False)
+    cl.Model([1, 1], 0, [name, "a"]).save("m.json")
+    succeed("score", "m.json", f"{name}/{name}.csv", "-o", f"{name}/{name}.parquet")
+    scored = rows_of(succeed("score", "m.json", f"{name}/{name}.parquet", "--keep", name))
+    assert scored[0] == [name, "probability"]
+    assert float(scored[1][1]) == pytest.approx(expit(3))
+
+
+def test_the_database_opens_only_the_files_of_the_job():
+    with connect([str(Path(save(CLEAN)).resolve())], 1) as connection:
+        for setting in ("autoinstall_known_extensions", "autoload_known_extensions"):
+            assert connection.sql(f"SELECT current_setting('{setting}')").fetchall() == [(False,)]
+        with pytest.raises(Exception, match="Permission"):
+            connection.sql("FROM read_text('m.json')").fetchall()
+
+
+def test_globs_come_in_order_of_name_and_columns_are_matched_by_name():
+    save("b;a;id\n1000;2;009\n", "part2.csv")
+    save("id,a,b\n007,1.5,2\n008,-0.25,3\n", "part1.csv")
+    assert succeed("score", "m.json", "part*.csv") == succeed("score", "m.json", save(CLEAN))
+    save("a,b\n1,2\n", "part3.csv")
+    assert "differ in the columns 'id'" in refuse("score", "m.json", "part*.csv")
+    assert "no file" in refuse("score", "m.json", "none*.csv")

@@ -1,0 +1,163 @@
+"""`cylogit fit` gives R's estimates, and its models read levels as it did."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import cylogit as cl
+from cylogit.cli import files, fitting
+from support.cases import floats, load_case
+from support.shell import probabilities, refuse, succeed
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(files, "BATCH_ROWS", 500)
+
+
+def save_groups(levels, outcomes=("0", "1")):
+    """A file in which the k-th level has k events and one non-event, and so odds of k."""
+    rows = [(level, y) for k, level in enumerate(levels, 1) for y in [0] + [1] * k]
+    Path("d.csv").write_text("g,y\n" + "".join(f'"{g}",{outcomes[y]}\n' for g, y in rows))
+    return [k / (k + 1) for k in range(1, len(levels) + 1) for _ in range(k + 1)]
+
+
+def fitted(formula, *options, data="d.csv"):
+    succeed("fit", data, "--formula", formula, "-o", "m.json", *options)
+    return cl.load("m.json")
+
+
+@pytest.mark.parametrize("how", ["parquet", "csv", "european csv in passes"])
+@pytest.mark.parametrize(
+    "name",
+    ["birthwt_plain", "esoph_grouped", "passengers_missing", "titanic_weights", "wells_offset"],
+)
+def test_fits_match_r(name, how):
+    case = load_case(name)
+    flags = ["--stream"] * ("passes" in how)
+    for option, value in case.formula_options().items():
+        flags.append(f"--{option}={value}")
+    if how == "parquet":
+        case.frame.to_parquet("d")
+    else:
+        style = {"sep": ";", "decimal": ","} if "european" in how else {}
+        case.frame.to_csv("d", **style)
+    fit = fitted(case["formula"], *flags, data="d")
+    assert_allclose(fit.params, floats(case["ml"]["coef"]), rtol=1e-6)
+    assert_allclose(fit.std_errors, floats(case["ml"]["se"]), rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "levels",
+    [
+        ["007", "7", "07"],
+        ["1", "2", "x"],
+        ["10", "2", "2.5"],
+        ["1E2", "100"],
+        ["12345678901234567890", "12345678901234567891"],
+        ["TRUE", "false"],
+        ["None", "-", "some"],
+    ],
+)
+@pytest.mark.parametrize("mode", ["--stream", "--no-stream"])
+def test_a_level_means_the_same_at_fitting_and_scoring(levels, mode):
+    expected = save_groups(levels)
+    fitted("y ~ C(g)", mode)
+    assert_allclose(probabilities("m.json", "d.csv"), expected, rtol=1e-8)
+    Path("one.csv").write_text(f"g\n{levels[1]}\n")
+    assert_allclose(probabilities("m.json", "one.csv"), [2 / 3], rtol=1e-8)
+
+
+def test_a_model_from_python_finds_its_levels_in_text():
+    table = pd.DataFrame({"n": [7, 7, 8, 8, 8] * 2, "s": ["NA"] * 5 + ["EU"] * 5})
+    cl.fit(table, [0, 1, 0, 1, 1] * 2, categorical=["n"]).save("m.json")
+    Path("d.csv").write_text("n,s\n007,NA\n8.0, EU\nNA,EU\n9,EU\n")
+    assert "unseen level 9 in row 4 of d.csv" in refuse("score", "m.json", "d.csv")
+    scores = probabilities("m.json", "d.csv", "--unknown", "nan")
+    assert_allclose(scores, [1 / 2, 2 / 3, np.nan, np.nan], rtol=1e-8)
+
+
+def test_a_column_compared_with_text_is_text():
+    expected = save_groups(["1", "2"])
+    fitted('y ~ I(g == "2")')
+    assert_allclose(probabilities("m.json", "d.csv"), expected, rtol=1e-8)
+
+
+@pytest.mark.parametrize(
+    "levels",
+    [
+        ["1", "2", "3x"],
+        ["$1", "$2"],
+        ["5%", "7.5%"],
+        ["5 kg", "6 kg"],
+        ["1,234", "2,345"],
+        ["1 234,5", "2 345,5"],
+        ["2024-01-02", "2024-01-03"],
+        ["007", "008"],
+    ],
+)
+def test_a_number_column_never_turns_silently_into_a_factor(levels):
+    save_groups(levels)
+    assert "--categorical 'g'" in refuse("fit", "d.csv", "-f", "y ~ g")
+
+
+@pytest.mark.parametrize("levels", [["1st", "2nd", "3rd"], ["18-25", "26-40", "65+"], ["A1", "A2"]])
+def test_labels_with_digits_are_levels(levels):
+    save_groups(levels)
+    assert fitted("y ~ g").schema.factors["g"].levels == tuple(levels)
+
+
+def test_numeric_settles_leading_zeros():
+    save_groups(["007", "008"])
+    assert_allclose(fitted("y ~ g", "--numeric", "g").coef, [np.log(2)])
+
+
+@pytest.mark.parametrize("outcomes", [("1", "2"), ("well", "ill"), ("True", "False"), ("01", "02")])
+def test_levels_in_flags_follow_their_column(outcomes):
+    save_groups(["5", "6"], outcomes)
+    fit = fitted("y ~ g", "--positive", outcomes[1], "--categorical", "g", "--reference", "g=6")
+    assert_allclose(fit.params, [np.log(2), -np.log(2)])
+
+
+@pytest.mark.parametrize("mode", ["--stream", "--no-stream"])
+@pytest.mark.parametrize("cell, advice", [("NA", "--missing drop"), ("oops", "--categorical")])
+def test_a_late_fault_is_placed_in_its_file(mode, cell, advice):
+    rows = "x,y\n" + "1,0\n2,1\n2,0\n1,1\n" * 300
+    Path("1.csv").write_text(rows)
+    Path("2.csv").write_text(f"{rows},\n{cell},1\n")
+    message = refuse("fit", "?.csv", "-f", "y ~ x", mode)
+    assert "row 1,202 of 2.csv" in message and advice in message
+
+
+def test_empty_rows_and_an_unnamed_index_are_not_data():
+    Path("d.csv").write_text(",x,y\n0,0,0\n1,0,1\n,,\n2,1,0\n3,1,1\n4,1,1\n,,\n")
+    fit = fitted("y ~ .")
+    assert (fit.names, fit.n_obs, fit.n_dropped) == (("Intercept", "x"), 5, 0)
+    Path("e.csv").write_text(",x,y\n5,,\n")
+    assert "row 1 of e.csv" in refuse("fit", "?.csv", "-f", "y ~ .")
+
+
+def test_a_large_file_is_fitted_in_passes(monkeypatch):
+    save_groups(["1", "2", "3"])
+    Path("e.csv").write_text("g,y\n1,0\n9,1\n")
+    monkeypatch.setattr(fitting, "MOST_BYTES_IN_MEMORY", 10)
+    assert_allclose(fitted("y ~ C(g)").coef, np.log([2, 3]))
+    assert "--no-stream" in refuse("fit", "?.csv", "-f", "y ~ center(g)")
+
+
+def test_separation_names_the_flag_that_helps():
+    Path("d.csv").write_text("x,y\n0,0\n0,0\n1,1\n1,1\n")
+    assert "--firth" in refuse("fit", "d.csv", "-f", "y ~ x")
+    # Firth's estimate for a 2 x 2 table adds a half to each cell.
+    assert_allclose(fitted("y ~ x", "--firth-if-separated").coef, [np.log(25)], rtol=1e-7)
+    assert "odds_ratio" not in succeed("fit", "d.csv", "-f", "y ~ x", "--l2", 1)
+
+
+def test_the_model_never_replaces_the_data():
+    save_groups(["a", "b"])
+    assert "overwrite" in refuse("fit", "d.csv", "-f", "y ~ g", "-o", "./d.csv")
+    assert "odds_ratio" in succeed("fit", "d.csv", "-f", "y ~ g")

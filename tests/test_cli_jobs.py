@@ -1,0 +1,112 @@
+"""`cylogit score` as a process: its order, its memory, and how it ends."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import expit
+
+import cylogit as cl
+from support.shell import refuse, rows_of, succeed
+
+SCORE = [sys.executable, "-m", "cylogit", "score", "m.json"]
+X = np.linspace(-5, 5, 400_000)
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(Path(cl.__file__).parents[1]))
+    monkeypatch.chdir(tmp_path)
+    cl.Model([2], 1, ["x"]).save("m.json")
+    pq.write_table(pa.table({"x": X}), "d.parquet", row_group_size=30_000)
+
+
+def test_rows_keep_their_order_through_both_formats():
+    succeed("score", "m.json", "d.parquet", "-o", "o.csv", "--threads", 4)
+    options = ["--prefix", "new_", "--odds", "--log-odds", "--threads", 4]
+    succeed("score", "m.json", "o.csv", "-o", "o.parquet", *options)
+    scored = pq.read_table("o.parquet")
+    assert_array_equal(scored["x"].cast(pa.float64()), X)
+    assert_allclose(scored["new_probability"], expit(2 * X + 1), rtol=1e-14)
+    assert_allclose(scored["new_odds"], np.exp(2 * X + 1), rtol=1e-14)
+    assert_allclose(scored["new_log_odds"], 2 * X + 1, atol=1e-14)
+    assert "--prefix" in refuse("score", "m.json", "o.csv")
+
+
+def test_offsets_and_models_without_names():
+    cl.fit([0, 0, 1, 1], [0, 1, 0, 1], offset=np.ones(4)).save("m.json")
+    Path("d.csv").write_text("t,u\n3,5\n")
+    assert "--offset" in refuse("score", "m.json", "d.csv")
+    scored = rows_of(succeed("score", "m.json", "d.csv", "--offset", "t", "--keep", ""))
+    assert scored[0] == ["probability"] and float(*scored[1]) == pytest.approx(expit(2))
+    assert "takes 1 columns" in refuse("score", "m.json", "d.csv", "--offset", 0)
+
+
+@pytest.mark.parametrize("output", ["d.parquet", "./d.parquet", "link.parquet", "m.json"])
+def test_an_input_is_never_the_output(output):
+    os.symlink("d.parquet", "link.parquet")
+    assert "overwrite" in refuse("score", "m.json", "d*.parquet", "-o", output)
+
+
+def test_a_late_failure_leaves_the_old_output():
+    Path("d.csv").write_text("x\n" + "1\n" * 200_000 + "oops\n")
+    Path("o.csv").write_text("old")
+    assert "row 200,001 of d.csv" in refuse("score", "m.json", "d.csv", "-o", "o.csv")
+    assert Path("o.csv").read_text() == "old" and len(os.listdir()) == 4
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has files without a name")
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_a_killed_job_leaves_nothing(stop):
+    Path("o.csv").write_text("old")
+    command = [*SCORE, *["d.parquet"] * 100, "-o", "o.csv", "--progress"]
+    with subprocess.Popen(
+        command,
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as job:
+        shown = b""
+        while b"scored" not in shown and job.poll() is None:
+            shown += job.stderr.read1()
+        time.sleep(0.2)
+        job.send_signal(stop)
+        assert b"Traceback" not in job.communicate(timeout=60)[1]
+    assert job.returncode in (-stop, 128 + stop)
+    assert Path("o.csv").read_text() == "old" and len(os.listdir()) == 3
+
+
+def test_a_closed_pipe_ends_the_job_quietly():
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([*SCORE, *["d.parquet"] * 20], **pipes) as job:
+        assert job.stdout.readline() == b"x,probability\n"
+        job.stdout.close()
+        assert job.stderr.read() == b""
+    assert job.returncode == 128 + signal.SIGPIPE
+
+
+def test_standard_input_is_scored_and_appended():
+    Path("log").write_text("before\n")
+    with open("log", "a") as log:
+        subprocess.run([*SCORE, "-"], input=b"x\n-0.5\n", stdout=log, check=True)
+    assert Path("log").read_text() == "before\nx,probability\n-0.5,0.5\n"
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+def test_a_full_disk_is_one_message():
+    with open("/dev/full", "w") as full:
+        job = subprocess.run([*SCORE, "d.parquet"], stdout=full, stderr=subprocess.PIPE)
+    assert (job.returncode, job.stderr) == (1, b"error: the output: No space left on device.\n")
+
+
+def test_a_missing_extra_is_named():
+    code = "import sys; sys.modules['duckdb'] = None; from cylogit.cli import main; main()"
+    job = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert job.returncode == 1 and "'cli' extra" in job.stderr and "Traceback" not in job.stderr
