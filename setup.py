@@ -65,6 +65,7 @@ class BuildWithOpenMP(build_ext):
 
 extensions = [
     extension("_core"),
+    extension("_digest"),
     extension("_scorer"),
     *(extension(f"_kernels_{name}", flags, [ALWAYS_INLINE]) for name, flags in KERNEL_SETS.items()),
 ]

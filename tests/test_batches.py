@@ -137,6 +137,16 @@ def test_other_tables_with_options_that_name_columns(rng, streamed, library):
     assert_same_fit(fit, cl.fit_formula("ill ~ .", table, **options))
 
 
+def test_categories_inferred_batch_by_batch_keep_the_reference_of_the_whole(rng):
+    table = make_table(rng, 600).sort_values("site", ascending=False)
+
+    def source():
+        return (batch.astype({"site": "category"}) for batch in Counted(100, table)())
+
+    fit = cl.fit_batches(source, formula="ill ~ site")
+    assert_same_fit(fit, cl.fit_formula("ill ~ site", table.astype({"site": "category"})))
+
+
 def test_sparse_batches(rng, streamed):
     X, y = make_data(rng, 900, 6)
     X[abs(X) < 1] = 0

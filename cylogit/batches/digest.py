@@ -13,6 +13,7 @@ from zlib import crc32
 
 import numpy as np
 
+from cylogit._digest import add_hashes, sum_by_class
 from cylogit.data.columns import BLOCK, Coded, Level, as_vector
 from cylogit.data.frames import Frame
 from cylogit.errors import InputError
@@ -44,14 +45,6 @@ def _multipliers(count: int) -> Hashes:
     return np.random.default_rng(0).integers(MODULUS, size=count, dtype=np.uint64) | np.uint64(1)
 
 
-def _fold(values: NDArray[Any]) -> Hashes:
-    """The bits of each float64, with the high ones, which a product would lose, copied down."""
-    bits = values.astype(np.float64, copy=False).view(np.uint64)
-    folded = bits >> np.uint64(32)
-    folded ^= bits
-    return folded
-
-
 def _number_for(level: Level | None) -> float:
     if isinstance(level, str):
         return crc32(level.encode(errors="surrogatepass"))
@@ -69,10 +62,10 @@ def _as_numbers(values: Values) -> NDArray[Any]:
 
 
 def _add(hashes: Hashes, grid: NDArray[Any], multipliers: Hashes) -> None:
-    step = max(1, BLOCK // max(len(multipliers), 1))
+    step = max(1, len(hashes) if grid.dtype == np.float64 else BLOCK // max(len(multipliers), 1))
     for start in range(0, len(hashes), step):
         rows = slice(start, start + step)
-        hashes[rows] += np.einsum("ij,j->i", _fold(grid[rows]), multipliers)
+        add_hashes(hashes[rows], np.require(grid[rows], np.float64, "A"), multipliers)
 
 
 def digest_rows(source: Any, variables: Sequence[str], outcome: Outcome) -> tuple[int, int]:
@@ -95,12 +88,8 @@ def digest_rows(source: Any, variables: Sequence[str], outcome: Outcome) -> tupl
     else:
         values, indices, starts, _ = source.sparse
         running = np.zeros(len(values) + 1, np.uint64)
-        np.cumsum(_fold(values) * multipliers[indices], out=running[1:])
+        _add(running[1:], values[:, None], np.ones(1, np.uint64))
+        np.cumsum(running[1:] * multipliers[indices], out=running[1:])
         hashes += np.diff(running[starts])
-    # Squaring ties a row's values together, so that they cannot move between rows unnoticed.
-    hashes ^= hashes >> np.uint64(32)
-    hashes *= hashes | np.uint64(1)
-    if outcome.keep is not None:
-        hashes *= outcome.keep
-    events = int((hashes * (outcome.events > 0)).sum())
-    return (int(hashes.sum()) - events) % MODULUS, events
+    keep = np.broadcast_to(True, len(hashes)) if outcome.keep is None else outcome.keep
+    return sum_by_class(hashes, outcome.events > 0, keep)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import product
 from typing import Any, NamedTuple, TypeAlias
 
@@ -58,10 +58,15 @@ def find_levels(name: str, expression: Expression, frame: Frame, keep: Mask | No
     return Levels(name, expression, frozenset(column.observed(keep)), tuple(dict.fromkeys(order)))
 
 
+def sort_levels(levels: Iterable[Level]) -> tuple[Level, ...]:
+    """Numbers in order, and then text."""
+    return tuple(sorted(levels, key=lambda level: (isinstance(level, str), level)))
+
+
 def _sort(factor: Levels) -> tuple[Level, ...]:
     declared = [level for level in factor.order if level in factor.seen]
     others = factor.seen.difference(declared)
-    return (*declared, *sorted(others, key=lambda level: (isinstance(level, str), level)))
+    return (*declared, *sort_levels(others))
 
 
 def _code_factor(factor: Levels, reduced: bool) -> Factor:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from cylogit.data.coding import Draft, Levels, Outline, code_terms, expressions_in
+from cylogit.data.coding import Draft, Levels, Outline, code_terms, expressions_in, sort_levels
 from cylogit.data.columns import Level, listing
 from cylogit.data.design import Design, encode, match
 from cylogit.data.expressions import variables_in
@@ -105,10 +105,19 @@ def _merge_terms(first: Schema | Outline, second: Schema | Outline) -> Schema | 
     return {label: tuple(map(_merge_parts, first[label], second[label])) for label in first}
 
 
+def _merge_orders(first: tuple[Level, ...], second: tuple[Level, ...]) -> tuple[Level, ...]:
+    """The declared order of both. Readers that sort each batch's own levels would sort them all."""
+    if first == second:
+        return first
+    if first == sort_levels(first) and second == sort_levels(second):
+        return sort_levels({*first, *second})
+    return second if set(first) < set(second) else tuple(dict.fromkeys(first + second))
+
+
 def _merge_parts(first: Draft, second: Draft) -> Draft:
     if isinstance(first, Levels) and isinstance(second, Levels):
         if first.expression == second.expression:
-            order = tuple(dict.fromkeys(first.order + second.order))
+            order = _merge_orders(first.order, second.order)
             return first._replace(seen=first.seen | second.seen, order=order)
     elif first == second:
         return first

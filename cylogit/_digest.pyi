@@ -1,0 +1,11 @@
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+def add_hashes(
+    hashes: NDArray[np.uint64], grid: NDArray[np.float64], multipliers: NDArray[np.uint64]
+) -> None: ...
+def sum_by_class(
+    hashes: NDArray[np.uint64], events: NDArray[Any], keep: NDArray[Any]
+) -> tuple[int, int]: ...

@@ -1,0 +1,43 @@
+"""The inner loops of the checksum of rows, which every pass over batches pays for."""
+
+from libc.stdint cimport uint8_t, uint64_t
+from libc.string cimport memcpy
+
+
+cdef inline uint64_t fold(uint64_t bits) noexcept nogil:
+    """The bits with the high ones, which a product would lose, copied down."""
+    return bits ^ (bits >> 32)
+
+
+def add_hashes(uint64_t[::1] hashes, const double[:, :] grid, const uint64_t[::1] multipliers):
+    """Add to each row's hash the bits of its values, each times its column's odd multiplier."""
+    if grid.shape[0] != hashes.shape[0] or grid.shape[1] != multipliers.shape[0]:
+        raise ValueError("the shapes do not agree")
+    cdef Py_ssize_t i, j, step = grid.strides[1], width = grid.shape[1]
+    cdef const char* row
+    cdef uint64_t bits, total
+    with nogil:
+        for i in range(grid.shape[0] if width else 0):
+            row, total = <const char*>&grid[0, 0] + i * grid.strides[0], 0
+            for j in range(width):
+                memcpy(&bits, row + j * step, sizeof(bits))
+                total += fold(bits) * multipliers[j]
+            hashes[i] += total
+
+
+def sum_by_class(const uint64_t[::1] hashes, const uint8_t[::1] events, const uint8_t[:] keep):
+    """The sums over the kept rows without an event and with one, modulo 2^64.
+
+    Squaring a hash ties its row's values together, so that they cannot move between rows unnoticed.
+    """
+    if not hashes.shape[0] == events.shape[0] == keep.shape[0]:
+        raise ValueError("the shapes do not agree")
+    cdef Py_ssize_t i
+    cdef uint64_t term, total = 0, with_event = 0
+    with nogil:
+        for i in range(hashes.shape[0]):
+            term = fold(hashes[i])
+            term *= (term | 1) * (keep[i] != 0)
+            total += term
+            with_event += term * (events[i] != 0)
+    return total - with_event, with_event
