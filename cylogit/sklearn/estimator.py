@@ -216,9 +216,10 @@ def _coef_shape(task: Task) -> tuple[int, int]:
 def _product(X: Any, coef: NDArray[Any], by_class: bool) -> NDArray[Any]:
     if len(coef) == 1:
         return np.asarray(X @ coef[0])
+    by_class &= len(coef) < FEW_CLASSES
     if by_class and isinstance(X, np.ndarray):
         return np.asarray(coef @ X.T).T
-    return np.asarray(X @ coef.T, order="F" if by_class and len(coef) < FEW_CLASSES else "C")
+    return np.asarray(X @ coef.T, order="F" if by_class else "C")
 
 
 def _both_classes(link: Callable[..., Any], log_odds: NDArray[Any]) -> NDArray[Any]:
