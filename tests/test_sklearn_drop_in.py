@@ -221,6 +221,21 @@ def test_a_nonfinite_value_is_refused_even_where_it_has_no_effect(rng, n_classes
             model.predict(container(rows))
 
 
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_columns_whose_squares_overflow_feel_no_penalty(rng, n_classes):
+    X, y = draw(rng, n_classes)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        ours = LogisticRegression().fit(1e200 * X, y).predict_proba(1e200 * X)
+    assert_allclose(ours, converged(C=np.inf).fit(X, y).predict_proba(X), atol=1e-5)
+
+
+def test_without_an_intercept_one_weighted_class_can_have_an_optimum(rng):
+    X, y = draw(rng, 2)
+    options = {"C": np.inf, "fit_intercept": False, "class_weight": {0: 0}}
+    ours, theirs = LogisticRegression(**options), converged(**options)
+    assert_allclose(ours.fit(X - 1, y).coef_, theirs.fit(X - 1, y).coef_, atol=1e-7)
+
+
 def test_no_iterations_leave_zeros(rng):
     with pytest.warns(ConvergenceWarning, match="max_iter=0"):
         model = LogisticRegression(max_iter=0).fit(*draw(rng, 3))

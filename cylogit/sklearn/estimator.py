@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from cylogit._core import Floats
 
 L1_RATIOS = {"l2": 0.0, "l1": 1.0}
+LEAST_C = 1e-200  # The coefficients have long since vanished, and 1 / C is still finite.
 FEW_CLASSES = 32  # With fewer, scores are worth transposing before a softmax.
 CALLER = 4  # The stack level of whoever called `fit`, from a method that it calls.
 
@@ -98,8 +99,8 @@ class LogisticRegression(linear_model.LogisticRegression):  # type: ignore[misc]
                     stacklevel=CALLER,
                 )
             ratio = L1_RATIOS[penalty]
-        ratio = float(ratio or 0)
-        return ratio / float(self.C), (1 - ratio) / float(self.C)
+        ratio, C = float(ratio or 0), max(float(self.C), LEAST_C)
+        return ratio / C, (1 - ratio) / C
 
     def _start(self, task: Task) -> Floats | None:
         """The last fit's coefficients, for a warm start."""

@@ -55,18 +55,20 @@ class Trained(NamedTuple):
 def train(task: Task, start: Floats | None) -> Trained:
     """The optimum, or a finite stand-in if there is none."""
     n_classes = len(task.classes)
+    n_vectors = 1 if n_classes == 2 else n_classes
+    with_inference = n_classes == 2 and not (task.l1 or task.l2)
     if task.weights is not None:
         present = np.bincount(task.codes, task.weights, n_classes) > 0
         if not present.any():
             raise InputError("every row's weight is zero, so there is nothing to fit.")
         if not present.all() and task.intercept:
             return _train_present(task, present)
-    return _train(task, 1 if n_classes == 2 else n_classes, start)
+        with_inference &= bool(present.all())
+    return _train(task, n_vectors, start, with_inference)
 
 
-def _train(task: Task, n_vectors: int, start: Floats | None) -> Trained:
-    penalised = bool(task.l1 or task.l2)
-    sample = _read(task, with_inference=n_vectors == 1 and not penalised)
+def _train(task: Task, n_vectors: int, start: Floats | None, with_inference: bool) -> Trained:
+    sample = _read(task, with_inference)
     rows = sample.rows
     if n_vectors > 1:
         rows = Rows(
@@ -75,7 +77,7 @@ def _train(task: Task, n_vectors: int, start: Floats | None) -> Trained:
     source = InMemory(sample, 0, rows)
     problem = Problem(source, sample.outcome.weight_factor, task.l1, task.l2, max_iter=MAX_ITER)
     try:
-        if not penalised:
+        if not (task.l1 or task.l2):
             _check_size(problem)
         solution = solve_problem(problem, None if start is None else _pin(start, problem).ravel())
     except (UnfinishedFitError, InputError) as error:
@@ -83,7 +85,7 @@ def _train(task: Task, n_vectors: int, start: Floats | None) -> Trained:
         return _stand_in(task, problem, error)
     if solution.has_aliased:
         warn_of_aliasing(solution)
-    fit = None if penalised or n_vectors > 1 else Fit.from_solution(sample, solution)
+    fit = Fit.from_solution(sample, solution) if with_inference else None
     return Trained(_centre(solution.params, problem, task), solution.n_iter, fit)
 
 
@@ -151,7 +153,7 @@ def _train_present(task: Task, present: NDArray[np.bool_]) -> Trained:
     params, n_iter, trouble = np.zeros((len(present), 1 + task.X.shape[1])), 1, ""
     if count > 1:
         codes = np.maximum(np.cumsum(present) - 1, 0).take(task.codes)
-        trained = _train(task._replace(codes=codes), count, None)
+        trained = _train(task._replace(codes=codes), count, None, False)
         params[present], n_iter, trouble = trained.params, trained.n_iter, trained.trouble or ""
         params[~present] = trained.params.mean(axis=0)
     params[~present, 0] += NEVER

@@ -23,6 +23,7 @@ MOST_NAMED = 10
 MOST_ATTEMPTS = 8
 STRENGTHENING = 1e3
 SMALL_EXTENT = 0.01
+MOST_EXPONENT = 100  # A column shrunk to this power of two still feels no penalty.
 
 
 def solve_with_faint_ridge(problem: Problem, strength: float) -> tuple[Floats, int]:
@@ -34,7 +35,7 @@ def solve_with_faint_ridge(problem: Problem, strength: float) -> tuple[Floats, i
     frame = problem.frame
     mean_weight = min(1.0, frame.totals[TOTAL_WEIGHT] / frame.n_rows)
     ridge = strength * 10.0 ** ceil(log10(mean_weight))
-    eased, scales = (copy(problem), 1.0) if problem.l1 or problem.l2 else _magnified(problem)
+    eased, scales = _rescaled(problem)
     for attempt in range(MOST_ATTEMPTS):
         eased.l2 = problem.l2 + ridge
         try:
@@ -48,17 +49,22 @@ def solve_with_faint_ridge(problem: Problem, strength: float) -> tuple[Floats, i
     return (solution.params.reshape(-1, problem.width) * scales).ravel(), solution.n_iter
 
 
-def _magnified(problem: Problem) -> tuple[Problem, Floats | float]:
-    """The problem with its small columns magnified, lest a ridge silence them, and by how much."""
+def _rescaled(problem: Problem) -> tuple[Problem, Floats | float]:
+    """A copy of the problem with some columns multiplied, and by how much.
+
+    Columns whose squares overflow are shrunk. Without a penalty of the user's, small ones are
+    magnified, lest the ridge silence them.
+    """
     source = problem.source
     assert isinstance(source, InMemory)
     matrix, intercept = source.pilot.matrix, source.intercept
     extents = problem.sweep(problem.frame, "presence", extents=True).extents
     extents = extents[np.argsort(user_order(matrix, intercept))]
-    small = (extents > 1e-150) & (extents < SMALL_EXTENT)
-    if not small.any():
+    small = (extents > 1e-300) & (extents < SMALL_EXTENT) & (not (problem.l1 or problem.l2))
+    exponents = np.frexp(extents)[1]
+    scales = np.ldexp(1.0, np.where(small, -exponents, np.minimum(MOST_EXPONENT - exponents, 0)))
+    if (scales == 1).all():
         return copy(problem), 1.0
-    scales = np.where(small, np.ldexp(1.0, -np.frexp(extents)[1]), 1.0)
     by_column = scales[int(intercept) :]
     if matrix.sparse is None:
         matrix = Matrix(matrix.n_rows, matrix.take(np.arange(matrix.n_rows)) * by_column)
@@ -66,7 +72,7 @@ def _magnified(problem: Problem) -> tuple[Problem, Floats | float]:
         values, indices, indptr, width = matrix.sparse
         matrix = Matrix(matrix.n_rows, sparse=(values * by_column[indices], indices, indptr, width))
     source = InMemory(source.sample, problem.threads, source.pilot.with_matrix(matrix))
-    return Problem(source, max_iter=problem.max_iter, threads=problem.threads), scales
+    return Problem(source, 1.0, problem.l1, problem.l2, max_iter=problem.max_iter), scales
 
 
 def describe_failure(error: CylogitError) -> str:

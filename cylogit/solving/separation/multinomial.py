@@ -99,7 +99,7 @@ def multinomial_separation(
     separation = find_separation(preferences, np.tile(absent, n_free), threads, hint)
     if separation is None:
         return None
-    diverging = separation.diverging.reshape(n_free, -1).any(axis=0)
+    diverging = np.asarray(separation.diverging.reshape(n_free, -1).any(axis=0))
     columns = [*compress(source.names, diverging)][int(source.intercept and diverging[0]) :]
     kind = "complete" if separation.n_separated == separation.n_rows else "quasi-complete"
     return SeparationError(
