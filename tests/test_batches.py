@@ -147,6 +147,13 @@ def test_categories_inferred_batch_by_batch_keep_the_reference_of_the_whole(rng)
     assert_same_fit(fit, cl.fit_formula("ill ~ site", table.astype({"site": "category"})))
 
 
+@pytest.mark.parametrize("formula", ["ill ~ 1", "ill ~ 0 + site", "I(age > 50) ~ dose - 1"])
+def test_the_formula_decides_the_intercept_and_the_outcome(rng, streamed, formula):
+    table = make_table(rng, 400)
+    fit = cl.fit_batches(Counted(90, table), formula=formula)
+    assert_same_fit(fit, cl.fit_formula(formula, table))
+
+
 def test_sparse_batches(rng, streamed):
     X, y = make_data(rng, 900, 6)
     X[abs(X) < 1] = 0

@@ -82,7 +82,8 @@ def fit_parts(
         survey = census.survey
         schema = survey.schema(reference=reference, penalised=bool(l1 or l2))
         labels = _choose_labels(census, positive)
-        intercept = survey.intercept
+        intercept = survey.intercept  # A formula has a say in it.
+        reader = reader._replace(intercept=intercept)
         start = read_start(start, schema.n_columns + intercept, intercept)
         outcome = _describe_outcome(census, labels, weight_type)
         factor = outcome.weight_factor
