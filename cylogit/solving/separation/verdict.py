@@ -93,9 +93,9 @@ def find_separation(
 
     def check(claim: _Claim, dimension: int) -> _Tally:
         limit = _batch_size(dimension)
-        return source.reduce(
-            partial(_check, claim, present, limit, threads), partial(_combine, limit)
-        )
+        check_part = partial(_check, claim, present, limit, threads)
+        tally: _Tally = source.reduce(check_part, partial(_combine, limit))
+        return tally
 
     if hint is not None and working.mostly_agrees_with(hint[present]):
         tally = check(_Claim(hint[present]), int(present.sum()))
@@ -117,7 +117,8 @@ def find_separation(
 def _conclude(source: Source, diverging: Mask, tally: _Tally) -> Separation | None:
     if tally.n_separated == 0:
         return None
-    columns = [source.names[j] for j in np.flatnonzero(diverging) if j >= source.intercept]
+    first = int(source.intercept)
+    columns = [source.names[j] for j, moves in enumerate(diverging) if moves and j >= first]
     return Separation(diverging, columns, tally.n_separated, tally.n_separated_events, tally.n_rows)
 
 
