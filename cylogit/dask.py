@@ -66,10 +66,9 @@ def fit(X: Any, y: Any = None, *, formula: str | None = None, **options: Any) ->
 
 
 def _blocks(collection: Any, alone: bool) -> list[Delayed]:
-    if not hasattr(collection, "simplify"):
-        return list(collection.to_delayed(optimize_graph=alone).ravel())
-    # A full optimisation may join a frame's partitions, and not those of its companions.
-    return list(collection.simplify().to_delayed(optimize_graph=False))
+    # Optimised apart, X and y could get different partitions, or each a shuffle of its own.
+    blocks = collection.to_delayed(optimize_graph=alone)
+    return list(blocks.flat if isinstance(blocks, np.ndarray) else blocks)
 
 
 def _pack(fixed: dict[str, Any] | None, names: Sequence[str], blocks: Sequence[Any]) -> Any:

@@ -85,6 +85,32 @@ def test_columns_of_one_parquet_data_set_stay_paired(rng, tmp_path):
     assert_allclose(scores, 0.01 * table.age + table.dose)
 
 
+def test_rows_stay_paired_through_a_shuffle(rng, anywhere):
+    table = make_table(rng, 3000).assign(day=rng.integers(0, 20, 3000))
+    frame = dd.from_pandas(table, npartitions=5).set_index("day", npartitions=3)
+    fit = cylogit.dask.fit(frame[["age", "dose"]], frame.ill)
+    assert_same_fit(fit, cl.fit(table[["age", "dose"]], table.ill))
+
+
+def test_chunks_of_unknown_length_are_paired_by_position(rng):
+    X, y = make_data(rng, 2000)
+    lazy_X, lazy_y = da.from_array(X, (300, -1)), da.from_array(y, 300)
+    chosen = lazy_X[:, 0] > -1
+    fit = cylogit.dask.fit(lazy_X[chosen], lazy_y[chosen])
+    X, y = X[X[:, 0] > -1], y[X[:, 0] > -1]
+    assert_same_fit(fit, cl.fit(X, y))
+    assert_allclose(fit.log_odds(lazy_X[chosen]).compute(), fit.intercept + X @ fit.coef)
+
+
+def test_undeclared_categories_and_python_terms_fit_and_score(rng):
+    table = make_table(rng, 900).sort_values("site", ascending=False, ignore_index=True)
+    frame = dd.from_pandas(table, npartitions=6).astype({"site": "category"})
+    formula = "ill ~ C(site.str.upper()) + site:age + bs(dose, lower_bound=0, upper_bound=99)"
+    fit = cylogit.dask.fit(frame, formula=formula)
+    assert_same_fit(fit, cl.fit_formula(formula, table))
+    assert_allclose(fit.probability(frame).compute(), fit.probability(table))
+
+
 def test_penalties_and_aliasing_carry_over(rng, anywhere):
     X, y = make_data(rng, 4000)
     X = np.c_[X, X[:, 0] - X[:, 1]]
