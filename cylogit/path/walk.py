@@ -12,6 +12,7 @@ import numpy as np
 from cylogit.errors import ConvergenceError, InputError
 from cylogit.solving.columns import penalised_columns
 from cylogit.solving.penalised import solve_penalised, solve_without_columns
+from cylogit.solving.routes import Trail
 
 if TYPE_CHECKING:
     from cylogit._core import Floats
@@ -38,14 +39,13 @@ def default_penalties(problem: Problem, l1_ratio: float, count: int) -> Floats:
 
 def walk(problem: Problem, l1_ratio: float, penalties: Floats) -> Iterator[Solution]:
     """The optimum at each penalty in turn."""
-    solution: Solution | None = None
-    start = None
+    start, trail = None, Trail()
     for i, penalty in enumerate(penalties.tolist()):
         problem = copy(problem)
         problem.l1, problem.l2 = l1_ratio * penalty, (1 - l1_ratio) * penalty
-        previous = solution
+        previous = trail.solution
         try:
-            solution = solve_penalised(problem, start, previous)
+            solution = solve_penalised(problem, start, trail)
         except ConvergenceError as error:
             error.add_note(f"The path had reached a penalty of {penalty:.6g}.")
             raise

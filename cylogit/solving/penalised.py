@@ -15,6 +15,7 @@ from cylogit.solving.columns import penalised_columns, restrict
 from cylogit.solving.routes import (
     SMALL_SIZE,
     WIDEST_HESSIAN,
+    Trail,
     hessian_cost,
     solve_directly,
     sweep_cost,
@@ -44,10 +45,14 @@ class Screened(Solution):
         return self._last_sweep
 
 
-def solve_penalised(
-    problem: Problem, start: Floats | None, nearby: Solution | None = None
-) -> Solution:
-    """The optimum of a problem with l1 or l2. `nearby` is one at a similar penalty, to steer by."""
+def solve_penalised(problem: Problem, start: Floats | None, trail: Trail | None = None) -> Solution:
+    """The optimum of a problem with l1 or l2. The solves along a path share one `trail`."""
+    trail = trail or Trail()
+    trail.solution = _solve(problem, start, trail)
+    return trail.solution
+
+
+def _solve(problem: Problem, start: Floats | None, trail: Trail) -> Solution:
     size = problem.width * problem.source.pilot.n_classes
     working = None if start is None else problem.to_working(start, problem.frame)
     if not problem.source.in_memory:
@@ -57,14 +62,13 @@ def solve_penalised(
                 f"is {WIDEST_HESSIAN:,}. Use fit on a sparse matrix, or fewer columns."
             )
     elif size > SMALL_SIZE:
-        if working is not None and nearby is None and not _is_head_start(problem, working):
+        if working is not None and trail.solution is None and not _is_head_start(problem, working):
             working = None
         if problem.l1 and hessian_cost(problem) > SCREENING_SWEEPS * sweep_cost(problem):
-            return _solve_by_working_sets(problem, working, nearby)
+            return _solve_by_working_sets(problem, working, trail)
         if (filled := _filled_columns(problem)) is not None:
-            return _solve_on(problem, filled, working)
-    hint = None if nearby is None or isinstance(nearby, Screened) else nearby.solver.hint
-    return Solution(problem, solve_directly(problem, working, hint))
+            return _solve_on(problem, filled, working, trail)
+    return Solution(problem, solve_directly(problem, working, trail))
 
 
 def _is_head_start(problem: Problem, start: Floats) -> bool:
@@ -87,11 +91,14 @@ def _filled_columns(problem: Problem) -> Mask | None:
     return filled if np.count_nonzero(filled) < 0.7 * problem.width else None
 
 
-def _solve_on(problem: Problem, chosen: Mask, start: Floats | None, n_iter: int = 0) -> Screened:
+def _solve_on(
+    problem: Problem, chosen: Mask, start: Floats | None, trail: Trail, n_iter: int = 0
+) -> Screened:
     """The optimum with every coefficient outside the chosen working columns at 0."""
     places = np.flatnonzero(np.tile(chosen, problem.source.pilot.n_classes))
     part = problem if chosen.all() else restrict(problem, chosen)
-    solver = solve_directly(part, None if start is None else start[places])
+    trail.move_to(chosen)
+    solver = solve_directly(part, None if start is None else start[places], trail)
     coef = np.zeros(problem.width * problem.source.pilot.n_classes)
     coef[places] = solver.coef
     return Screened(problem, solver, coef, _sweep_all(problem, coef), max(n_iter, solver.n_iter))
@@ -107,7 +114,7 @@ def _sweep_all(problem: Problem, coef: Floats) -> Sums:
 
 def solve_without_columns(problem: Problem) -> Screened:
     """The optimum under an infinite penalty, with only the intercept and the offset."""
-    return _solve_on(problem, ~penalised_columns(problem), None)
+    return _solve_on(problem, ~penalised_columns(problem), None, Trail())
 
 
 def _by_column(problem: Problem, vector: Floats) -> Floats:
@@ -115,11 +122,10 @@ def _by_column(problem: Problem, vector: Floats) -> Floats:
     return np.asarray(np.abs(vector).reshape(-1, problem.width).max(axis=0))
 
 
-def _solve_by_working_sets(
-    problem: Problem, start: Floats | None, nearby: Solution | None
-) -> Solution:
+def _solve_by_working_sets(problem: Problem, start: Floats | None, trail: Trail) -> Solution:
     """A coefficient is rightly 0 if the loss pulls at it with no more force than l1."""
     l1, unpenalised = problem.l1 * problem.unit, ~penalised_columns(problem)
+    nearby = trail.solution
     if nearby is None and start is None:
         nearby = solve_without_columns(problem)
     if nearby is not None:
@@ -133,7 +139,9 @@ def _solve_by_working_sets(
     while True:
         kept = chosen if rounds > SHEDDING_ROUNDS else unpenalised
         chosen = _widen(kept | (_by_column(problem, start) > 0), pull, l1, problem.frame.n_rows)
-        solution = _solve_on(problem, chosen, start, n_iter)
+        if np.count_nonzero(chosen) > 0.8 * problem.width:
+            chosen = np.ones(problem.width, bool)
+        solution = _solve_on(problem, chosen, start, trail, n_iter)
         _, start, _, gradient = solution.last_sweep()
         pull = _by_column(problem, gradient)
         if not (pull[~chosen] > l1).any():

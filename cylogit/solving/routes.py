@@ -19,6 +19,7 @@ from cylogit.solving.row_space import RowSpace
 if TYPE_CHECKING:
     from cylogit._core import Floats, Solver
     from cylogit.solving.problem import Mask, Problem
+    from cylogit.solving.solution import Solution
 
 WIDEST_HESSIAN = 5000
 USUAL_SWEEPS = 80  # that conjugate gradients take on well-conditioned columns
@@ -54,34 +55,74 @@ def _row_space_cost(problem: Problem) -> float:
     return problem.width * n_rows * (n_rows / 14 + 10) + fit
 
 
-def solve_directly(problem: Problem, start: Floats | None, hint: Floats | None = None) -> Solver:
-    """A run that has converged. `hint` is the Hessian of a nearby problem."""
+class Trail:
+    """What solving a problem has shown, for the next on the same rows at a similar penalty."""
+
+    def __init__(self) -> None:
+        self.solution: Solution | None = None
+        self.columns: Mask | None = None  # to which `solver` and `space` belong; None for all
+        self.solver: Solver | None = None
+        self.space: RowSpace | None = None
+        self.space_start: Floats | None = None
+        self.is_ill_conditioned = False  # Conjugate gradients were not worth their cost.
+
+    def move_to(self, columns: Mask) -> None:
+        """Forget what holds only for other columns."""
+        if self.columns is None or not np.array_equal(columns, self.columns):
+            self.columns, self.solver, self.space, self.space_start = columns, None, None, None
+
+
+def solve_directly(problem: Problem, start: Floats | None, trail: Trail) -> Solver:
+    """A run that has converged."""
     rows = problem.source.pilot
-    if problem.width * rows.n_classes <= SMALL_SIZE or not problem.source.in_memory:
-        return _persist(problem, start, hint=hint)
-    by_hessian, by_rows = hessian_cost(problem), _row_space_cost(problem)
-    budget = min(by_hessian, by_rows) / sweep_cost(problem)
-    if budget == inf:
-        return _persist(problem, start, matrix_free=True)
+    hint = None if trail.solver is None else trail.solver.hint
+    solver = None
+    is_small = problem.width * rows.n_classes <= SMALL_SIZE
+    if hint is None and not is_small and problem.source.in_memory:
+        solver, start = _avoid_hessian(problem, start, trail)
+    trail.solver = solver or _persist(problem, start, hint=hint)
+    return trail.solver
+
+
+def _avoid_hessian(
+    problem: Problem, start: Floats | None, trail: Trail
+) -> tuple[Solver | None, Floats | None]:
+    """A converged run by a cheaper way; or else None, and the best start that is known."""
+    rows, by_hessian, by_rows = (
+        problem.source.pilot,
+        hessian_cost(problem),
+        _row_space_cost(problem),
+    )
     usual = USUAL_SWEEPS * (2 if problem.l1 or problem.width > problem.frame.n_rows else 1)
     if problem.l1 and rows.n_classes > 1:  # Directions that only the L1 term decides slow them.
         usual *= 8
-    if budget > usual and hint is None:
+    if trail.solution is not None:  # From so near a start, one Hessian serves for most steps.
+        by_hessian, by_rows = by_hessian / 3, by_rows / 3
+    budget = min(by_hessian, by_rows) / sweep_cost(problem)
+    if usual < budget < inf and not trail.is_ill_conditioned:
         solver = _solver(problem, start, matrix_free=True, most_sweeps=budget)
         if _run(problem, solver) == "converged":
-            return solver
+            return solver, None
+        trail.is_ill_conditioned = True
         start = solver.coef if np.isfinite(solver.value) else None
-    if by_rows < by_hessian and hint is None:
-        with np.errstate(all="ignore"):
-            space = RowSpace(problem)
-            start = space.expand(solve_directly(space.problem, None).coef)
-        if by_hessian == inf:
-            return _persist(problem, start, matrix_free=True)
-        most = by_hessian / sweep_cost(problem)
-        solver = _solver(problem, start, matrix_free=True, most_sweeps=most)
+    if by_rows < by_hessian:
+        start = _start_from_row_space(problem, trail)
+    if by_hessian == inf:
+        return _persist(problem, start, matrix_free=True), None
+    if by_rows < by_hessian:
+        budget = by_hessian / sweep_cost(problem)
+        solver = _solver(problem, start, matrix_free=True, most_sweeps=budget)
         if _run(problem, solver) == "converged":
-            return solver
-    return _persist(problem, start, hint=hint)
+            return solver, None
+    return None, start
+
+
+def _start_from_row_space(problem: Problem, trail: Trail) -> Floats:
+    with np.errstate(all="ignore"):
+        space = trail.space = trail.space or RowSpace(problem)
+        space.problem.l2 = problem.l2
+        trail.space_start = solve_directly(space.problem, trail.space_start, Trail()).coef
+        return space.expand(trail.space_start)
 
 
 def _run(problem: Problem, solver: Solver) -> str:
@@ -97,7 +138,7 @@ def _persist(
     """Run, and after a failure drop the caller's start, and then find a better one."""
     given = start is not None
     # With few rows, a lasso's steps cost more than its Hessians, and the curvature changes fast.
-    exact = bool(problem.l1) and problem.frame.n_rows < 2 * problem.width
+    exact = bool(problem.l1) and problem.frame.n_rows < 2 * problem.width and hint is None
     for attempt in range(4):
         solver = _solver(problem, start, matrix_free, hint, careful=exact or attempt > 0)
         status = _run(problem, solver)

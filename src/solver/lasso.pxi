@@ -21,6 +21,7 @@ cdef class LassoRule(StepRule):
     cdef double* submatrix
     cdef Cholesky factor  # of the active coefficients' part of the model
     cdef double* cosines
+    cdef bint signs_changed  # in the last pass of coordinate descent
 
     cdef int allocate(self, Arena arena) except -1:
         self.stride = self.objective.stride
@@ -71,6 +72,7 @@ cdef class LassoRule(StepRule):
         cdef Py_ssize_t j
         cdef double curvature, value, gain = 0
         cdef double l1 = self.objective.l1
+        self.signs_changed = False
         for j in range(self.size):
             curvature = self.model[j * (self.stride + 1)]
             if self.objective.absent[j]:
@@ -82,6 +84,7 @@ cdef class LassoRule(StepRule):
                 value = self.target[j] * (1 - self.objective.penalised[j])
             if value != self.target[j]:
                 gain += curvature * (value - self.target[j]) * (value - self.target[j])
+                self.signs_changed |= not value * self.target[j] > 0
                 self.shift(j, value)
         return gain
 
@@ -171,21 +174,21 @@ cdef class LassoRule(StepRule):
 
     cdef int find_step(self, const Point* at, double* step) except -1 nogil:
         cdef Py_ssize_t j, count, passes, rounds, size = self.size
-        cdef double gain, total = 0
+        cdef double gain, negligible, total = 0
         copy(self.target, at.coef, size)
         copy(self.slope, at.gradient, size)
         for rounds in range(50):
             gain = self.descend()
             total += gain
             # Far from the optimum the model is rough, and deserves no exact minimum.
-            if rounds and gain <= total * min(max(1e-3 * total / at.objective, 1e-12), 1e-4):
+            negligible = total * min(max(1e-2 * total / at.objective, 1e-10), 1e-3)
+            if rounds and (gain <= negligible or not self.signs_changed):
                 break
-            # Descend for about as long as a factorisation takes.
+            # While signs change, descend for up to about as long as a factorisation takes.
             count = self.list_active()
             passes = 0
-            while gain > 1e-12 * total and passes < 2 + count * count // (12 * size + 1):
-                gain = self.descend()
-                total += gain
+            while self.signs_changed and passes < 2 + count * count // (12 * size + 1):
+                total += self.descend()
                 passes += 1
                 count = self.list_active()
             self.solve_active(count)
