@@ -46,14 +46,28 @@ def penalised_peers(X, y, l1, l2, solvers):
     return {name: peers.ladder(make, X, y, tolerances) for name, make in makers.items()}
 
 
-def race_penalised(race, label, X, y, l1, l2, solvers, target):
+def fit_params(X, y, l1, l2):
+    return cl.fit(X, y, l1=l1, l2=l2).params
+
+
+def drop_in_params(X, y, l1, l2):
+    from cylogit.sklearn import LogisticRegression
+
+    return peers.params_of(LogisticRegression(C=1 / (l1 + l2), l1_ratio=l1 / (l1 + l2)).fit(X, y))
+
+
+CALLS = {"fit": fit_params, "drop-in": drop_in_params}
+through_each_call = pytest.mark.parametrize("through", CALLS)
+
+
+def race_penalised(race, through, label, X, y, l1, l2, solvers, target):
     """A contestant reaches the answer within 1e-9 of the least objective that glum or we find."""
     tight = glum_model(alpha=(l1 + l2) / len(y), l1_ratio=float(l1 > 0), gradient_tol=1e-8)
-    answers = peers.params_of(tight.fit(X, y)), cl.fit(X, y, l1=l1, l2=l2).params
+    answers = peers.params_of(tight.fit(X, y)), fit_params(X, y, l1, l2)
     least = min(objective(X, y, l1, l2, params) for params in answers)
     race.against(
-        label,
-        lambda: cl.fit(X, y, l1=l1, l2=l2).params,
+        f"{through}, {label}",
+        partial(CALLS[through], X, y, l1, l2),
         penalised_peers(X, y, l1, l2, solvers),
         reached=lambda params: objective(X, y, l1, l2, params) <= least * (1 + 1e-9),
         target=target,
@@ -61,25 +75,32 @@ def race_penalised(race, label, X, y, l1, l2, solvers, target):
 
 
 @pytest.mark.parametrize("shape", RIDGE_TARGETS, ids=shape_id)
-def test_ridge(race, shape):
+@through_each_call
+def test_ridge(race, through, shape):
     label, solvers = f"ridge, {shape_label(shape)}, tidy", ["lbfgs", "newton-cholesky"]
-    race_penalised(race, label, *workloads.tidy(*shape), 0.0, 1.0, solvers, RIDGE_TARGETS[shape])
+    race_penalised(
+        race, through, label, *workloads.tidy(*shape), 0.0, 1.0, solvers, RIDGE_TARGETS[shape]
+    )
 
 
-def test_lasso(race):
+@through_each_call
+def test_lasso(race, through):
     X, y = workloads.standardised(50_000, 200)
     active = np.count_nonzero(cl.fit(X, y, l1=580.0).coef)
-    race_penalised(race, f"lasso, 50,000 x 200, {active} active", X, y, 580.0, 0.0, ["saga"], 8)
+    race_penalised(
+        race, through, f"lasso, 50,000 x 200, {active} active", X, y, 580.0, 0.0, ["saga"], 8
+    )
 
 
-def test_one_hot_ridge(race):
+@through_each_call
+def test_one_hot_ridge(race, through):
     rng, n_rows = np.random.default_rng(0), 500_000
     columns = (rng.integers(200, size=(n_rows, 10)) + 200 * np.arange(10)).astype(np.int32)
     starts = 10 * np.arange(n_rows + 1, dtype=np.int32)
     X = sparse.csr_matrix((np.ones(columns.size), columns.ravel(), starts))
     y = workloads.draw_outcome(rng, X @ rng.standard_normal(2000))
     label = "ridge, 500,000 rows, ten one-hot factors of 200 levels, CSR"
-    race_penalised(race, label, X, y, 0.0, 1.0, ["newton-cg", "lbfgs"], 6)
+    race_penalised(race, through, label, X, y, 0.0, 1.0, ["newton-cg", "lbfgs"], 6)
 
 
 def test_path(race):

@@ -23,9 +23,6 @@ cdef class StepRule:
     cdef int find_step(self, const Point* at, double* step) except -1 nogil:
         return 0
 
-    cdef void confine(self, const Point* origin, Point* trial) noexcept nogil:
-        """Adjust a trial point before it is evaluated."""
-
 
 cdef enum:
     MEMORY = 16  # steps that the quasi-Newton correction remembers

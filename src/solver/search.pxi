@@ -22,7 +22,6 @@ cdef class LineSearch:
         for j in range(self.size):
             self.trial.step[j] = length * self.step[j]
             self.trial.coef[j] = self.current.coef[j] + self.trial.step[j]
-        self.rule.confine(&self.current, &self.trial)
 
     cdef double slope(self, const Point* at) noexcept nogil:
         return kernels.dot(at.gradient, self.trial.step, self.size)

@@ -99,6 +99,14 @@ def test_multinomials_reach_their_optimum(rng, kind, shape, n_classes):
         assert_optimal(params.reshape(n_classes, -1), X, classes, l1, l2)
 
 
+@pytest.mark.parametrize("kind", ["unscaled", "duplicated", "separated", "weights", "sparse"])
+def test_conjugate_gradients_need_no_hessian_to_fall_back_on(rng, monkeypatch, kind):
+    monkeypatch.setattr("cylogit.solving.routes.WIDEST_HESSIAN", 0)
+    X, y, options = harden(kind, rng, *correlated(rng, 300, 200))
+    for l1, l2 in [(0, 1), (1, 0), (0.01, 0), (0.1, 1)]:
+        assert_optimal(cl.fit(X, y, l1=l1, l2=l2, **options).params, X, y, l1, l2, **options)
+
+
 @pytest.mark.parametrize(("l1", "l2"), [(0, 1), (0, 1e-3), (0.7, 0), (0.3, 0.3)])
 @pytest.mark.parametrize("n_rows", [150, 4000])
 def test_a_table_with_factors_reaches_the_optimum_of_its_dummies(rng, n_rows, l1, l2):
