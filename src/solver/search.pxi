@@ -38,8 +38,12 @@ cdef class LineSearch:
         return (1e-12 + 1e-15 * cancelled) * (fabs(self.current.objective) + self.current.loss)
 
     cdef double shorten(self, Py_ssize_t stride, bint hessian) except -1 nogil:
-        """Shorten the step until the objective falls. Returns its length, or 0 if none does."""
-        cdef double expected, ceiling, length = 1, cut = 1
+        """Shorten the step until the objective falls. Returns its length, or 0 if none does.
+
+        A far row that is fitted well has no curvature, so a step can run into it as into a wall.
+        Bisection then goes up to the wall, where the next Hessian will see it.
+        """
+        cdef double expected, ceiling, length = 1, cut = 1, too_near = 0, too_far = 1
         cdef bint overshot
         while length > 1e-300:
             self.propose(length)
@@ -51,12 +55,26 @@ cdef class LineSearch:
             overshot = (-expected < self.slack() and self.trial.move > 1 and not self.objective.l1
                         and self.slope(&self.trial) > -expected)
             if self.trial.objective <= ceiling and not overshot:
-                return length
+                if too_far <= (1 + 1e-14) * length or stride > 1 or not self.is_undiminished():
+                    return length
+                too_near = length
+            elif length == too_near:
+                break
+            else:
+                too_far = length
+            if too_near:
+                length = sqrt(too_near * too_far) if too_far > (1 + 1e-14) * too_near else too_near
+                continue
             if self.trial.move < 1e-12:
                 break
             cut *= 0.1
             length *= min(0.5, max(4 / self.trial.move, cut)) if self.trial.move > 0 else cut
         return 0
+
+    cdef bint is_undiminished(self) noexcept nogil:
+        """Whether the objective falls about as steeply at the trial point as at the current one."""
+        return (not self.objective.l1 and not self.objective.firth
+                and self.slope(&self.trial) < 0.9 * self.slope(&self.current) < 0)
 
     cdef bint is_creeping(self) noexcept nogil:
         """Whether the step went down an exponential tail, where Newton gains 1 in log-odds."""

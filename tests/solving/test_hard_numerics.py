@@ -70,6 +70,14 @@ def test_a_far_outlier(rng, distance, label):
     check(np.r_[x, distance], np.r_[draw_outcome(rng, 1.5 * x), label])
 
 
+@pytest.mark.parametrize("distance", [1e4, 1e7, 1e10])
+def test_a_far_outlier_among_large_offsets(rng, distance):
+    for _ in range(4):
+        X, y = overlapping_classes(rng, 40, 2)
+        X[0, 1] = distance
+        check(X, y, offset=rng.normal(0, 30, 40))
+
+
 def test_an_outlier_that_stays_badly_predicted(rng):
     x = rng.integers(-1, 2, 9000).astype(float)
     check(np.r_[x, 45], np.r_[draw_outcome(rng, 2.5 * x), 0])
@@ -203,6 +211,14 @@ class TestLargeInputsWhoseSubsamplesMislead:
         X, y = large
         X[-2], y[-2] = [1e7, -1e7], 1
         X[-1], y[-1] = [1e7, -1e7], 0
+        check(X, y)
+
+    @pytest.mark.parametrize("distance", [1e5, 1e9, 1e12])
+    def test_one_outlier_that_holds_back_a_strong_effect(self, rng, distance):
+        X, _ = gridded_classes(rng, self.N, 3)
+        X[:, 1:] += X[:, :1]
+        y = draw_outcome(rng, X @ [2, -2, 1.5])
+        X[-2, 2], y[-2] = distance, 0
         check(X, y)
 
     def test_weight_that_sits_on_a_few_rows(self, large):
