@@ -12,7 +12,11 @@ import cylogit as cl
 from harness import Row
 
 NAMES = [f"x{j}" for j in range(8)]
-COPY = "import duckdb; duckdb.sql(\"COPY (FROM 'rows.parquet') TO 'out.parquet'\")"
+COPY = """
+import duckdb
+duckdb.sql("SET enable_progress_bar = false")
+duckdb.sql("COPY (SELECT *, x0 AS probability FROM 'rows.parquet') TO 'out.parquet'")
+"""
 SCORE = ["-m", "cylogit", "score", "model.json", "rows.parquet", "-o", "out.parquet"]
 
 

@@ -38,7 +38,7 @@ _CSV, _COLUMNS, _METHOD, _OUTPUT, _RUN = "CSV files", "Columns", "Method", "Outp
 Data = Annotated[
     list[str],
     Argument(
-        metavar="DATA...", help="CSV or Parquet files, quoted globs, or - for standard input."
+        metavar="DATA", help="CSV or Parquet files, quoted globs, or - for standard input."
     ),
 ]
 Delimiter = Annotated[

@@ -10,8 +10,6 @@ import duckdb
 
 Database: TypeAlias = duckdb.DuckDBPyConnection
 
-BATCH_ROWS = 61_440  # Half of a Parquet row group as DuckDB writes it.
-
 
 def literal(text: str) -> str:
     """Text as an SQL string. Binding it as a parameter would make DuckDB import pandas."""

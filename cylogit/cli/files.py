@@ -17,12 +17,15 @@ from tempfile import NamedTemporaryFile
 import duckdb
 import pyarrow as pa
 
-from cylogit.cli.engine import BATCH_ROWS, Database, connect, cursor, file_literal, literal
+from cylogit.cli.engine import Database, connect, cursor, file_literal, literal
 from cylogit.cli.layout import HEAD_CHARACTERS, Dialect, Layout, find_layout, trimmed
 from cylogit.cli.messages import located
 from cylogit.cli.values import Notation
 from cylogit.data.frames import Frame, read_column
 from cylogit.errors import InputError
+
+BATCH_ROWS = 61_440  # DuckDB queues batches of a whole row group, twice this, without bound.
+BATCH_CELLS = 1 << 21
 
 _COMPRESSIONS = {".gz": "gzip", ".zst": "zstd"}
 _OTHER_FORMATS = {b"PK\x03\x04": "a zip archive or a workbook", b"\xd0\xcf\x11\xe0": "a workbook"}
@@ -67,7 +70,8 @@ class DataFile(ABC):
     def _query(self, source: str, columns: Sequence[int], more: str) -> Iterator[pa.RecordBatch]:
         selection = ", ".join(f"#{j + 1} AS v{i}" for i, j in enumerate(columns)) + more
         with self._connected() as connection:
-            reader = connection.sql(f"SELECT {selection} FROM {source}").to_arrow_reader(BATCH_ROWS)
+            n_rows = min(BATCH_ROWS, max(BATCH_CELLS // len(columns), 2048))
+            reader = connection.sql(f"SELECT {selection} FROM {source}").to_arrow_reader(n_rows)
             batch = None
             for batch in reader:
                 yield batch

@@ -95,6 +95,13 @@ def _destination(output: str, failures: list[BaseException]) -> Iterator[str]:
             forwarder.join()
 
 
+def _start_writeback(path: str) -> None:
+    """Send what is written towards the disk, so that the final sync has little to wait for."""
+    if hasattr(os, "posix_fadvise") and os.path.isfile(path):
+        with suppress(OSError), open(path, "rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def write_batches(
     output: str, names: Sequence[str], batches: Iterator[pa.RecordBatch], threads: int
 ) -> None:
@@ -110,6 +117,8 @@ def write_batches(
         rows = pa.RecordBatchReader.from_batches(schema, iter(waiting.get, None))
         try:
             with connect([path], threads) as database, cursor(database) as connection:
+                # Bounds the rows that wait for their turn while one thread is held up.
+                connection.execute("SET operator_memory_limit = '32MB'")
                 connection.from_arrow(rows.__arrow_c_stream__()).query(
                     "scored",
                     f"COPY (SELECT {selection} FROM scored) TO {literal(path)} "
@@ -125,14 +134,17 @@ def write_batches(
                 return waiting.put(batch, timeout=0.1)
 
     with _destination(output, failures) as path:
-        batch = next(batches, None)
-        assert batch is not None
+        batch = next(batches)
         writer = Thread(target=copy, args=(path, batch.schema), daemon=True)
         writer.start()
         try:
-            while batch is not None and not failures:
+            hand_over(batch)
+            for number, batch in enumerate(batches, 1):
+                if failures:
+                    break
                 hand_over(batch)
-                batch = next(batches, None)
+                if number % 16 == 0:
+                    _start_writeback(path)
         finally:
             hand_over(None)
             writer.join()
