@@ -69,8 +69,8 @@ def _dialect(
     na: list[str] | None,
 ) -> Dialect:
     delimiter = "\t" if delimiter in ("tab", r"\t") else delimiter
-    if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
-        raise InputError(f"--delimiter must be one character or 'tab', not {delimiter!r}.")
+    if delimiter is not None and (len(delimiter.encode(errors="ignore")) != 1 or delimiter in '"\r\n'):
+        raise InputError(f"--delimiter must be one ASCII character or 'tab', not {delimiter!r}.")
     if decimal not in (None, ".", ","):
         raise InputError(f"--decimal must be '.' or ',', not {decimal!r}.")
     try:
@@ -191,6 +191,8 @@ def fit(
             raise InputError(f"--level must lie between 0 and 1, as 0.95 does, not {level:g}.")
         paths = expand(data)
         refuse_overwriting(output, paths)
+        if output == "-":
+            raise InputError("the summary goes to standard output, so give the model a file name.")
         if output is not None and not os.path.isdir(os.path.dirname(output) or "."):
             raise InputError(f"cannot save {output}: its folder does not exist.")
         options = {

@@ -20,6 +20,7 @@ from cylogit.cli.engine import connect, cursor, identifier, literal
 from cylogit.errors import InputError
 
 _COMPRESSIONS = {".gz": "gzip", ".zst": "zstd"}
+_PARQUET = "FORMAT parquet"
 _UNWRITABLE = (".xlsx", ".xls", ".json", ".jsonl", ".zip", ".bz2", ".xz", ".feather", ".arrow")
 
 
@@ -58,7 +59,7 @@ def _statement(output: str, names: Sequence[str]) -> tuple[str, str]:
             )
         seen.add(name.encode().lower())
     selection = ", ".join(f"#{j} AS {identifier(name)}" for j, name in enumerate(names, 1))
-    return selection, "FORMAT parquet"
+    return selection, _PARQUET
 
 
 def _forward(pipe: int, stream: BinaryIO, failures: list[BaseException]) -> None:
@@ -110,6 +111,8 @@ def write_batches(
     DuckDB writes on other threads while this one makes the next batch, and hears signals.
     """
     selection, options = _statement(output, names)
+    if options != _PARQUET:
+        threads = 1  # With more, DuckDB holds finished CSV text in memory without bound.
     waiting: Queue[pa.RecordBatch | None] = Queue(2)
     failures: list[BaseException] = []
 
