@@ -17,7 +17,7 @@ import duckdb
 duckdb.sql("SET enable_progress_bar = false")
 duckdb.sql("COPY (SELECT *, x0 AS probability FROM 'rows.parquet') TO 'out.parquet'")
 """
-SCORE = ["-m", "cylogit", "score", "model.json", "rows.parquet", "-o", "out.parquet"]
+SCORE = ["-m", "cylogit", "score", "model.json", "rows.parquet", "-o"]
 
 
 @pytest.fixture(autouse=True)
@@ -56,17 +56,18 @@ def test_score_parquet_to_parquet(race):
     write_rows(20_000_000)
     race.within(
         "`cylogit score`, Parquet, 20,000,000 x 10",
-        lambda: run(*SCORE),
+        lambda: run(*SCORE, "out.parquet"),
         "DuckDB's copy",
         lambda: run("-c", COPY),
         limit=1.25,
     )
 
 
-def test_score_memory_is_independent_of_rows(race):
+@pytest.mark.parametrize("kind", ["parquet", "csv"])
+def test_score_memory_is_independent_of_rows(race, kind):
     peaks = []
     for n_rows in (20_000_000, 2_000_000):
         write_rows(n_rows)
-        peaks.append(peak_memory(*SCORE))
-    label = "`cylogit score`, peak memory, 20,000,000 rows"
+        peaks.append(peak_memory(*SCORE, f"out.{kind}"))
+    label = f"`cylogit score` to .{kind}, peak memory, 20,000,000 rows"
     race.record(Row(label, peaks[0], "2,000,000 rows", peaks[1], limit=1.1, unit="B"))

@@ -157,6 +157,17 @@ def test_separation_names_the_flag_that_helps():
     assert "odds_ratio" not in succeed("fit", "d.csv", "-f", "y ~ x", "--l2", 1)
 
 
+def test_a_misspelt_column_is_sought_among_all_of_the_files():
+    Path("d.csv").write_text("income,y\n1,0\n2,1\n")
+    for formula in ("y ~ incom", "y ~ np.log(incom)"):
+        assert "Did you mean 'income'" in refuse("fit", "d.csv", "-f", formula)
+
+
+def test_accents_are_one_level_however_they_are_composed():
+    save_groups(["K\u00f6ln", "Ko\u0308ln", "Oslo"])
+    assert fitted("y ~ g").schema.factors["g"].levels == ("K\u00f6ln", "Oslo")
+
+
 def test_the_model_never_replaces_the_data():
     save_groups(["a", "b"])
     assert "overwrite" in refuse("fit", "d.csv", "-f", "y ~ g", "-o", "./d.csv")

@@ -37,9 +37,7 @@ _CSV, _COLUMNS, _METHOD, _OUTPUT, _RUN = "CSV files", "Columns", "Method", "Outp
 
 Data = Annotated[
     list[str],
-    Argument(
-        metavar="DATA", help="CSV or Parquet files, quoted globs, or - for standard input."
-    ),
+    Argument(metavar="DATA", help="CSV or Parquet files, quoted globs, or - for standard input."),
 ]
 Delimiter = Annotated[
     str | None, _flag(_CSV, "CHAR", "What separates fields. By default: , ; | or tab.")
@@ -69,7 +67,9 @@ def _dialect(
     na: list[str] | None,
 ) -> Dialect:
     delimiter = "\t" if delimiter in ("tab", r"\t") else delimiter
-    if delimiter is not None and (len(delimiter.encode(errors="ignore")) != 1 or delimiter in '"\r\n'):
+    if delimiter is not None and (
+        len(delimiter.encode(errors="ignore")) != 1 or delimiter in '"\r\n'
+    ):
         raise InputError(f"--delimiter must be one ASCII character or 'tab', not {delimiter!r}.")
     if decimal not in (None, ".", ","):
         raise InputError(f"--decimal must be '.' or ',', not {decimal!r}.")

@@ -240,4 +240,10 @@ def fit_files(job: Fitting, paths: Sequence[str], dialect: Dialect) -> Fit:
             tables.survey(room, bar)
         options = job.options | _typed_options(job, tables, outcome)
         fit = _fit_in_memory if tables.is_in_memory else _fit_in_passes
-        return fit(job.formula, tables, options)
+        try:
+            return fit(job.formula, tables, options)
+        except InputError as error:
+            # The library was given only the columns in use, so its list of them would mislead.
+            if absent := re.match(r"the column '(\w+)' is missing", str(error)):
+                files[0].position(absent[1])
+            raise
