@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from copy import deepcopy
 from functools import partial, reduce
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -20,7 +20,7 @@ from cylogit.model.lazy import align, is_lazy
 from cylogit.progress import REDRAW_SECONDS, Progress
 
 with needs_extra("dask"):
-    from dask.base import get_scheduler
+    from dask.base import annotate, get_scheduler
     from dask.delayed import Delayed, delayed
 
 if TYPE_CHECKING:
@@ -100,11 +100,16 @@ def _fold(combine: Callable[[T, T], T], *results: T | None) -> T | None:
     return reduce(combine, present) if present else None
 
 
+class _WorkerLostError(Exception):
+    """A worker has gone, and the tasks that were bound to it would wait for ever."""
+
+
 class Partitions:
     """Visits partitions in parallel, and combines their results in a tree.
 
-    A cluster keeps the parts between passes, spills them if it must, and rebuilds those of a
-    worker that it loses. A local scheduler cannot spill, so there each pass reads them afresh.
+    A cluster keeps the parts between passes, and spills them if it must. Tasks are bound to the
+    workers that hold their rows, which the scheduler would otherwise move to even out the load.
+    A local scheduler cannot spill, so there each pass reads the parts afresh.
     """
 
     def __init__(self, X: Any, inputs: dict[str, Any], is_table: bool) -> None:
@@ -113,22 +118,19 @@ class Partitions:
         self._pack = partial(_pack, None if is_table else fixed, list(lazy))
         columns = [_blocks(data, len(lazy) == 1) for data in lazy.values()]
         self._blocks = list(zip(*columns, strict=True))
+        self._X = X
         # A distributed client stands in for a scheduler by one of its methods.
         owner = getattr(get_scheduler(collections=[X]), "__self__", None)
         self._client: Any = owner if hasattr(owner, "persist") else None
         self._parts: list[Delayed] | None = None
-
-    def _each(self, functions: Sequence[Callable[[Any], Any]], name: str) -> list[Delayed]:
-        return [
-            _task(name, partial(_read, function, self._pack, number), *blocks)
-            for number, (function, blocks) in enumerate(zip(functions, self._blocks, strict=True))
-        ]
+        self._binds = self._client is not None
+        self._bound_to: set[str] = set()
 
     def census(self, reader: Reader, bar: Progress) -> Census:
         count = len(self._blocks)
         shares = count if self._client is None else count * CLUSTER_THINNING
         takers = [partial(take_census, reader, number=j, shares=shares) for j in range(count)]
-        return self._gather(self._each(takers, "census"), Census.merge, bar) or Census()
+        return self._pass(lambda: self._read_each("census", takers), Census.merge, bar) or Census()
 
     def reduce(
         self,
@@ -137,36 +139,81 @@ class Partitions:
         combine: Callable[[T, T], T],
         bar: Progress,
     ) -> T | None:
-        if self._parts is None:
-            self._parts = self._each([encoder.read] * len(self._blocks), "rows")
-            if self._client is not None:
-                self._parts = self._client.persist(self._parts, optimize_graph=False)
-        visit = partial(_apply, function)
-        sweeps = [_task("sweep", visit, part) for part in self._parts]
-        return _realign(self._gather(sweeps, partial(_add, combine), bar))
+        def sweeps() -> list[Delayed]:
+            if self._parts is None:
+                self._parts = self._read_each("rows", [encoder.read] * len(self._blocks))
+                if self._client is not None:
+                    self._parts = self._client.persist(self._parts, optimize_graph=False)
+                    for future in self._client.futures_of(self._parts):
+                        self._wait(future, bar)
+            homes, visit = self._homes(self._parts), partial(_apply, function)
+            return [_task("sweep", visit, [part], homes.get(part.key)) for part in self._parts]
 
-    def _gather(
-        self, tasks: list[Delayed], combine: Callable[[T, T], T], bar: Progress
+        return _realign(self._pass(sweeps, partial(_add, combine), bar))
+
+    def _homes(self, collections: Any) -> Mapping[Any, Sequence[str]]:
+        """The workers that hold each of their blocks that is in a cluster's memory."""
+        futures = self._client.futures_of(collections) if self._binds else []
+        homes = dict(self._client.who_has(futures)) if futures else {}
+        self._bound_to.update(*homes.values())
+        return homes
+
+    def _read_each(self, name: str, functions: Sequence[Callable[[Any], Any]]) -> list[Delayed]:
+        homes = self._homes(self._X)
+        return [
+            _task(name, partial(_read, function, self._pack, j), blocks, homes.get(blocks[0].key))
+            for j, (function, blocks) in enumerate(zip(functions, self._blocks, strict=True))
+        ]
+
+    def _pass(
+        self, plan: Callable[[], list[Delayed]], combine: Callable[[T, T], T], bar: Progress
     ) -> T | None:
-        while len(tasks) > 1:
-            groups = (tasks[start : start + FAN_IN] for start in range(0, len(tasks), FAN_IN))
-            tasks = [_task("sum", partial(_fold, combine), *group) for group in groups]
-        result: T | None = self._compute(tasks[0], bar)
-        return result
+        """Combine the results of the planned tasks, planning again if a worker is lost."""
+        while True:
+            try:
+                tasks = plan()
+                while len(tasks) > 1:
+                    groups = (tasks[at : at + FAN_IN] for at in range(0, len(tasks), FAN_IN))
+                    tasks = [_task("sum", partial(_fold, combine), group) for group in groups]
+                result: T | None = self._compute(tasks[0], bar)
+                return result
+            except _WorkerLostError:
+                # Unbound, the rest is left to Dask, which gives up on a task that kills workers.
+                self._parts, self._binds, self._bound_to = None, False, set()
 
     def _compute(self, task: Delayed, bar: Progress) -> Any:
         if self._client is None:
             after_each_task = (None, None, None, lambda *_: bar.advance(), None)
             return task.compute(optimize_graph=False, callbacks=[after_each_task])
         future = self._client.compute(task, optimize_graph=False)
-        while not future.done():
+        patience = 1.0
+        while True:
+            self._wait(future, bar)
+            try:
+                return future.result(timeout=patience)
+            except TimeoutError:  # The result is slow to fetch, or was lost with its worker.
+                if future.status == "error":
+                    raise
+                patience *= 2
+
+    def _wait(self, future: Any, bar: Progress) -> None:
+        while future.status not in ("finished", "error", "cancelled"):
             bar.advance()
-            with suppress(TimeoutError):
+            try:
                 future.exception(timeout=REDRAW_SECONDS)
-        return future.result()
+            except TimeoutError:
+                if not self._bound_to <= self._client.nthreads().keys():
+                    raise _WorkerLostError from None
 
 
-def _task(name: str, function: Callable[..., Any], *inputs: Delayed) -> Delayed:
-    """A call that the dashboard shows under this name."""
-    task: Delayed = delayed(function, pure=False)(*inputs, dask_key_name=f"{name}-{uuid4().hex}")
+def _task(
+    name: str,
+    function: Callable[..., Any],
+    inputs: Sequence[Delayed],
+    workers: Sequence[str] | None = None,
+) -> Delayed:
+    """A call that the dashboard shows under this name, to be run only on these workers, if any."""
+    with annotate(workers=list(workers)) if workers else nullcontext():
+        key = f"{name}-{uuid4().hex}"
+        task: Delayed = delayed(function, pure=False)(*inputs, dask_key_name=key)
     return task

@@ -166,23 +166,26 @@ def test_rows_stay_on_their_workers(client):
     assert_allclose(fit.params, np.eye(11)[1], atol=0.01)
 
 
-def test_a_worker_killed_in_mid_fit_changes_nothing(client, monkeypatch):
+@pytest.mark.parametrize("moment", ["between passes", "during a pass"])
+def test_a_worker_killed_in_mid_fit_changes_nothing(client, monkeypatch, moment):
     X, y = generated(200_000, 5, 8)
     expected = cl.fit(*dask.compute(X, y))
-    reduce, rounds = cylogit.dask.Partitions.reduce, []
+    method = "reduce" if moment == "between passes" else "_compute"
+    original, calls = getattr(cylogit.dask.Partitions, method), []
 
-    def reduce_after_a_loss(*arguments):
-        rounds.append(None)
-        if len(rounds) == 2:
+    def after_a_loss(*arguments):
+        calls.append(None)
+        if len(calls) == 2:
             holdings = client.has_what()
             worker = max(holdings, key=lambda address: len(holdings[address]))
             assert any(str(key).startswith("rows") for key in holdings[worker])
             os.kill(client.run(os.getpid, workers=[worker])[worker], signal.SIGKILL)
-        return reduce(*arguments)
+        return original(*arguments)
 
-    monkeypatch.setattr(cylogit.dask.Partitions, "reduce", reduce_after_a_loss)
+    client.wait_for_workers(2)
+    monkeypatch.setattr(cylogit.dask.Partitions, method, after_a_loss)
     assert_same_fit(cylogit.dask.fit(X, y), expected)
-    assert len(rounds) >= 2
+    assert len(calls) >= 2
 
 
 def test_scores_of_an_array_are_lazy(rng, anywhere):
