@@ -145,8 +145,8 @@ cdef class Sweeper:
             return 0
 
         # Enough chunks to balance the threads, but few enough that merging them is cheap.
-        cdef double wanted = max(min(cost / 8, 60.0 * length), 8.0 * length, cost / 128,
-                                 LEAST_CHUNK_COST)
+        cdef double wanted = max(min(cost / 8, 60.0 * length), 8.0 * length,
+                                 min(cost / 128, COST_BETWEEN_POLLS), LEAST_CHUNK_COST)
         cdef Py_ssize_t chunk_blocks = 1 + <Py_ssize_t>(wanted / block_cost)
         if cost < LEAST_SHARED_COST:
             chunk_blocks = blocks

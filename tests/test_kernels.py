@@ -1,0 +1,184 @@
+"""The sweep and its relatives against NumPy, for every layout and for ragged shapes."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from scipy.special import expit, log_expit, log_softmax
+
+import cylogit as cl
+from cylogit import _core
+from cylogit.solving.products import link_variances
+
+SHAPES = [(1, 1), (1, 9), (7, 2), (31, 3), (33, 8), (257, 7), (300, 13), (1031, 33), (530, 129)]
+
+
+def misaligned(X):
+    memory = np.zeros(X.nbytes + 1, np.uint8)
+    view = memory[1:].view(X.dtype).reshape(X.shape)
+    view[...] = X
+    return view
+
+
+def in_pieces(X):
+    cuts = [0, len(X) // 3, len(X) // 3, len(X) - 1]
+    return [list(np.split(column.copy(), cuts)) for column in X.T]
+
+
+def as_sparse(X):
+    csr = sparse.csr_array(X)
+    parts = csr.data, csr.indices.astype(np.int32), csr.indptr.astype(np.int64), X.shape[1]
+    return _core.Matrix(len(X), sparse=parts)
+
+
+LAYOUTS = {
+    "rows": np.ascontiguousarray,
+    "columns": np.asfortranarray,
+    "float32 rows": lambda X: X.astype(np.float32),
+    "float32 columns": lambda X: np.asfortranarray(X, np.float32),
+    "padded float32 rows": lambda X: np.hstack([X, X]).astype(np.float32)[:, : X.shape[1]],
+    "reversed": lambda X: X[::-1, ::-1].copy()[::-1, ::-1],
+    "rows upside down": lambda X: X[::-1].copy()[::-1],
+    "misaligned rows": misaligned,
+    "misaligned columns": lambda X: misaligned(X.T.copy()).T,
+    "pieces": in_pieces,
+}
+
+
+def values(rng, shape):
+    """Sixteenths, which float32 holds exactly."""
+    return np.round(16 * rng.standard_normal(shape)) / 16
+
+
+def assert_sums(sums, design, coef, successes, failures, offset=0.0):
+    eta = design @ coef + offset
+    p, q = expit(eta), expit(-eta)
+    loss = -successes @ log_expit(eta) - failures @ log_expit(-eta)
+    assert_allclose(sums.loss, loss, rtol=1e-12)
+    assert_allclose(sums.gradient, (failures * p - successes * q) @ design, atol=1e-10)
+    return design.T @ (design * ((successes + failures) * p * q)[:, None])
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("shape", SHAPES, ids=str)
+def test_sweep_and_score_equal_numpy(shape, layout, rng):
+    X, y = values(rng, shape), rng.random(shape[0]) < 0.4
+    centre, coef = values(rng, shape[1]), rng.normal(0, 0.3, shape[1] + 1)
+    matrix = _core.Matrix(len(X), LAYOUTS[layout](X))
+    design = np.c_[np.ones(len(X)), X - centre]
+    for hessian in (False, True):
+        sums = _core.sweep(
+            _core.Rows(matrix, y),
+            "likelihood",
+            centre=centre,
+            coef=np.array([coef, coef]),
+            hessian=hessian,
+            extents=True,
+        )
+        expected = assert_sums(sums, design, coef, 1.0 * y, 1.0 - y)
+        assert_array_equal(sums.extents, np.abs(design).max(axis=0))
+    assert_allclose(sums.hessian, expected, atol=1e-10)
+    scores = _core.score(matrix, coef[1:], 0.5, _core.PROBABILITY, out=np.empty(len(X)))
+    assert_allclose(scores, expit(X @ coef[1:] + 0.5), rtol=1e-13)
+    assert_array_equal(matrix.take(np.arange(len(X))[::-2]), X[::-2])
+
+
+@pytest.mark.parametrize("layout", [*LAYOUTS, "sparse"])
+@pytest.mark.parametrize("shape", SHAPES[2:], ids=str)
+def test_deleted_rows_may_hold_anything(shape, layout, rng):
+    n, p = shape
+    X, coef, offset = values(rng, shape), rng.normal(0, 0.3, p), rng.normal(size=n)
+    trials, weights, keep = rng.integers(0, 5, n), rng.integers(0, 4, n) / 2, rng.random(n) < 0.8
+    keep[: n // 2] = n < 512  # a whole tile, where there is room for one
+    events, live = rng.binomial(trials, 0.4), keep & (trials * weights > 0)
+    spoilt = np.where(live[:, None], X, rng.choice([np.nan, np.inf, 1e30], shape))
+    matrix = as_sparse(spoilt) if layout == "sparse" else _core.Matrix(n, LAYOUTS[layout](spoilt))
+    rows = _core.Rows(matrix, events, False, trials, weights, np.where(live, offset, np.nan), keep)
+    successes, failures = live * weights * events, live * weights * (trials - events)
+    for hessian in (False, True):
+        sums = _core.sweep(rows, "likelihood", coef=coef, hessian=hessian)
+        expected = assert_sums(sums, X, coef, successes, failures, offset)
+    assert_allclose(sums.hessian, expected, atol=1e-10)
+
+
+@pytest.mark.parametrize("dtype", ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8"])
+def test_integers_are_read_exactly(dtype):
+    limits = [0, 1] if dtype == "?" else [np.iinfo(dtype).min, np.iinfo(dtype).max]
+    X = np.array([limits, limits[::-1]], dtype)
+    assert_array_equal(_core.Matrix(2, X).take(np.arange(2)), X.astype(float))
+
+
+def test_masks_and_bitmaps_mark_missing_values(rng):
+    x, missing = rng.normal(size=700), rng.random(700) < 0.05
+    bitmap = np.packbits(np.r_[[True] * 3, ~missing], bitorder="little")
+    for piece in ((x, missing), (x, bitmap, 3)):
+        matrix = _core.Matrix(700, [[piece]])
+        assert_array_equal(matrix.flag_nonfinite(), missing)
+        assert_array_equal(_core.score(matrix, np.ones(1), 0, 0), np.where(missing, np.nan, x))
+
+
+def test_factors_equal_their_dummies(rng):
+    n = 777
+    X, codes, slope = values(rng, (n, 3)), rng.integers(0, 4, (2, n)), values(rng, n)
+    factors = [
+        (codes[0], np.array([-1, 0, 1, 2], np.int32), 3, None),
+        (codes[1].astype(np.int8), np.arange(4, dtype=np.int32), 4, slope),
+    ]
+    matrix = _core.Matrix(n, X, factors)
+    dummies = np.c_[np.eye(4)[codes[0], 1:], np.eye(4)[codes[1]] * slope[:, None]]
+    y, coef = rng.random(n) < 0.5, rng.normal(0, 0.3, 11)
+    sums = _core.sweep(_core.Rows(matrix, y), "likelihood", coef=coef, hessian=True)
+    expected = assert_sums(sums, np.c_[dummies, np.ones(n), X], coef, 1.0 * y, 1.0 - y)
+    assert_allclose(sums.hessian, expected, atol=1e-10)
+    root = rng.normal(size=(11, 11))
+    variances = ((np.c_[np.ones(n), dummies, X] @ root) ** 2).sum(axis=1)
+    assert_allclose(link_variances(matrix, True, root, 0), variances, rtol=1e-11)
+
+
+@pytest.mark.parametrize("classes", [2, 3, 7])
+def test_multinomial_sweep_equals_numpy(classes, rng):
+    n, p = 301, 6
+    X, y, w = values(rng, (n, p)), rng.integers(0, classes, n), rng.integers(0, 3, n) / 2
+    coef = rng.normal(size=(classes, p))
+    rows = _core.Rows(_core.Matrix(n, X), y, False, weights=w, n_classes=classes)
+    sums = _core.sweep(rows, "likelihood", coef=coef.ravel(), hessian=True)
+    log_p = log_softmax(X @ coef.T, axis=1)
+    P = np.exp(log_p)
+    bend = P[:, :, None] * (np.eye(classes) - P[:, None, :])
+    assert_allclose(sums.loss, -w @ log_p[np.arange(n), y], rtol=1e-12)
+    assert_allclose(sums.gradient, ((P - np.eye(classes)[y]).T * w @ X).ravel(), atol=1e-10)
+    hessian = np.einsum("i,iab,ij,ik->ajbk", w, bend, X, X).reshape(classes * p, -1)
+    assert_allclose(sums.hessian, hessian, atol=1e-10)
+
+
+@pytest.mark.parametrize("size", [1, 2, 7, 8, 9, 16, 37, 130])
+def test_cholesky_equals_numpy_without_the_absent_columns(size, rng):
+    A = rng.normal(size=(2 * size + 3, size))
+    absent = np.arange(size) % 5 == 3
+    lower, upper = _core.factorise(A.T @ A, absent, 1e-11)
+    kept = np.ix_(~absent, ~absent)
+    assert_allclose(lower[kept], np.linalg.cholesky((A.T @ A)[kept]), atol=1e-11)
+    assert_allclose((upper @ upper.T)[kept], np.linalg.inv((A.T @ A)[kept]), atol=1e-11)
+    assert not upper[absent].any()
+
+
+@pytest.mark.parametrize("layout", ["rows", "columns"])
+def test_equal_rows_get_equal_scores(layout, rng):
+    X = np.tile(rng.normal(size=13), (1031, 1))
+    scores = cl.Model(rng.normal(size=13)).log_odds(LAYOUTS[layout](X))
+    assert len(set(scores)) == 1
+
+
+@pytest.mark.parametrize("shape", [(9001, 9), (3001, 70)], ids=str)
+def test_a_fit_solves_the_score_equations_with_the_same_bits_on_any_threads(shape, rng):
+    X = rng.normal(size=shape)
+    y = rng.random(len(X)) < expit(X[:, 0] - 1)
+    one, *others = (cl.fit(X, y, threads=threads) for threads in (1, 2, 5))
+    for other in others:
+        assert_array_equal(other.params, one.params)
+        assert_array_equal(other.std_errors, one.std_errors)
+    design = np.c_[np.ones(len(X)), X]
+    p = expit(design @ one.params)
+    assert_allclose((y - p) @ design, 0, atol=1e-8)
+    covariance = np.linalg.inv(design.T * p * (1 - p) @ design)
+    assert_allclose(one.std_errors, np.sqrt(covariance.diagonal()), rtol=1e-7)

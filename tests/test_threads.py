@@ -1,0 +1,124 @@
+"""Thread limits, fork, Ctrl-C, the GIL and the choice of kernels."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from threadpoolctl import threadpool_limits
+
+import cylogit as cl
+from cylogit import _core
+from cylogit.quota import cpu_quota
+
+PRELUDE = """
+import os, signal, threading
+import numpy as np
+import cylogit as cl
+from cylogit import _core
+rng = np.random.default_rng(0)
+X, y = rng.normal(size=(60_000, 10)), rng.random(60_000) < 0.3
+"""
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's process table")
+
+
+def run(script, **environment):
+    return subprocess.run(
+        [sys.executable, "-c", PRELUDE + textwrap.dedent(script)],
+        env=os.environ | {"OPENBLAS_NUM_THREADS": "1"} | environment,
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+
+
+@linux_only
+@pytest.mark.skipif(not _core.OPENMP, reason="built without OpenMP")
+@pytest.mark.parametrize(
+    ("call", "environment", "expected"),
+    [
+        ("score(X, threads=1)", {}, 1),
+        ("score(X, threads=3)", {}, 3),
+        ("cl.fit(X, y)", {"OMP_NUM_THREADS": "1"}, 1),
+        ("os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); cl.fit(X, y)", {}, 1),
+    ],
+)
+def test_threads_started(call, environment, expected):
+    script = f"""
+        score = cl.Model(np.ones(10)).log_odds
+        {call}
+        print(len(os.listdir("/proc/self/task")))
+    """
+    assert run(script, **environment).stdout == f"{expected}\n"
+
+
+def test_threadpoolctl_limits_the_default():
+    with threadpool_limits(1, "openmp"):
+        assert _core.default_threads() == 1
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({}, None),
+        ({"cpu.max": "max 100000"}, None),
+        ({"cpu.max": "150000 100000"}, 2),
+        ({"a/cpu.max": "300000 100000", "a/b/cpu.max": "800000 100000"}, 3),
+        ({"cpu/cpu.cfs_quota_us": "50000", "cpu/cpu.cfs_period_us": "100000"}, 1),
+        ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, None),
+    ],
+)
+def test_container_quota(files, expected, tmp_path):
+    for name, text in {"self": "0::/a/b", **files}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert cpu_quota(str(tmp_path), str(tmp_path / "self")) == expected
+
+
+def test_a_forked_child_can_use_threads():
+    script = """
+        before = cl.fit(X, y, threads=2).params
+        if os.fork() == 0:
+            signal.alarm(60)
+            os._exit(int((cl.fit(X, y, threads=2).params != before).any()))
+        print(os.wait()[1], (cl.fit(X, y, threads=2).params == before).all())
+    """
+    assert run(script).stdout == "0 True\n"
+
+
+def test_ctrl_c_stops_a_sweep_and_other_python_threads_run_meanwhile():
+    # One sweep of these 2^40 rows would take hours. The timer needs the GIL to send its signal.
+    script = """
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        n = 2**40
+        rows = _core.Rows(_core.Matrix(n, np.broadcast_to(X[0], (n, 10))), np.broadcast_to(1, n))
+        frame = _core.Frame(rows, np.array([0, n, n, 0, n / 2, n / 2]))
+        threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT]).start()
+        try:
+            _core.Solver(rows, frame, careful=True).run()
+        except KeyboardInterrupt:
+            print("stopped", cl.fit(X, y).n_obs)
+    """
+    assert run(script).stdout == "stopped 60000\n"
+
+
+def test_fits_in_python_threads_do_not_disturb_each_other(rng):
+    X, outcomes = rng.normal(size=(20_000, 12)), rng.random((8, 20_000)) < 0.3
+    with ThreadPoolExecutor(4) as pool:
+        together = list(pool.map(lambda y: cl.fit(X, y).params, outcomes))
+    assert_array_equal(together, [cl.fit(X, y).params for y in outcomes])
+
+
+def test_the_kernel_set_can_be_forced():
+    assert "kernel set: baseline" in run("cl.show_config()", CYLOGIT_ISA="baseline").stdout
+    assert "CYLOGIT_ISA is 'mmx'" in run("", CYLOGIT_ISA="mmx").stderr
+
+
+def test_memory_mapped_rows_are_read_in_place_and_left_alone(rng, tmp_path):
+    X, y = rng.normal(size=(3000, 9)), rng.random(3000) < 0.3
+    np.save(tmp_path / "X.npy", X)
+    assert_array_equal(cl.fit(np.load(tmp_path / "X.npy", "r"), y).params, cl.fit(X, y).params)
