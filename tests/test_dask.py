@@ -21,10 +21,14 @@ import dask  # noqa: E402
 import cylogit.dask  # noqa: E402
 
 
+def start_cluster():
+    options = {"host": "127.0.0.1", "dashboard_address": None, "set_as_default": False}
+    return distributed.Client(n_workers=2, threads_per_worker=1, processes=True, **options)
+
+
 @pytest.fixture(scope="module")
 def cluster():
-    options = {"host": "127.0.0.1", "dashboard_address": None, "set_as_default": False}
-    with distributed.Client(n_workers=2, threads_per_worker=1, processes=True, **options) as client:
+    with start_cluster() as client:
         yield client
 
 
@@ -166,8 +170,9 @@ def test_rows_stay_on_their_workers(client):
     assert_allclose(fit.params, np.eye(11)[1], atol=0.01)
 
 
+@pytest.mark.filterwarnings("ignore:Port 8787 is already in use")
 @pytest.mark.parametrize("moment", ["between passes", "during a pass"])
-def test_a_worker_killed_in_mid_fit_changes_nothing(client, monkeypatch, moment):
+def test_a_worker_killed_in_mid_fit_changes_nothing(monkeypatch, moment):
     X, y = generated(200_000, 5, 8)
     expected = cl.fit(*dask.compute(X, y))
     method = "reduce" if moment == "between passes" else "_compute"
@@ -182,9 +187,9 @@ def test_a_worker_killed_in_mid_fit_changes_nothing(client, monkeypatch, moment)
             os.kill(client.run(os.getpid, workers=[worker])[worker], signal.SIGKILL)
         return original(*arguments)
 
-    client.wait_for_workers(2)
     monkeypatch.setattr(cylogit.dask.Partitions, method, after_a_loss)
-    assert_same_fit(cylogit.dask.fit(X, y), expected)
+    with start_cluster() as client, dask.config.set(scheduler=client):
+        assert_same_fit(cylogit.dask.fit(X, y), expected)
     assert len(calls) >= 2
 
 
