@@ -6,11 +6,12 @@ of columns, and one pass over all of them then shows whether any other should ha
 
 from __future__ import annotations
 
+from copy import copy
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cylogit.errors import InputError
+from cylogit.errors import ConvergenceError, InputError
 from cylogit.solving.columns import penalised_columns, restrict
 from cylogit.solving.routes import (
     SMALL_SIZE,
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
 FIRST_COLUMNS = 50
 SCREENING_SWEEPS = 60  # Working sets pay where a fit on all columns costs more sweeps than this.
 SHEDDING_ROUNDS = 12  # After these a working set only grows, so that the search must end.
+PATIENT_ITERATIONS = 100  # A caller who allows fewer than the default wants no second attempt.
+STRENGTHS = [4.0**power for power in range(12, 0, -1)]
 
 
 class Screened(Solution):
@@ -48,8 +51,30 @@ class Screened(Solution):
 def solve_penalised(problem: Problem, start: Floats | None, trail: Trail | None = None) -> Solution:
     """The optimum of a problem with l1 or l2. The solves along a path share one `trail`."""
     trail = trail or Trail()
-    trail.solution = _solve(problem, start, trail)
+    try:
+        trail.solution = _solve(problem, start, trail)
+    except ConvergenceError as error:
+        if problem.max_iter < PATIENT_ITERATIONS or not problem.source.in_memory:
+            raise
+        try:
+            trail.solution = _weaken_gradually(problem)
+        except ConvergenceError:
+            raise error from None
     return trail.solution
+
+
+def _weaken_gradually(problem: Problem) -> Solution:
+    """Come down from a far stronger penalty.
+
+    Under a very weak one, long steps keep running into rows that had no curvature to warn of them.
+    """
+    start, trail = None, Trail()
+    for factor in STRENGTHS:
+        stronger = copy(problem)
+        stronger.l1, stronger.l2 = factor * problem.l1, factor * problem.l2
+        trail.solution = _solve(stronger, start, trail)
+        start = trail.solution.params
+    return _solve(problem, start, trail)
 
 
 def _solve(problem: Problem, start: Floats | None, trail: Trail) -> Solution:

@@ -99,6 +99,14 @@ def test_multinomials_reach_their_optimum(rng, kind, shape, n_classes):
         assert_optimal(params.reshape(n_classes, -1), X, classes, l1, l2)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_faint_lasso_with_weights_a_trillion_apart(seed):
+    rng = np.random.default_rng(seed)
+    X, y = correlated(rng, 300, 200)
+    weights = 10 ** rng.uniform(-6, 6, 300)
+    assert_optimal(cl.fit(X, y, l1=1e-6, weights=weights).params, X, y, 1e-6, weights=weights)
+
+
 @pytest.mark.parametrize("kind", ["unscaled", "duplicated", "separated", "weights", "sparse"])
 def test_conjugate_gradients_need_no_hessian_to_fall_back_on(rng, monkeypatch, kind):
     monkeypatch.setattr("cylogit.solving.routes.WIDEST_HESSIAN", 0)
