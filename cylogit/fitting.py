@@ -169,7 +169,7 @@ def fit_sample(
 def warn_of_aliasing(solution: Solution) -> None:
     """Name the columns that were left out, in a warning that points at the user's call."""
     names = solution.problem.source.names
-    aliased = [repr(names[j]) for j in np.flatnonzero(solution.aliased)]
+    aliased = [repr(names[j]) for j in np.flatnonzero(solution.aliased).tolist()]
     listed = ", ".join(aliased[:MOST_NAMED])
     if len(aliased) > MOST_NAMED:
         listed += f" and {len(aliased) - MOST_NAMED:,} more"

@@ -69,6 +69,8 @@ cdef make_ufunc(Function function, char* name, char* doc):
     ufunc = cnp.PyUFunc_FromFuncAndData(
         ufunc_loops, ufunc_choices[<int>function], &binary_types[0] if binary else &unary_types[0],
         2, 1 + binary, 1, cnp.PyUFunc_None, name, doc, 0)
+    if hasattr(ufunc, "__dict__"):  # from NumPy 2.2 on; tells pickle where to find it
+        ufunc.__module__ = "cylogit"
     return ufunc
 
 

@@ -23,7 +23,8 @@ from cylogit.model import Model
 from cylogit.options import read_max_iter, read_objective, read_start
 from cylogit.progress import Progress
 from cylogit.solving import Problem, Solution, solve_problem
-from cylogit.solving.products import base_rate_loss, sampling_root
+from cylogit.solving.null import base_rate_loss
+from cylogit.solving.products import sampling_root
 
 if TYPE_CHECKING:
     from cylogit.batches.census import Census

@@ -15,6 +15,8 @@ import numpy as np
 
 from cylogit.errors import ConvergenceError
 from cylogit.inference.distributions import chi_square_p_value, row_norms
+from cylogit.solving.peaks import LEAST_GAIN, SAFE_BEND_IN_PROFILE, scattered_moves
+from cylogit.solving.products import leverage_bend
 
 if TYPE_CHECKING:
     from cylogit._core import Floats
@@ -23,9 +25,6 @@ if TYPE_CHECKING:
 _TOLERANCE = 1e-9  # Of a bound, in standard errors.
 _MOST_STEPS = 100
 _ROUNDING = 16 * 2.0**-53  # Of an objective, relative to its size.
-# The spreads of the extra starts of a Firth profile, in conditional standard errors.
-_SPREADS = tuple(0.3 * step for step in range(1, 30))
-_SAFE_BEND = 0.25  # On random sparse tables, second peaks began to show at 1.6.
 
 
 class Profiler:
@@ -136,19 +135,11 @@ class Profiler:
 
     @cached_property
     def _may_have_several_peaks(self) -> bool:
-        """Whether Firth's term can bend the objective nearly as much as the likelihood does.
-
-        It takes at most X' diag(h) X / 2 from the curvature X'WX, for leverages h. Ample data
-        makes that a small share in every direction, and the objective keeps its one optimum.
-        """
-        if not self.solution.firth or len(self.estimated) < 2:
-            return False
-        from cylogit.solving.products import leverage_root
-
-        bend = leverage_root(self.solution)
-        scale = self.std_errors[self.estimated, None]
-        whitened = np.linalg.solve(self.root[self.estimated] / scale, bend[self.estimated] / scale)
-        return bool(np.linalg.norm(whitened, 2) ** 2 / 2 > _SAFE_BEND)
+        return (
+            self.solution.firth
+            and len(self.estimated) >= 2
+            and leverage_bend(self.solution) > SAFE_BEND_IN_PROFILE
+        )
 
     def _better_peak(self, j: int, value: float, held: Held) -> Held | None:
         """The best optimum that scattered starts reach, if it beats `held`."""
@@ -157,17 +148,15 @@ class Profiler:
         root = self.root
         own = root[j] / self.std_errors[j]
         centre = self.params + root @ own * ((value - self.params[j]) / self.std_errors[j])
-        draws = np.random.default_rng(0).standard_normal((len(_SPREADS), root.shape[1]))
+        draws = scattered_moves(root.shape[1])
         draws -= np.outer(draws @ own, own)  # These moves leave coefficient j alone.
         # `held` may lie a last step away from `value`, so it is carried there along its slope.
-        best, to_beat = None, held.objective + held.slope * (value - held.params[j]) - 1e-6
-        for start in centre + np.array(_SPREADS)[:, None] * draws @ root.T:
+        best, to_beat = None, held.objective + held.slope * (value - held.params[j]) - LEAST_GAIN
+        for start in centre + draws @ root.T:
             with suppress(ConvergenceError):  # A start is only a guess.
                 found = self.solution.held(j, value, start)
-                if found.objective < to_beat:  # A long descent gathers rounding, so confirm it.
-                    found = self.solution.held(j, value, found.params)
                 if found.objective < to_beat:
-                    best, to_beat = found, found.objective - 1e-6
+                    best, to_beat = found, found.objective - LEAST_GAIN
         return best
 
     def _failure(self, j: int) -> ConvergenceError:

@@ -86,7 +86,7 @@ def binomial_totals(outcome: Outcome) -> tuple[float, float]:
 
 def read_totals(sample: Sample, solution: Solution) -> Totals:
     """The totals of a fit's rows."""
-    from cylogit.solving.products import null_loss
+    from cylogit.solving.null import null_loss
 
     outcome = sample.outcome
     # Labels were read into an array of our own; the other vectors are the user's, and may change.

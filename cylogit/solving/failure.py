@@ -1,8 +1,10 @@
-"""What to do when the loop stops short: one last remedy, and the error."""
+"""What to do when the loop stops short: one last remedy, one last check, and the error."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from cylogit.errors import ConvergenceError
 
@@ -28,6 +30,28 @@ def steer_out_of_saturation(problem: Problem, failed: Solver, **options: Any) ->
     )
     solver.run()
     return solver.params
+
+
+def check_resolution(problem: Problem, solver: Solver) -> None:
+    """Refuse an optimum that rounding alone has placed.
+
+    Offsets can leave all of a column's rows predicted so wrongly that their residuals are 1 and -1
+    to the last digit. These cancel over a wide range of its coefficient, and its standard error
+    would depend on where in that range the loop had stopped.
+    """
+    root = solver.root
+    assert root is not None
+    with np.errstate(all="ignore"):
+        variances = (root**2).sum(axis=1)
+        if not (variances * solver.extents**2 > 1e8).any():
+            return
+        # With a floor of 1, each row's curvature is at least its residual.
+        residual_gram = problem.sweep(solver.frame, coef=solver.coef, hessian=True, floor=1).hessian
+        covariance = root @ root.T
+        noise = ((covariance @ residual_gram) * covariance).sum(axis=1)
+        move = np.finfo(float).eps * np.sqrt(noise) * solver.extents
+    if ((noise > 1e8 * variances) & (move > 1e-6)).any():
+        raise no_convergence(problem, solver, "stuck")
 
 
 def no_convergence(problem: Problem, solver: Solver, status: str) -> ConvergenceError:

@@ -94,7 +94,8 @@ class Problem:
             threads=self.threads,
             **request,
         )
-        return self.source.reduce(one_part, add)
+        sums: Sums = self.source.reduce(one_part, add)
+        return sums
 
     def solver(self, frame: Frame, start: Floats | None = None, **options: Any) -> Solver:
         """The compiled loop, ready to run from a start in the frame's coordinates."""

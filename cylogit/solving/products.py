@@ -3,26 +3,26 @@
 from __future__ import annotations
 
 from functools import partial
-from math import fsum, log, log1p
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from cylogit._core import LOG_ODDS, Matrix, Rows, score, sigmoid, sweep, variances
 from cylogit.solving.problem import Problem, user_order
-from cylogit.solving.solve import solve_problem
-from cylogit.solving.source import FIRST_CLASS, InMemory
 
 if TYPE_CHECKING:
     from cylogit._core import Floats
-    from cylogit.data.sample import Sample
     from cylogit.solving.solution import Solution
 
 
 def link_variances(matrix: Matrix, intercept: bool, root: Floats, threads: int) -> Floats:
     """|root' x|^2 for each row x: the variance of its log-odds."""
     stored = root[user_order(matrix, intercept)]
-    stored = np.pad(stored, [(0, 0), (0, max(len(stored) - stored.shape[1], 0))])
+    if stored.shape[1] < len(stored):
+        stored = np.pad(stored, [(0, 0), (0, len(stored) - stored.shape[1])])
+    if not matrix.n_scattered:
+        leading = np.flip(np.linalg.qr(stored[::-1].T, mode="r")).copy()
+        return variances(matrix, intercept, leading, np.empty((0, 0)), threads)
     scattered, dense = stored[: matrix.n_scattered], stored[matrix.n_scattered :]
     # Rotate the root so that its dense rows are triangular, and vanish from its other columns.
     rotation, triangle = np.linalg.qr(dense[::-1].T)
@@ -71,26 +71,12 @@ def sampling_root(solution: Solution) -> Floats:
     )
 
 
-def leverage_root(solution: Solution) -> Floats:
-    """The root of V X' diag(h) X V for the leverages h, in one pass over the parts."""
+def leverage_bend(solution: Solution) -> float:
+    """The most of the curvature X'WX that Firth's term can cancel, as a share, in any direction.
+
+    It takes at most X' diag(h) X / 2, for leverages h. Ample data makes that small.
+    """
     factor, threads = _weight_factor(solution.problem), solution.problem.threads
     assert solution.root is not None
     weigh = partial(_leverages, solution.params, solution.root, factor, threads)
-    return solution.sandwich_root_by_part(weigh)
-
-
-def base_rate_loss(totals: Floats, intercept: bool) -> float:
-    """The least loss of a model with no predictors and no offset, from a source's totals."""
-    rare, common = sorted(map(float, totals[FIRST_CLASS:]))
-    if not intercept:
-        return (rare + common) * log(2)
-    return fsum([rare * log1p(common / rare), common * log1p(rare / common)])
-
-
-def null_loss(sample: Sample, threads: int) -> float:
-    """The least loss with only the intercept, if there is one, and the offset."""
-    rows, factor = sample.rows, sample.outcome.weight_factor
-    source = InMemory(sample, threads, rows.with_matrix(Matrix(rows.matrix.n_rows)))
-    if rows.offset is None:
-        return factor * base_rate_loss(source.totals, rows.intercept)
-    return solve_problem(Problem(source, factor, threads=threads)).loss
+    return float(np.linalg.eigvalsh(solution.whitened_gram(weigh)).max(initial=0)) / 2

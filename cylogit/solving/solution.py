@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from cylogit._core import Floats, Frame, Solver
     from cylogit.solving.problem import Mask, Problem
 
+MOST_DRIFT = 1e-9  # Of a held coefficient, by the rounding of a long descent, in standard errors.
 GROUP_VALUES = 1 << 22  # Sums by group are made this many values at a time.
 
 
@@ -88,14 +89,15 @@ class Solution:
         return self.solver.value / self.problem.unit
 
     @cached_property
-    def _working_root(self) -> Floats:
+    def working_root(self) -> Floats:
+        """`root`, in the coordinates of the solver's frame."""
         root = self.solver.root
         assert root is not None  # Inference refuses penalised fits.
         return np.asarray(root[:, ~self.solver.absent] * np.sqrt(self.problem.unit))
 
     @cached_property
     def _root(self) -> Floats:
-        return self.solver.frame.to_user(np.ascontiguousarray(self._working_root.T)).T
+        return self.solver.frame.to_user(np.ascontiguousarray(self.working_root.T)).T
 
     @property
     def root(self) -> Floats | None:
@@ -126,14 +128,18 @@ class Solution:
 
     def sandwich_root_by_part(self, weigh: Callable[[Rows], Floats]) -> Floats:
         """The same, given a function that finds the row weights of each part."""
+        return self._wrap(self.whitened_gram(weigh))
+
+    def whitened_gram(self, weigh: Callable[[Rows], Floats]) -> Floats:
+        """root' X' diag(weights) X root, with the weights that `weigh` finds for each part."""
         frame, problem = self.solver.frame, self.problem
         one_part = partial(_weighted_gram, weigh, frame.centre, frame.basis, problem.threads)
         meat = problem.source.reduce(one_part, add).hessian
-        return self._wrap(self._working_root.T @ meat @ self._working_root)
+        return np.asarray(self.working_root.T @ meat @ self.working_root)
 
     def clustered_root(self, row_scores: Floats, codes: NDArray[Any], n_groups: int) -> Floats:
         """The root of V S'S V, where row g of S sums row_scores[i] x_i over group g."""
-        frame, root = self.solver.frame, self._working_root
+        frame, root = self.solver.frame, self.working_root
         rows, groups = (
             _weighted(self.problem.source.pilot, row_scores),
             np.ascontiguousarray(codes, np.int64),
@@ -147,8 +153,11 @@ class Solution:
         return self._wrap(root.T @ meat @ root)
 
     def _wrap(self, meat: Floats) -> Floats:
-        values, vectors = np.linalg.eigh(meat)
-        return np.asarray(self._root @ (vectors * np.sqrt(np.maximum(values, 0))))
+        try:
+            return np.asarray(self._root @ np.linalg.cholesky(meat))
+        except np.linalg.LinAlgError:  # Singular, as with fewer clusters than coefficients.
+            values, vectors = np.linalg.eigh(meat)
+            return np.asarray(self._root @ (vectors * np.sqrt(np.maximum(values, 0))))
 
     @cached_property
     def _steering(self) -> dict[str, Any]:
@@ -157,7 +166,7 @@ class Solution:
     @cached_property
     def _jacobian(self) -> Floats:
         """Takes working coefficients to the user's."""
-        return self.solver.frame.to_user(np.eye(len(self._working_root))).T
+        return self.solver.frame.to_user(np.eye(len(self.working_root))).T
 
     def held(self, j: int, value: float, start: Floats | None = None) -> Held:
         """The optimum with coefficient j at this value, descending from `start`."""
@@ -176,7 +185,7 @@ class Solution:
         lengths = np.linalg.norm(self._root[columns], axis=1)
         directions = self._root[columns] / lengths[:, None]
         inverse = directions.T if len(columns) == 1 else np.linalg.pinv(directions, 0.0)
-        pull = self._working_root @ inverse / lengths
+        pull = self.working_root @ inverse / lengths
         constraints = np.ascontiguousarray(self._jacobian[columns])
 
         def starts() -> Iterator[Floats]:
@@ -188,17 +197,22 @@ class Solution:
             params[columns] = values
             yield problem.to_working(params, frame, self._steering["absent"])
 
-        for attempt, working in enumerate(starts()):
+        def descend(working: Floats, careful: bool) -> tuple[Solver, str]:
             solver = problem.solver(
                 frame,
                 working + pull @ (values - constraints @ working),
                 constraints=constraints,
                 covariance=False,
                 suspicious=False,
-                careful=attempt > 0,
+                careful=careful,
                 **self._steering,
             )
-            status = solver.run()
+            return solver, solver.run()
+
+        for attempt, working in enumerate(starts()):
+            solver, status = descend(working, attempt > 0)
+            if (np.abs(constraints @ solver.coef - values) > MOST_DRIFT * lengths).any():
+                solver, status = descend(solver.coef, attempt > 0)
             if status == "converged":
                 params = solver.params
                 params[columns] = values

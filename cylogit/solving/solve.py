@@ -10,7 +10,8 @@ import numpy as np
 
 from cylogit.errors import InputError, SeparationError
 from cylogit.solving.basis import Basis
-from cylogit.solving.failure import no_convergence, steer_out_of_saturation
+from cylogit.solving.failure import check_resolution, no_convergence, steer_out_of_saturation
+from cylogit.solving.peaks import highest_peak
 from cylogit.solving.penalised import solve_penalised
 from cylogit.solving.problem import Problem
 from cylogit.solving.solution import Solution
@@ -55,13 +56,18 @@ def solve_problem(
         return solve_penalised(problem, start)
     _check_width(problem)
     try:
-        return _maximise_likelihood(problem, start)
+        solution = _maximise_likelihood(problem, start)
     except SeparationError:
         if not firth_if_separated:
             raise
-    problem = copy(problem)
-    problem.firth = True
-    return _maximise_likelihood(problem, None if problem.source.in_memory else start)
+        problem = copy(problem)
+        problem.firth = True
+        solution = _maximise_likelihood(problem, None if problem.source.in_memory else start)
+    if problem.firth:
+        return highest_peak(solution) if problem.source.in_memory else solution
+    if problem.source.pilot.offset is not None:
+        check_resolution(problem, solution.solver)
+    return solution
 
 
 def _check_width(problem: Problem) -> None:
@@ -88,7 +94,7 @@ def _for_each_class(problem: Problem, absent: Mask) -> Mask:
     n_classes = problem.source.pilot.n_classes
     if n_classes == 1:
         return absent
-    return np.r_[np.tile(absent, n_classes - 1), np.ones(len(absent), bool)]
+    return np.concatenate([np.tile(absent, n_classes - 1), np.ones(len(absent), bool)])
 
 
 def _maximise_likelihood(problem: Problem, start: Floats | None) -> Solution:
@@ -129,7 +135,7 @@ def solve_with_care(
     basis = Basis(problem, dropped)
     basis.drop_aliased()
     frame, absent = basis.coordinates()
-    if absent.any() or frame.basis is not None or (tried and tried[1] == "ill-conditioned"):
+    if absent.any() or frame.basis is not None or (tried and tried[1] == "unvetted"):
         tried = None
     params = near
     exists = problem.firth  # Whether a finite optimum is known to.

@@ -1,7 +1,7 @@
 # The IRLS loop: the only one, for every penalty, family and source of rows.
 
 cdef enum Status:
-    RUNNING, CONVERGED, NONFINITE, ILL_CONDITIONED, DIVERGING, EXHAUSTED, STUCK
+    RUNNING, CONVERGED, NONFINITE, ILL_CONDITIONED, UNVETTED, DIVERGING, EXHAUSTED, STUCK
 
 cdef double STALLED_MOVE = 1e-4   # accepted once rounding keeps moves from shrinking
 cdef enum:
@@ -72,7 +72,7 @@ cdef class Loop:
             return 1
         if stride > 1 or self.distance > 0.5:
             shrinkage = 0.05
-        elif self.needs_hessian and shrinkage > price / 4:  # the dearer it is, the surer to be last
+        elif self.needs_hessian and shrinkage > min(price / 4, 2):  # the dearer it is, the surer to be last
             return 1
         cdef Py_ssize_t sample = plan_refresh(&self.planner, stride, self.distance, shrinkage,
                                               self.rate if self.sample else INFINITY)
@@ -134,6 +134,8 @@ cdef class Loop:
         cdef Py_ssize_t iteration = 0, sample, creeping = 0, stalled = 0, flat = 0
         cdef double size, last_size = INFINITY, last_move = INFINITY, bound, move, reach, length
         cdef bint exact, confirming
+        # With many rows, the proof of separation costs less than the sweeps that would suggest it.
+        cdef bint eager = self.suspicious and stride == 1 and self.planner.n_rows >= 100_000
         while status == RUNNING:
             if iteration == limit or self.objective.sweeps > self.most_sweeps:
                 return EXHAUSTED
@@ -177,9 +179,10 @@ cdef class Loop:
                     clear(self.line.step, self.size)
                     return CONVERGED
 
-            creeping = creeping + 1 if length == 1 and self.line.is_creeping() else 0
-            if creeping >= 3:
-                self.line.stretch(stride, sample == stride)
+            if self.age == 0:  # a stale model creeps for other reasons
+                creeping = creeping + 1 if length == 1 and self.line.is_creeping() else 0
+                if creeping >= 3 and not eager and self.line.stretch(stride, sample == stride) == 1:
+                    creeping = 1
             if not exact and (length < 1 or self.age and size > 0.7 * last_size):
                 self.planner.widest = max(self.sample // 2, 1)  # the model has misled
             flat = flat + 1 if move >= 0.5 and size * size < 1e-6 * (1 + current.loss) else 0
@@ -189,7 +192,7 @@ cdef class Loop:
             self.age += 1
             self.drift += current.move
             if self.suspicious and stride == 1 and move >= 0.5 and (
-                    flat >= 5 or iteration >= PATIENCE):
+                    flat >= 5 or iteration >= PATIENCE or eager and creeping >= 4):
                 return DIVERGING
             status = self.refresh(sample, stride)
         return status

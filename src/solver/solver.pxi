@@ -1,7 +1,7 @@
 # Python's handle on the loop: sets it up, runs it without the GIL, and holds the result.
 
-STATUS_NAMES = (None, "converged", "nonfinite", "ill-conditioned", "diverging", "exhausted",
-                "stuck")
+STATUS_NAMES = (None, "converged", "nonfinite", "ill-conditioned", "unvetted", "diverging",
+                "exhausted", "stuck")
 
 cdef double MOST_INFLATION = 1e7  # of a variance by collinearity, before Cholesky loses 1e-8 of it
 
@@ -50,7 +50,7 @@ cdef class Solver(Loop):
         self.max_iter, self.most_sweeps = max_iter, most_sweeps
         self.needs_hessian = covariance and not l1 and not l2
         self.suspicious = suspicious and not (l1 or l2 or firth)
-        self.tolerance = 1e-7 if frame.n_rows < 20_000 else 1e-6
+        self.tolerance = 2e-7 if frame.n_rows < 20_000 else 2e-6
         self.planner = make_planner(&sweeper.job, frame)
         self.always_newton = careful or self.planner.hessian_cost + self.planner.factor_cost < 5e4
         self.warm = start is not None or careful
@@ -104,8 +104,8 @@ cdef class Solver(Loop):
         try:
             with nogil:
                 self.outcome = self.minimise()
-                if self.outcome == CONVERGED and self.needs_hessian and not self.is_trustworthy():
-                    self.outcome = ILL_CONDITIONED
+                if self.outcome == CONVERGED and self.needs_hessian:
+                    self.outcome = self.inspect_information()
         finally:
             self.objective.sweeper.memory = Buffer.__new__(Buffer)
             self.objective.sweeper.tick = None
@@ -116,8 +116,8 @@ cdef class Solver(Loop):
             return &self.objective.information
         return &(<NewtonRule>self.rule).factor
 
-    cdef bint is_trustworthy(self) noexcept nogil:
-        """Invert the information's factor, and tell whether it needs no closer look.
+    cdef Status inspect_information(self) noexcept nogil:
+        """Invert the information's factor, and tell whether it needs a closer look.
 
         It does if collinearity inflates a variance too much, or if what a column adds to the
         earlier ones comes near the rounding of their uncentred values.
@@ -137,7 +137,7 @@ cdef class Solver(Loop):
             norm = sqrt(kernels.dot(row, row, i + 1))
             row = factor.upper + i * factor.stride
             if not norm * norm * kernels.dot(row + i, row + i, size - i) <= MOST_INFLATION:
-                return False
+                return ILL_CONDITIONED
             j = i % self.objective.width - first_dense
             if j >= 0 and not self.vetted:
                 norm = column_precision(x, j) * (
@@ -148,8 +148,8 @@ cdef class Solver(Loop):
                 ones = norm
         for j in range(size):
             if 16 * rounding[j] > 0.1:
-                return False
-        return True
+                return UNVETTED
+        return CONVERGED
 
     @property
     def coef(self):
