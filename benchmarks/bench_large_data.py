@@ -1,6 +1,7 @@
 """Fits in batches, and on a Dask cluster of two worker processes."""
 
 import tracemalloc
+from itertools import cycle
 
 import numpy as np
 import pytest
@@ -51,7 +52,6 @@ def client():
         yield c
 
 
-@pytest.mark.filterwarnings("ignore:Sending large graph")
 @pytest.mark.parametrize("columns", ["raw", "tidy"])
 def test_dask(race, client, columns):
     import dask.array as da
@@ -62,10 +62,18 @@ def test_dask(race, client, columns):
 
     X, y = getattr(workloads, columns)(2_000_000, 20)
     answer = cl.fit(X, y)
-    chunks = len(y) // 8
+    workers = list(client.nthreads())
+
+    def deal(array):
+        """Eight blocks, shared evenly, with the same rows of every array on the same worker."""
+        blocks = []
+        for block, worker in zip(np.split(array, 8), cycle(workers)):
+            future = client.scatter(block, workers=[worker], hash=False)
+            blocks.append(da.from_delayed(future, block.shape, block.dtype))
+        return client.persist(da.concatenate(blocks))
+
     # dask-glm takes its intercept as a column, which it is given ready made.
-    arrays = [da.from_array(a, (chunks, -1)[: a.ndim]) for a in (X, np.insert(X, 0, 1, 1), y)]
-    X, with_ones, y = arrays = client.persist(arrays)
+    X, with_ones, y = arrays = [deal(array) for array in (X, np.insert(X, 0, 1, 1), y)]
     wait(arrays)
 
     def ladder(solve, tolerances):
