@@ -120,8 +120,10 @@ def write_batches(
         rows = pa.RecordBatchReader.from_batches(schema, iter(waiting.get, None))
         try:
             with connect([path], threads) as database, cursor(database) as connection:
-                # Bounds the rows that wait for their turn while one thread is held up.
-                connection.execute("SET operator_memory_limit = '32MB'")
+                # Bounds the rows that wait for their turn while one thread is held up. With much
+                # less than this, DuckDB's threads take turns to write.
+                megabytes = 10 * len(names) * threads
+                connection.execute(f"SET operator_memory_limit = '{megabytes}MB'")
                 connection.from_arrow(rows.__arrow_c_stream__()).query(
                     "scored",
                     f"COPY (SELECT {selection} FROM scored) TO {literal(path)} "
