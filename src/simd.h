@@ -57,6 +57,11 @@ typedef double four VECTOR(32);
 PRIMITIVE vec splat(double x) { return x - (vec){0}; }
 PRIMITIVE vec load(const void *p) { return *(const vec *)p; }
 PRIMITIVE void store(void *p, vec v) { *(vec *)p = v; }
+PRIMITIVE vec load_last(const double *p, ptrdiff_t n) { /* n < LANES values, the last repeated */
+    vec v;
+    for (int i = 0; i < LANES; i++) v[i] = p[i < n ? i : n - 1];
+    return v;
+}
 PRIMITIVE double lane(vec v, int i) { return v[i]; }
 PRIMITIVE void prefetch(const void *p) { __builtin_prefetch(p, 0, 2); }
 
@@ -82,8 +87,9 @@ PRIMITIVE vec choose(vec mask, vec a, vec b) { return either(only(mask, a), unle
 #endif
 
 /* smaller and larger give b where either side is NaN. load_pairs takes two doubles from each of
- * LANES / 2 places. */
+ * LANES / 2 places. in_register stops the compiler from loading a value again for each use. */
 #ifdef X86
+PRIMITIVE vec in_register(vec a) { __asm__("" : "+v"(a)); return a; }
 PRIMITIVE vec smaller(vec a, vec b) { return X86(min_pd)(a, b); }
 PRIMITIVE vec larger(vec a, vec b) { return X86(max_pd)(a, b); }
 PRIMITIVE vec load_floats(const void *p) { return X86(cvtps_pd)(*(const floats *)p); }
@@ -100,6 +106,7 @@ PRIMITIVE vec load_pairs(const char *p, ptrdiff_t stride) {
 #endif
 }
 #else
+PRIMITIVE vec in_register(vec a) { return a; }
 PRIMITIVE vec smaller(vec a, vec b) { return choose(less(a, b), a, b); }
 PRIMITIVE vec larger(vec a, vec b) { return choose(less(b, a), a, b); }
 PRIMITIVE vec load_floats(const void *p) { return __builtin_convertvector(*(const floats *)p, vec); }

@@ -65,8 +65,8 @@ cdef inline vec logit(vec p) noexcept nogil:
 
 
 cdef inline vec evaluate(Function function, vec a, vec b) noexcept nogil:
-    """The function at a (and b), if they are inside its domain."""
-    cdef vec t
+    """The function at a, inside its domain. b is its second argument, or else e^-|a|."""
+    cdef vec t = b
     if function == LOGIT:
         return logit(a)
     if function == TO_ODDS:
@@ -77,7 +77,6 @@ cdef inline vec evaluate(Function function, vec a, vec b) noexcept nogil:
     if function == ODDS_RATIO:
         # Both factors lie on the same side of 1, so neither overflows unless the result does.
         return (a / magnitude(b)) * ((1 - b) / (1 - a))
-    t = exp_negative(magnitude(a))
     if function == SIGMOID:
         return choose(less(a, splat(0)), t, splat(1)) / (1 + t)
     if function == LOG_SIGMOID:
@@ -103,13 +102,22 @@ cdef inline vec outside_domain(Function function, vec a, vec b) noexcept nogil:
 cdef inline bint apply_whole(Function function, const double* a, const double* b, double* out,
                              Py_ssize_t n) noexcept nogil:
     """`apply` for whole vectors. Inlined for each function, it leaves no branch in the loop."""
+    cdef double[BLOCK] tails
+    cdef const double* second
     cdef vec outside, any_outside = splat(0)
-    cdef Py_ssize_t i
-    for i from 0 <= i < n by LANES:
-        outside = outside_domain(function, load(a + i), load(b + i))
-        any_outside = either(any_outside, outside)
-        store(out + i, either(only(outside, splat(NAN)),
-                              evaluate(function, load(a + i), load(b + i))))
+    cdef Py_ssize_t i, start, count
+    for start from 0 <= start < n by BLOCK:
+        count = min(<Py_ssize_t>BLOCK, n - start)
+        second = b + start
+        if function <= EXPONENTIAL:  # two short loops let more iterations overlap than one long one
+            for i from 0 <= i < count by LANES:
+                store(tails + i, exp_negative(magnitude(load(a + start + i))))
+            second = tails
+        for i from 0 <= i < count by LANES:
+            outside = outside_domain(function, load(a + start + i), load(second + i))
+            any_outside = either(any_outside, outside)
+            store(out + start + i, either(only(outside, splat(NAN)),
+                                          evaluate(function, load(a + start + i), load(second + i))))
     return lane_sum(only(any_outside, splat(1))) > 0
 
 

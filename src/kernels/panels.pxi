@@ -14,7 +14,7 @@ cdef inline void combine_block(int count, const double* columns, Py_ssize_t n_co
                 total[a][b] = splat(0)
         for j in range(n_columns):
             for b in range(4):
-                x = load(columns + j * pitch + i + b * LANES)
+                x = in_register(load(columns + j * pitch + i + b * LANES))
                 for a in range(count):
                     total[a][b] += x * coef[a * coef_stride + j]
         for a in range(count):
@@ -49,9 +49,9 @@ cdef inline void cross_block(int count, const double* left, const double* right,
             total[a][b] = splat(0)
     for i from 0 <= i < length by LANES:
         for a in range(count):
-            held[a] = load(left + a * pitch + i)
+            held[a] = in_register(load(left + a * pitch + i))
         for b in range(4):
-            x = load(right + b * pitch + i)
+            x = in_register(load(right + b * pitch + i))
             for a in range(count):
                 total[a][b] += held[a] * x
     for a in range(count):
@@ -75,27 +75,30 @@ cdef void cross(const double* left, Py_ssize_t n_left, const double* right, Py_s
 cdef inline void multiply(const double* a, const double* b, double* out,
                           Py_ssize_t padded) noexcept nogil:
     cdef Py_ssize_t i
-    for i from 0 <= i < padded by LANES:
-        store(out + i, load(a + i) * load(b + i))
+    cdef int k
+    for i from 0 <= i < padded by STRIP:
+        for k in range(4):
+            store(out + i + k * LANES, load(a + i + k * LANES) * load(b + i + k * LANES))
 
 
-cdef void add_panel_gram(Tile* tile, const double* weight, double* out,
+cdef void add_panel_gram(const Predictors* x, Tile* tile, const double* weight, double* out,
                          Py_ssize_t stride) noexcept nogil:
     """Add panel' diag(weight) panel to the lower half of out, and a little beyond it.
 
     A group of weighted columns waits in the first-level cache while the others pass by.
     """
     cdef Py_ssize_t a, b, skip, count, first = 0, pitch = tile.pitch, n = tile.n_panel
-    cdef Py_ssize_t group = SPARE_COLUMNS if tile.height < BLOCK else SPARE_COLUMNS // 2
-    cdef Py_ssize_t calls = 1 + n * (n + group) // (8 * group)
-    cdef Py_ssize_t lines = 1 + (tile.ahead.end - tile.ahead.next) // (64 * calls)
+    cdef Py_ssize_t group = SPARE_COLUMNS
+    cdef Py_ssize_t call = 0, calls = 1 + n * (n + group) // (8 * group)  # at least about
     while first < n:
         count = min(group, n - first)
         for a in range(count):
             multiply(tile.panel + (first + a) * pitch, weight, tile.spare + a * pitch, tile.padded)
         for b in range(0, first + count, 4):
             skip = max(b - first, 0) // 3 * 3
-            fetch(&tile.ahead, lines)
+            if call < calls:
+                fetch_share(x, tile, call, calls)
+                call += 1
             cross(tile.spare + skip * pitch, count - skip, tile.panel + b * pitch, pitch,
                   tile.padded, out + (first + skip) * stride + b, stride)
         first += count

@@ -6,8 +6,11 @@ cdef void load_predictors(const Job* job, Tile* tile) noexcept nogil:
     cdef Py_ssize_t stride = tile.n_scattered + tile.n_raw
     if tile.n_scattered:
         load_scattered(&job.data.x, tile)
-    if tile.in_place:
+    if tile.access == BY_ROW:
         list_rows(&job.data.x, tile)
+        return
+    if tile.access == BY_COLUMN:
+        list_columns(job, tile)
         return
     pack_dense(job, tile)
     if basis != NULL:
@@ -22,22 +25,29 @@ cdef void project(const Job* job, Tile* tile, const double* coef, Py_ssize_t cou
     cdef Py_ssize_t a, width = job.layout.width, p = job.data.x.n_dense
     cdef const double* dense = coef + width - p
     cdef const char** rows = <const char**>tile.spare
-    if not tile.in_place:
+    if tile.access == PACKED:
         combine(tile.panel, tile.n_panel, tile.pitch, tile.padded, coef + tile.n_scattered, width,
                 tile.eta, count)
     else:
         for a in range(count):
             fill(tile.eta + a * tile.pitch, dense[a * width - 1] if job.data.intercept else 0,
                  tile.padded)
-        if job.data.x.grid.kind == FLOAT64:
+        if tile.access == BY_COLUMN:
             if count == 1:
-                project_rows[double](0, 1, tile, rows, p, dense, width)
+                project_columns(1, tile, p, dense, width)
             else:
-                project_rows[double](0, 2, tile, rows, p, dense, width)
+                project_columns(2, tile, p, dense, width)
+        elif job.data.x.grid.kind == FLOAT64:
+            if job.request.task == SCORE:  # no gradient follows to share the fetching
+                project_rows[double](0, 1, tile, rows, p, dense, width, LANES // 2)
+            elif count == 1:
+                project_rows[double](0, 1, tile, rows, p, dense, width, (LANES + 3) // 4)
+            else:
+                project_rows[double](0, 2, tile, rows, p, dense, width, (LANES + 3) // 4)
         elif count == 1:
-            project_rows[float](0, 1, tile, rows, p, dense, width)
+            project_rows[float](0, 1, tile, rows, p, dense, width, (LANES + 3) // 4)
         else:
-            project_rows[float](0, 2, tile, rows, p, dense, width)
+            project_rows[float](0, 2, tile, rows, p, dense, width, (LANES + 3) // 4)
     if tile.n_scattered:
         add_scattered_projection(tile, coef, width, tile.eta, count)
 
@@ -55,14 +65,16 @@ cdef void accumulate_gradient(const Job* job, Tile* tile, double* gradient) noex
     """Add X' times each class's column of residuals."""
     cdef Py_ssize_t a, i, j, width = job.layout.width, p = job.data.x.n_dense
     cdef const char** rows = <const char**>tile.spare
-    if not tile.in_place:
+    if tile.access == PACKED:
         for j in range(0, tile.n_panel, 4):
             cross(tile.residual, job.data.n_classes, tile.panel + j * tile.pitch, tile.pitch,
                   tile.padded, gradient + tile.n_scattered + j, width)
     else:
         if job.data.intercept:
             gradient[tile.n_scattered] += column_sum(tile.residual, tile.padded)
-        if job.data.x.grid.kind == FLOAT64:
+        if tile.access == BY_COLUMN:
+            accumulate_columns(tile, p, gradient + width - p)
+        elif job.data.x.grid.kind == FLOAT64:
             accumulate_rows[double](0, tile, rows, p, gradient + width - p)
         else:
             accumulate_rows[float](0, tile, rows, p, gradient + width - p)
@@ -77,7 +89,8 @@ cdef void accumulate_hessian(const Job* job, Tile* tile, double* out) noexcept n
     cdef Py_ssize_t j, stride = job.layout.stride
     cdef const double* column
     if job.request.hessian == FULL_HESSIAN:
-        add_panel_gram(tile, tile.curvature, out + tile.n_scattered * (stride + 1), stride)
+        add_panel_gram(&job.data.x, tile, tile.curvature, out + tile.n_scattered * (stride + 1),
+                       stride)
         if tile.n_scattered:
             add_scattered_gram(tile, tile.curvature, out, stride)
     elif job.request.hessian == DIAGONAL_HESSIAN:
@@ -94,13 +107,15 @@ cdef void note_extents(const Job* job, const Tile* tile, double* extents) noexce
     cdef Py_ssize_t j, p = job.data.x.n_dense
     cdef const char** rows = <const char**>tile.spare
     cdef double* dense = extents + tile.n_scattered
-    if not tile.in_place:
+    if tile.access == PACKED:
         for j in range(tile.n_panel):
             dense[j] = max(dense[j], largest_magnitude(tile.panel + j * tile.pitch, tile.padded))
     else:
         if job.data.intercept:
             dense[0] = 1
-        if job.data.x.grid.kind == FLOAT64:
+        if tile.access == BY_COLUMN:
+            note_column_extents(tile, p, dense + job.data.intercept)
+        elif job.data.x.grid.kind == FLOAT64:
             note_row_extents[double](0, tile, rows, p, dense + job.data.intercept)
         else:
             note_row_extents[float](0, tile, rows, p, dense + job.data.intercept)

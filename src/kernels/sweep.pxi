@@ -120,13 +120,15 @@ cdef void visit_tile(const Job* job, Tile* tile, double* sums) noexcept nogil:
             return
         if tile.has_deleted and largest_magnitude(tile.weight, tile.padded) == 0:
             return
-    if task == SURVEY or task == LIKELIHOOD:
+    if task == SURVEY or request.stride > 1:
         sums[job.layout.totals + WEIGHT] += column_sum(tile.weight, tile.padded)
     if task == SURVEY:
         survey(job, tile, sums)
         return
 
     load_predictors(job, tile)
+    if tile.access == PACKED and request.hessian != FULL_HESSIAN and not is_row_major(&job.data.x):
+        fetch_share(&job.data.x, tile, 0, 1)
     if task == LIKELIHOOD:
         project(job, tile, request.coef, job.data.n_classes * (1 + request.has_step))
         if job.data.n_classes == 1:
@@ -158,16 +160,15 @@ cdef void sweep(const Job* job, Py_ssize_t first, Py_ssize_t last, double* scrat
     With a stride, those are the starts of blocks, and the blocks between are skipped.
     """
     cdef const Predictors* x = &job.data.x
-    cdef Py_ssize_t following, gap = (job.request.stride - 1) * BLOCK
+    cdef Py_ssize_t following
     cdef Tile tile
     open_tile(job, &tile, scratch)
     tile.start = first
     while tile.start < last:
         tile.n_rows = min(tile.height, last - tile.start)
         tile.padded = round_up(tile.n_rows, STRIP)
-        following = tile.start + tile.n_rows
-        if following % BLOCK == 0:
-            following += gap
+        tile.gap = 0 if (tile.start + tile.n_rows) % BLOCK else (job.request.stride - 1) * BLOCK
+        following = tile.start + tile.n_rows + tile.gap
         aim_lookahead(x, &tile, following)
         visit_tile(job, &tile, sums)
         tile.start = following

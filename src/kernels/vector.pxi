@@ -5,7 +5,9 @@ cdef extern from "simd.h" nogil:
     ctypedef double vec
     vec splat(double x)  # write splat(1) / v: Cython casts the left operand of a division
     vec load(const void* p)
+    vec in_register(vec v)
     vec load_floats(const void* p)
+    vec load_last(const double* p, Py_ssize_t n)
     vec load_pairs(const char* p, Py_ssize_t stride)
     void store(void* p, vec v)
     double lane(vec v, int i)

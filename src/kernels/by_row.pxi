@@ -33,12 +33,14 @@ cdef const char** list_rows(const Predictors* x, const Tile* tile) noexcept nogi
 
 
 cdef inline void project_rows(real kind, int count, Tile* tile, const char** rows, Py_ssize_t p,
-                              const double* coef, Py_ssize_t coef_stride) noexcept nogil:
+                              const double* coef, Py_ssize_t coef_stride,
+                              Py_ssize_t lines) noexcept nogil:
     """Add each centred row's product with `count` coefficient vectors to the columns of eta."""
     cdef vec[2][4] total
     cdef vec x, overlap = overlap_mask(p)
     cdef const double* centre = tile.centre
     cdef double* eta = tile.eta
+    cdef Lookahead ahead = tile.ahead
     cdef Py_ssize_t i, j, pitch = tile.pitch, last = p - LANES
     cdef int a, b
     for i in range(0, round_up(tile.n_rows, 4), 4):
@@ -46,6 +48,7 @@ cdef inline void project_rows(real kind, int count, Tile* tile, const char** row
             for b in range(4):
                 total[a][b] = splat(0)
         for j from 0 <= j < last + 1 by LANES:
+            fetch(&ahead, lines)
             for b in range(4):
                 x = load_real(kind, rows[i + b], j) - load(centre + j)
                 for a in range(count):
@@ -57,6 +60,7 @@ cdef inline void project_rows(real kind, int count, Tile* tile, const char** row
                     total[a][b] += x * load(coef + a * coef_stride + last)
         for a in range(count):
             add_four_sums(eta + a * pitch + i, total[a][0], total[a][1], total[a][2], total[a][3])
+    tile.ahead = ahead
 
 
 cdef inline vec weigh_eight(real kind, const char** rows, const vec* weight, const double* centre,
@@ -84,7 +88,7 @@ cdef inline void accumulate_rows(real kind, Tile* tile, const char** listed, Py_
             weight[b] = splat(tile.residual[i + b])
             rows[b] = listed[i + b]
         for j from 0 <= j < last + 1 by LANES:
-            fetch(&ahead, LANES * sizeof(real) // 8)
+            fetch(&ahead, LANES * sizeof(real) // 16)
             store(out + j, load(out + j) + weigh_eight(kind, rows, weight, centre, j))
         if p % LANES:
             tail += weigh_eight(kind, rows, weight, centre, last)

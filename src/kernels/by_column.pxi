@@ -1,0 +1,107 @@
+# Products with columns where they lie, four at a time so that four streams of memory are open.
+# A column that is not plain contiguous doubles is first copied to its place in the panel.
+
+cdef void list_columns(const Job* job, Tile* tile) noexcept nogil:
+    """Set the tile's `columns` and `shifts`."""
+    cdef const Predictors* x = &job.data.x
+    cdef Py_ssize_t j, n = tile.n_rows
+    cdef const Piece* piece
+    cdef double* packed
+    cdef Piece spare
+    cdef Column column
+    for j in range(x.n_dense):
+        column = dense_column(x, j, &spare)
+        piece = piece_holding(&column, tile.start)
+        if (piece.kind == FLOAT64 and piece.stride == 8 and piece.mask == NULL
+                and piece.validity == NULL and tile.start + n <= piece.stop
+                and not tile.has_deleted and <size_t>piece.data % 8 == 0):
+            tile.columns[j] = <const double*>piece.data + (tile.start - piece.start)
+            tile.shifts[j] = tile.centre[j]
+        else:
+            packed = tile.raw + (job.data.intercept + j) * tile.pitch
+            fetch_column(&column, tile.start + n + tile.gap, n)
+            read_column(&column, tile.start, n, tile.centre[j], packed)
+            if tile.has_deleted:
+                zero_deleted(tile, packed)
+            tile.columns[j] = packed
+            tile.shifts[j] = 0
+
+
+cdef inline vec load_rows(const double* column, Py_ssize_t i, Py_ssize_t n) noexcept nogil:
+    """Rows i onwards of a column of n. Lanes past the end repeat the last row."""
+    if i + LANES <= n:
+        return load(column + i)
+    return load_last(column + i, n - i)
+
+
+cdef inline void project_group(int count, int n_columns, Tile* tile, Py_ssize_t first,
+                               const double* coef, Py_ssize_t coef_stride) noexcept nogil:
+    cdef const double* columns[4]
+    cdef const double* coming[4]  # what the next group will read
+    cdef vec[4] shift
+    cdef vec[2][4] factor
+    cdef vec[2] total
+    cdef vec x
+    cdef double* eta = tile.eta
+    cdef Py_ssize_t i, n = tile.n_rows, pitch = tile.pitch, p = tile.n_dense, j
+    cdef int a, b
+    for b in range(n_columns):
+        columns[b] = tile.columns[first + b]
+        j = first + b + 4
+        coming[b] = tile.columns[j] if j < p else tile.columns[j % p] + n + tile.gap
+        shift[b] = splat(tile.shifts[first + b])
+        for a in range(count):
+            factor[a][b] = splat(coef[a * coef_stride + first + b])
+    for i from 0 <= i < n by LANES:
+        for a in range(count):
+            total[a] = load(eta + a * pitch + i)
+        for b in range(n_columns):
+            prefetch(coming[b] + i)
+            x = load_rows(columns[b], i, n) - shift[b]
+            for a in range(count):
+                total[a] += x * factor[a][b]
+        for a in range(count):
+            store(eta + a * pitch + i, total[a])
+
+
+cdef inline void project_columns(int count, Tile* tile, Py_ssize_t p, const double* coef,
+                                 Py_ssize_t coef_stride) noexcept nogil:
+    """Add the centred columns times `count` coefficient vectors to the columns of eta."""
+    cdef Py_ssize_t j
+    for j in range(0, p - 3, 4):
+        project_group(count, 4, tile, j, coef, coef_stride)
+    for j in range(p - p % 4, p):
+        project_group(count, 1, tile, j, coef, coef_stride)
+
+
+cdef void accumulate_columns(const Tile* tile, Py_ssize_t p, double* out) noexcept nogil:
+    """Add each centred column's product with the residuals, which are 0 past the last row."""
+    cdef const double* columns[4]
+    cdef vec[4] shift, total
+    cdef double[4] sums
+    cdef const double* residual = tile.residual
+    cdef Py_ssize_t i, j, n = tile.n_rows, ahead = tile.n_rows + tile.gap
+    cdef int b
+    for j in range(0, p, 4):
+        for b in range(4):
+            columns[b] = tile.columns[min(j + b, p - 1)]
+            shift[b] = splat(tile.shifts[min(j + b, p - 1)])
+            total[b] = splat(0)
+            sums[b] = 0
+        for i from 0 <= i < n by LANES:
+            for b in range(4):
+                prefetch(columns[b] + i + ahead)
+                total[b] += (load_rows(columns[b], i, n) - shift[b]) * load(residual + i)
+        add_four_sums(sums, total[0], total[1], total[2], total[3])
+        for b in range(min(4, p - j)):
+            out[j + b] += sums[b]
+
+
+cdef void note_column_extents(const Tile* tile, Py_ssize_t p, double* extents) noexcept nogil:
+    cdef Py_ssize_t i, j
+    cdef vec top
+    for j in range(p):
+        top = splat(extents[j])
+        for i from 0 <= i < tile.n_rows by LANES:
+            top = larger(magnitude(load_rows(tile.columns[j], i, tile.n_rows) - tile.shifts[j]), top)
+        extents[j] = lane_max(top)
