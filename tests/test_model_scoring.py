@@ -183,3 +183,25 @@ def test_pickle(factor_model):
     assert restored.log_odds({"g": "r", "x": 2}).tolist() == [2]
     assert restored.labels == ("well", "ill")
     assert not restored.coef.flags.writeable
+
+
+@pytest.mark.parametrize(
+    "coef",
+    [
+        {"a": 1.0, "b": 2.0},
+        pd.Series({"a": 1.0, "b": 2.0}),
+        pd.DataFrame({"a": [1.0], "b": [2.0]}, index=["estimate"]),
+        pd.DataFrame({"estimate": [1.0, 2.0]}, index=["a", "b"]),
+    ],
+)
+def test_labelled_coefficients_stay_with_their_labels(coef):
+    assert Model(coef).log_odds({"b": [10], "a": [1]}) == [21]
+    assert Model(coef, feature_names=["a", "c"]).log_odds({"c": [10], "a": [1]}) == [21]
+    with pytest.raises(InputError, match="in another place"):
+        Model(coef, feature_names=["b", "a"])
+
+
+@pytest.mark.parametrize("names", [{"a", "b"}, 2])
+def test_feature_names_need_an_order(names):
+    with pytest.raises(InputError, match="in the order of coef"):
+        Model([1, 2], feature_names=names)

@@ -204,3 +204,10 @@ def test_a_scorer_holds_neither_training_rows_nor_scored_ones(rng):
     before = list(map(sys.getrefcount, watched))
     assert all(0 < score(row, offset=value) < 1 for row in watched[:4] * 100)
     assert list(map(sys.getrefcount, watched)) == before
+
+
+def test_a_dict_is_never_read_by_the_order_of_its_keys():
+    score = cl.Model([1.0, 2.0]).scorer()
+    assert score.log_odds({"x1": 10, "x0": 1}) == 21
+    with pytest.raises(cl.InputError, match="must have the keys 'x0', 'x1'"):
+        score({"b": 10, "a": 1})

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from numbers import Real
 from typing import TYPE_CHECKING, Any
@@ -12,7 +12,7 @@ from numpy import ndarray
 
 from cylogit import data
 from cylogit._core import LOG_ODDS, LOG_PROBABILITY, ODDS, PROBABILITY, is_readable, score
-from cylogit.data.columns import as_floats, first_row
+from cylogit.data.columns import first_row
 from cylogit.data.schema import UNKNOWN, Schema
 from cylogit.errors import InputError
 from cylogit.model.lazy import is_lazy, score_lazily
@@ -31,7 +31,8 @@ class Model:
     """A logistic model that scores new rows. It holds no training data.
 
     Build one from published coefficients, without the intercept among them. With
-    `feature_names`, tables are matched by name; without, by position.
+    `feature_names`, or coefficients in a dict or a pandas Series, tables are matched by name;
+    otherwise by position.
 
     The scoring methods take an array, a sparse matrix, a table or a dict of columns, and give one
     value a row: NaN where a predictor is missing, and float32 if the predictors are. A 1-D X is
@@ -48,24 +49,14 @@ class Model:
 
     def __init__(
         self,
-        coef: ArrayLike,
+        coef: ArrayLike | Mapping[str, float],
         intercept: float = 0.0,
         feature_names: Sequence[str] | None = None,
     ) -> None:
-        from cylogit.data.frames import index_of, read_column
+        from cylogit.model.published import read_coefficients, read_intercept
 
-        if feature_names is None and (index := index_of(coef)) is not None:
-            feature_names = list(index) if all(isinstance(name, str) for name in index) else None
-        if np.shape(np.asarray(coef, dtype=object))[:-1] == (1,):
-            coef = np.asarray(coef)[0]  # A single row, as scikit-learn holds it.
-        values = as_floats(read_column(coef, "coef"), "coef").copy()
-        constant = as_floats(read_column(intercept, "intercept"), "intercept")
-        if (bad := first_row(~np.isfinite(values))) is not None:
-            raise InputError(f"coef must be finite, but coef[{bad}] is {values[bad]}.")
-        if len(constant) != 1 or not np.isfinite(constant[0]):
-            raise InputError(f"intercept must be one finite number, not {intercept!r}.")
-        schema = Schema(len(values), _read_names(feature_names, len(values)))
-        self._assign(schema, values, float(constant[0]), (0, 1), False)
+        values, names = read_coefficients(coef, feature_names)
+        self._assign(Schema(len(values), names), values, read_intercept(intercept), (0, 1), False)
 
     @staticmethod
     def from_schema(
@@ -287,18 +278,6 @@ class Model:
 
     def __repr__(self) -> str:
         return f"<cylogit.{type(self).__name__}: {len(self._coef):,} coefficients>"
-
-
-def _read_names(feature_names: Sequence[str] | None, width: int) -> tuple[str, ...] | None:
-    if feature_names is None:
-        return None
-    names = (feature_names,) if isinstance(feature_names, str) else tuple(map(str, feature_names))
-    if len(names) != width:
-        raise InputError(f"there are {len(names):,} feature_names for {width:,} coefficients.")
-    if len(set(names)) < width:
-        repeated = next(name for j, name in enumerate(names) if name in names[:j])
-        raise InputError(f"feature_names has the duplicate name {repeated!r}.")
-    return names
 
 
 def _is_column(values: Any, n_rows: int) -> bool:

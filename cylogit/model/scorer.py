@@ -52,6 +52,12 @@ class RowReader:
         schema = self.model.schema
         fields = _fields(row, schema.variables)
         if fields is not None:
+            is_unordered = isinstance(row, Mapping) and not schema.named
+            if is_unordered and not all(name in fields for name in schema.variables):
+                raise InputError(
+                    "the model's columns have no names, so a dict must have the keys "
+                    f"{listing(schema.variables)}. Give the row as a list, or fit on a table."
+                )
             frame = match(schema, fields)
             assert isinstance(frame, Frame)
             return [frame.native(frame.position(name)) for name in schema.variables]
