@@ -257,3 +257,26 @@ def test_meta_estimators_choose_and_calibrate_as_with_the_original(rng):
         for model in (LogisticRegression(), converged())
     )
     assert_allclose(ours, theirs, atol=1e-5)
+
+
+def test_a_failed_refit_leaves_the_labels_with_their_coefficients():
+    X = np.array([[0.0], [1.0], [2.0], [3.0]])
+    model = LogisticRegression().fit(X, ["low", "low", "high", "high"])
+    with pytest.raises(ValueError, match="NaN"):
+        model.fit(X * np.nan, ["a", "a", "b", "b"])
+    assert model.predict([[0.0], [3.0]]).tolist() == ["low", "high"]
+
+
+@pytest.mark.parametrize("layout", ["csr", "csc"])
+def test_a_malformed_sparse_matrix_is_refused_before_scipy_reads_it(layout):
+    X, y = np.eye(4), [0, 1, 2, 2]
+    malformed = sparse.csr_array(X).asformat(layout)
+    malformed.indices[0] = 2**30
+    uses = [
+        lambda X: LogisticRegression().fit(X, y),
+        LogisticRegression().fit(X, y).predict,
+        LogisticRegression().fit(X, y).sparsify().predict_proba,
+    ]
+    for use in uses:
+        with pytest.raises(ValueError, match="malformed"):
+            use(malformed)

@@ -48,7 +48,7 @@ def _count_stored(X: Any, n_major: int) -> int:
     return int(indptr[-1])
 
 
-def _check_structure(X: Any) -> None:
+def check_structure(X: Any) -> None:
     """Refuse what would send SciPy's unchecked conversions outside their arrays."""
     n_rows, width = X.shape if X.ndim == 2 else (1, *X.shape)
     if X.format in ("csr", "csc", "bsr"):
@@ -108,7 +108,7 @@ def read_sparse(X: Any, row_width: int = 1) -> Matrix:
 
 def canonical_csr(X: Any, row_width: int) -> Any:
     """A float64 CSR copy, with each row's indices sorted and distinct."""
-    _check_structure(X)
+    check_structure(X)
     if X.ndim == 1:
         X = X.tocoo().reshape((-1, 1) if row_width == 1 else (1, -1))
     if X.format == "coo":
@@ -116,7 +116,7 @@ def canonical_csr(X: Any, row_width: int) -> Any:
         X = type(X)((X.data.astype(np.float64, copy=False), X.coords), shape=X.shape)
     owned = X.format != "csr"
     X = X.tocsr()
-    _check_structure(X)
+    check_structure(X)
     # A fresh matrix, because the original's cached flags may be stale.
     data = X.data.astype(np.float64, copy=not owned)
     indices, indptr = (X.indices, X.indptr) if owned else (X.indices.copy(), X.indptr.copy())

@@ -12,6 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from cylogit._core import LOG_ODDS, log_sigmoid, score, sigmoid
+from cylogit.data.sparse import check_structure, is_sparse
 from cylogit.errors import InputError
 from cylogit.sklearn import inputs
 from cylogit.sklearn.training import Task, Trained, train
@@ -58,7 +59,6 @@ class LogisticRegression(linear_model.LogisticRegression):  # type: ignore[misc]
         reweighted, intercept = self.class_weight is not None, bool(self.fit_intercept)
         task = Task(X, names, classes, codes, weights, reweighted, intercept, l1, l2)
         start = self._start(task)
-        self.classes_ = classes
 
         metadata = None if sample_weight is None else {"sample_weight": sample_weight}
         context = self._init_callback_context(max_subtasks=0)
@@ -132,6 +132,7 @@ class LogisticRegression(linear_model.LogisticRegression):  # type: ignore[misc]
 
     def _adopt(self, task: Task, trained: Trained) -> None:
         params = trained.params.astype(np.float32 if task.X.dtype == np.float32 else np.float64)
+        self.classes_ = task.classes
         # Column-major, or each product with a sparse X would have to transpose it.
         self.coef_ = np.asfortranarray(params[:, int(task.intercept) :])
         self.intercept_ = params[:, 0].copy() if task.intercept else np.zeros_like(params[:, 0])
@@ -181,6 +182,8 @@ class LogisticRegression(linear_model.LogisticRegression):  # type: ignore[misc]
             check_is_fitted(self, "coef_")
         coef = self.coef_
         if type(coef) is not np.ndarray or coef.ndim != 2 or coef.dtype.kind != "f":
+            if is_sparse(X) and X.ndim == 2:
+                check_structure(X)
             return super().decision_function(X)  # type: ignore[no-any-return]
         X = inputs.read_predictors(self, X, reset=False)
         is_dense, dtype = isinstance(X, np.ndarray), np.result_type(X.dtype, coef.dtype)

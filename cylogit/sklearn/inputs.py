@@ -10,7 +10,7 @@ from sklearn.utils.multiclass import check_classification_targets, type_of_targe
 from sklearn.utils.validation import _check_sample_weight, check_consistent_length, validate_data
 
 from cylogit._core import binary_events, is_readable
-from cylogit.data.sparse import is_sparse
+from cylogit.data.sparse import check_structure, is_sparse
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -33,7 +33,10 @@ def _is_plain_sparse(X: Any) -> bool:
 
 def read_predictors(estimator: Any, X: Any, reset: bool) -> Any:
     """X as an array or a CSR matrix, not yet scanned for NaN. `reset` records its columns."""
-    if (_is_plain(X, 2) or _is_plain_sparse(X)) and not hasattr(estimator, "feature_names_in_"):
+    is_csr = _is_plain_sparse(X)
+    if is_sparse(X) and X.ndim == 2 and not (reset and is_csr):  # A fit checks that one itself.
+        check_structure(X)
+    if (is_csr or _is_plain(X, 2)) and not hasattr(estimator, "feature_names_in_"):
         if reset:
             estimator.n_features_in_ = X.shape[1]
         if X.shape[1] == getattr(estimator, "n_features_in_", None):
