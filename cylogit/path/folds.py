@@ -22,6 +22,10 @@ def read_folds(cv: Any, sample: Sample) -> tuple[NDArray[Any], int]:
     """Each row's fold, or -1 if the row does not count, and the number of folds."""
     successes, failures, _ = sample.rows.outcome(0, sample.design.n_rows)
     counts = successes + failures > 0
+    if isinstance(cv, list | tuple) and any(
+        isinstance(fold, list | tuple | np.ndarray) for fold in cv
+    ):
+        raise InputError("cv cannot be a list of splits. Give each row's fold, or their number.")
     if isinstance(cv, str) or np.ndim(cv) == 1:
         codes, n_folds = read_groups(cv, sample.design, counts, "cv")
         folds = np.where(counts, codes, -1)

@@ -130,3 +130,9 @@ def test_the_plot_draws_the_coefficients_or_the_losses(rng):
     assert {text.get_text() for text in left.get_legend().get_texts()} == {*names, "Best penalty"}
     assert_array_equal(cylogit.plot.path(path, "loss", ax=right).lines[1].get_ydata(), path.cv_loss)
     left.figure.draw_without_rendering()
+
+
+def test_a_list_of_splits_is_refused():
+    rows = np.arange(6)
+    with pytest.raises(cl.InputError, match="list of splits"):
+        cl.fit_path(rows, rows % 2, cv=[(rows[:4], rows[4:]), (rows[2:], rows[:2])])
