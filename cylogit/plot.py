@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from cylogit._core import Floats
     from cylogit.model import Model
 
+__all__ = ["calibration", "odds_ratios", "path", "s_curve"]
+
 _CURVE_POINTS = 200
 _MOST_SETTINGS_NAMED = 4
 _MOST_CURVES = 200
