@@ -186,3 +186,38 @@ def test_globs_come_in_order_of_name_and_columns_are_matched_by_name():
     save("a,b\n1,2\n", "part3.csv")
     assert "differ in the columns 'id'" in refuse("score", "m.json", "part*.csv")
     assert "no file" in refuse("score", "m.json", "none*.csv")
+
+
+def test_a_compressed_file_that_is_damaged_past_its_first_lines_is_refused():
+    # With one column, a cut anywhere leaves lines that all look whole.
+    cl.Model([1.0], 0, ["a"]).save("a.json")
+    text = "a\n" + "".join(f"0.{row}\n" for row in range(300_000))
+    zstd, gz = pa.compress(text.encode(), "zstd", asbytes=True), gzip.compress(text.encode(), 1)
+    for name in save(zstd[:-100], "cut.zst"), save(gz[:-8] + bytes(4) + gz[-4:], "wrong.gz"):
+        assert f"{name}: it is damaged" in refuse("score", "a.json", name, "-o", "o.csv")
+        assert not Path("o.csv").exists()
+
+
+@pytest.mark.parametrize("kind", ["text", "float64", "float32", "int16", "decimal"])
+def test_a_number_that_means_missing_is_matched_by_value(kind):
+    code = "-999" if kind == "int16" else "-99.9"
+    a = pa.array(["0", "0", "0", "1", "1", "1", code + ("" if kind == "int16" else "0")])
+    table = {"a": a, "b": [0] * 7, "y": [0, 0, 1, 0, 1, 1, 1]}
+    if kind == "text":
+        pa.table(table).to_pandas().to_csv(name := "d.csv")
+    else:
+        table["a"] = a.cast(pa.decimal128(5, 2) if kind == "decimal" else kind)
+        pq.write_table(pa.table(table), name := "d.parquet")
+    scores = probabilities("m.json", name, "--na", code, "--na", "unknown")
+    assert_allclose(scores, expit([0.5] * 3 + [1.5] * 3 + [np.nan]))
+    succeed("fit", name, "-f", "y ~ a", "--na", code, "--missing", "drop", "-o", "fit.json")
+    assert_allclose(cl.load("fit.json").params, np.log([0.5, 4]))
+
+
+def test_a_model_without_names_never_reads_an_unnamed_index():
+    cl.Model([1.0, 2.0]).save("u.json")
+    assert_allclose(probabilities("u.json", save(",p,q\nr1,1,0.5\n")), [expit(2)])
+
+
+def test_csv_is_never_written_under_the_name_of_another_format():
+    assert ".parquet.gz" in refuse("score", "m.json", save(CLEAN), "-o", "o.parquet.gz")

@@ -10,9 +10,11 @@ import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from tempfile import NamedTemporaryFile
+from threading import Event
 
 import duckdb
 import pyarrow as pa
@@ -123,13 +125,19 @@ class ParquetFile(DataFile):
 
 
 class CsvFile(DataFile):
-    """A CSV file in UTF-8. Every column is read as text."""
+    """A CSV file in UTF-8. Every column is read as text. `check` fails if it is damaged."""
 
     def __init__(
-        self, label: str, path: str, database: Database, dialect: Dialect, layout: Layout
+        self,
+        label: str,
+        path: str,
+        database: Database,
+        dialect: Dialect,
+        layout: Layout,
+        check: Future[None],
     ) -> None:
         super().__init__(label, path, database)
-        self._dialect, self._layout = dialect, layout
+        self._dialect, self._layout, self._check = dialect, layout, check
         self._name_columns(layout.header)
 
     def notation(self, columns: Sequence[int]) -> Notation:
@@ -151,10 +159,15 @@ class CsvFile(DataFile):
         )
         cells = ", ".join(f"nullif(c{j}, '')" for j in range(len(self.header)))
         batches = self._query(source, columns, f", coalesce({cells}) IS NOT NULL" * flag)
-        first = next(batches)
-        self._check_start(first, columns)
-        yield first
-        yield from batches
+        try:
+            first = next(batches)
+            self._check_start(first, columns)
+            yield first
+            yield from batches
+        except InputError:
+            self._check.result()  # Damage is the cause of whatever else seems wrong.
+            raise
+        self._check.result()
 
     def _check_start(self, batch: pa.RecordBatch, columns: Sequence[int]) -> None:
         """Make sure that DuckDB starts at the row below the header that was found."""
@@ -193,6 +206,18 @@ class CsvFile(DataFile):
 
 def _compression(path: str) -> str | None:
     return _COMPRESSIONS.get(os.path.splitext(path)[1].lower())
+
+
+def _check_compressed(label: str, path: str, job_ended: Event) -> None:
+    """Read a compressed file through. DuckDB misses a cut in zstd, and a bad checksum in gzip."""
+    if (compression := _compression(path)) is None:
+        return
+    try:
+        with open(path, "rb") as file, pa.input_stream(file, compression) as stream:
+            while not job_ended.is_set() and stream.read_buffer(1 << 20):
+                pass
+    except OSError as error:
+        raise InputError(f"{label}: it is damaged or cut short: {error}") from error
 
 
 def expand(patterns: Sequence[str]) -> list[str]:
@@ -276,8 +301,11 @@ def open_files(
     with ExitStack() as cleanup:
         prepared = [_prepare(name, dialect, is_wanted, cleanup) for name in names]
         database = cleanup.enter_context(connect([path for _, path, _ in prepared], threads))
+        checker, job_ended = cleanup.enter_context(ThreadPoolExecutor(1)), Event()
+        cleanup.callback(job_ended.set)
+        check = partial(checker.submit, _check_compressed, job_ended=job_ended)
         yield [
-            CsvFile(label, path, database, dialect, layout)
+            CsvFile(label, path, database, dialect, layout, check(label, path))
             if layout
             else ParquetFile(label, path, database, dialect)
             for label, path, layout in prepared

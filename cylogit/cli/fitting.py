@@ -160,7 +160,7 @@ class Tables:
     def _convert(self, name: str, column: pa.Array, notation: Notation) -> pa.Array:
         if is_text(column):
             return self.kinds.get(name, Kind.NUMBER).convert(column, notation, name)
-        return plain(column)
+        return notation.typed(column)
 
     def name_row(self, row: int, table: int = 0) -> str:
         """The name of a row of the last pass, counted from the start of one of its tables."""

@@ -11,7 +11,7 @@ import pyarrow as pa
 from cylogit.cli.files import DataFile, count_rows, expand, open_files
 from cylogit.cli.layout import Dialect, trimmed
 from cylogit.cli.messages import row_of, rows_named
-from cylogit.cli.values import Notation, is_text, plain
+from cylogit.cli.values import Notation, is_text
 from cylogit.cli.writing import refuse_overwriting, write_batches
 from cylogit.data.columns import Level, Values, listing
 from cylogit.data.expressions import Expression
@@ -66,10 +66,10 @@ def _kept_columns(file: DataFile, first: DataFile, keep: Sequence[str] | None) -
 
 
 def _input_columns(file: DataFile, schema: Schema, offset: str | None) -> list[int]:
-    """Where the model's variables are. Without names, they are all the columns but the offset."""
+    """Where the model's variables are. Without names, they are the named columns but the offset."""
     if schema.named or set(schema.variables) <= set(file.names):
         return list(map(file.position, schema.variables))
-    columns = [j for j, name in enumerate(file.names) if name != offset]
+    columns = [j for j, name in enumerate(file.names) if name not in ("", offset)]
     if len(columns) != schema.n_variables:
         raise InputError(
             f"the model has no column names and takes {schema.n_variables:,} columns in order, "
@@ -87,11 +87,10 @@ def _constant_offset(offset: str | None, file: DataFile) -> float | None:
 
 
 def _read(column: pa.Array, name: str, notation: Notation, known: set[Level] | None) -> Values:
-    if is_text(column):
-        if known is not None:
-            return notation.levels(column, known)
-        column = notation.numbers(column, name)
-    return from_arrow(plain(column), f"column {name!r}")
+    if is_text(column) and known is not None:
+        return notation.levels(column, known)
+    column = notation.numbers(column, name) if is_text(column) else notation.typed(column)
+    return from_arrow(column, f"column {name!r}")
 
 
 def _with_nulls(scores: np.ndarray) -> pa.Array:

@@ -46,8 +46,26 @@ class Notation(NamedTuple):
         """The spellings of a missing level."""
         return ("", *(MISSING if self.na is None else self.na))
 
+    def typed(self, column: pa.Array) -> pa.Array:
+        """A column that is not text, with null for each number in `na`, however it is written."""
+        kinds = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal)
+        if not self.na or not any(is_kind(column.type) for is_kind in kinds):
+            return plain(column)
+        import pyarrow.compute as pc
+
+        codes = Notation(self.decimal, ())._parse(pa.array(self.na))[0].drop_null()
+        common = column.type if pa.types.is_floating(column.type) else pa.float64()
+        # Arrow rounds a decimal correctly only on its way through text.
+        values = column.cast(pa.string()) if pa.types.is_decimal(column.type) else column
+        is_code = pc.is_in(values.cast(common, safe=False), codes.cast(common))
+        return pc.if_else(is_code, pa.scalar(None, column.type), column)
+
     def parse(self, text: pa.Array) -> tuple[pa.Array, pa.Array | None]:
         """The numbers, null where there is none, and which cells hold something else, if any do."""
+        numbers, others = self._parse(text)
+        return self.typed(numbers), others
+
+    def _parse(self, text: pa.Array) -> tuple[pa.Array, pa.Array | None]:
         import pyarrow.compute as pc
 
         if self.decimal == "." and not self.na:

@@ -21,6 +21,7 @@ from cylogit.errors import InputError
 
 _COMPRESSIONS = {".gz": "gzip", ".zst": "zstd"}
 _PARQUET = "FORMAT parquet"
+_PARQUET_SUFFIXES = (".parquet", ".pq")
 _UNWRITABLE = (".xlsx", ".xls", ".json", ".jsonl", ".zip", ".bz2", ".xz", ".feather", ".arrow")
 
 
@@ -36,9 +37,12 @@ def refuse_overwriting(output: str | None, inputs: Iterable[str]) -> None:
 def _statement(output: str, names: Sequence[str]) -> tuple[str, str]:
     """What to select from the rows, and the options of COPY, for the format of this file name."""
     stem, suffix = os.path.splitext(output.lower())
-    if suffix in _UNWRITABLE:
-        raise InputError(f"cannot write {suffix} files. Use .csv, .tsv, .csv.gz or .parquet.")
-    if suffix not in (".parquet", ".pq"):
+    inner = os.path.splitext(stem)[1] if suffix in _COMPRESSIONS else ""
+    if suffix in _UNWRITABLE or inner in _UNWRITABLE + _PARQUET_SUFFIXES:
+        raise InputError(
+            f"cannot write {inner}{suffix} files. Use .csv, .tsv, .csv.gz or .parquet."
+        )
+    if suffix not in _PARQUET_SUFFIXES:
         compression = _COMPRESSIONS.get(suffix, "none")
         delimiter = "\t" if suffix == ".tsv" or stem.endswith(".tsv") else ","
         # DuckDB's own header would rename the columns that are unnamed or named alike.
