@@ -15,6 +15,7 @@ from cylogit.extras import needs_extra
 with needs_extra("formula"):
     from formulaic import Formula, SimpleFormula
     from formulaic.errors import FormulaicError
+    from formulaic.parser.algos.tokenize import tokenize
 
 MAX_LENGTH = 1_000_000
 
@@ -54,6 +55,21 @@ def _escape(name: str) -> str:
     return name + _ESCAPE if keyword.iskeyword(name) else name
 
 
+def _refuse_powers_of_one_term(text: str) -> None:
+    """Between terms a power means interactions, so x**2 would be plain x, and lose its square."""
+    tokens = [token.token for token in tokenize(text)]
+    for at, token in enumerate(tokens):
+        if token in ("**", "^") and at:
+            is_wrapped = tokens[at - 1] == ")" and tokens[max(at - 3, 0)] == "("
+            base = tokens[at - 1 - is_wrapped].replace(_ESCAPE, "")
+            if base not in (")", "]", "."):
+                power = "".join(tokens[at + 1 : at + 2])
+                raise InputError(
+                    f"in a formula, {base}{token}{power} is not a power: it would be just {base}. "
+                    f"Write I({base}**{power}), or poly({base}, {power}) for every power up to it."
+                )
+
+
 @lru_cache(maxsize=64)
 def parse(formula: str, columns: tuple[str, ...]) -> Parsed:
     """Parse a formula in which "." stands for those of `columns` that are not the outcome."""
@@ -71,6 +87,8 @@ def parse(formula: str, columns: tuple[str, ...]) -> Parsed:
         raise InputError(
             f"the formula {formula!r} cannot be parsed: {reason} Put odd column names in backticks."
         ) from error
+    if "**" in text or "^" in text:
+        _refuse_powers_of_one_term(text)
     sides = [getattr(parsed, side, None) for side in ("lhs", "rhs")]
     if not all(isinstance(side, SimpleFormula) for side in sides):
         raise InputError(f'a formula must read "outcome ~ terms", which {formula!r} does not.')

@@ -49,6 +49,14 @@ _FUNCTIONS: dict[int, str] = {
     **{id(TRANSFORMS[name]): name for name in (*LEARNERS, "C", "I", "exp10")},
     id(abs): "absolute",
 }
+_ADVICE_FOR_R = {
+    "offset": "an offset is not a term. Pass it as offset=",
+    "cbind": "for counts, put the successes before the ~ and pass trials=",
+    "factor": "write a factor as C(x)",
+    "relevel": "choose a reference level with reference=",
+    "ns": 'write a natural spline as cr(x, df=4, constraints="center")',
+    "ifelse": "write np.where(condition, a, b)",
+}
 
 
 class Translator:
@@ -111,8 +119,8 @@ class Translator:
                 borrowed[name] = value = self.context[name]
                 if tuple(getattr(value, "shape", ()))[:1] == (self.frame.n_rows,):
                     raise ValueError(f"{name!r} holds rows from outside the data. Make it a column")
-            elif name == "offset":
-                raise ValueError("an offset is not a term. Pass it as offset=")
+            elif name in _ADVICE_FOR_R:
+                raise ValueError(_ADVICE_FOR_R[name])
             elif name not in TRANSFORMS and not hasattr(builtins, name):
                 self.frame.position(name)  # Raises the error for a missing column.
         return borrowed
