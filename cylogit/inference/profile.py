@@ -54,7 +54,13 @@ class Profiler:
 
     def statistic(self, j: int) -> float:
         """Twice the rise in the objective with coefficient j held at 0."""
-        held = self._held(j, 0.0)
+        try:
+            held = self._held(j, 0.0)
+        except ConvergenceError:
+            if self.solution.firth:
+                raise
+            refit = self.solution.refit_without(np.arange(len(self.params)) == j)
+            return max(2 * (refit.objective - self.solution.objective), 0.0)
         return 2 * self._rise(j, 0.0, self._better_peak(j, 0.0, held) or held)
 
     def _held(self, j: int, value: float, halvings: int = 8) -> Held:
@@ -111,13 +117,14 @@ class Profiler:
                 correction = -(slope - (r - last_r) / (t - last_t)) / (t - last_t) * step**2 / slope
                 if max(abs(correction), abs(step) ** 3) < _TOLERANCE:
                     return estimate + unit * (t + step + correction), held
-                step += correction
+                if abs(correction) < abs(step):  # Otherwise it is the rounding of r.
+                    step += correction
             if outside - inside < _TOLERANCE * t or estimate + unit * (t + step) == value:
                 return value, held
             last_t, last_r, last = t, r, held
             t = min(t + step, (1.25 if self._may_have_several_peaks else 3) * t)
             if not inside < t < outside:
-                t = (inside + outside) / 2
+                t = min((inside + outside) / 2, 3 * last_t)
         raise self._failure(j)
 
     def _follow(self, j: int, value: float, last: Held | None) -> Held:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from cylogit._core import Rows, Sums, group_sums, sweep
+from cylogit.errors import ConvergenceError
 from cylogit.solving.failure import no_convergence
 
 if TYPE_CHECKING:
@@ -177,7 +178,23 @@ class Solution:
         columns = np.flatnonzero(mask & ~self.aliased)
         if len(columns) == 0:
             return Held(self.objective, 0.0, self.params)
-        return self._hold(columns, np.zeros(len(columns)), None)
+        try:
+            return self._hold(columns, np.zeros(len(columns)), None)
+        except ConvergenceError:
+            if self.firth:
+                raise
+        refit = self.refit_without(mask)
+        return Held(refit.objective, np.nan, refit.params)
+
+    def refit_without(self, mask: Mask) -> Solution:
+        """A fit from scratch without these columns, for when holding them at 0 fails.
+
+        In mixed coordinates a held coefficient is 0 only to rounding, which an outlier magnifies.
+        """
+        from cylogit.solving.solve import solve_with_care
+
+        with np.errstate(all="ignore"):
+            return solve_with_care(self.problem, mask | self.aliased)
 
     def _hold(self, columns: NDArray[np.intp], values: Floats, start: Floats | None) -> Held:
         problem, frame = self.problem, self.solver.frame
