@@ -241,3 +241,8 @@ def test_long_columns_keep_a_level_that_a_sample_misses(rng, table, levels, rare
     rows = np.arange(5) if gaps else np.r_[:5, 69_990:70_000]
     assert_array_equal(design.matrix.take(rows), values[rows, None] == np.array(found))
     assert np.flatnonzero(design.matrix.flag_nonfinite()).tolist() == [5] * gaps
+
+
+def test_a_column_named_like_a_coefficient_is_refused():
+    with pytest.raises(InputError, match="duplicate"):
+        read_sample({"g": ["a", "b", "b"], "g[T.b]": [1.0, 2.0, 4.0]}, [0, 1, 0])

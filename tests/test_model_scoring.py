@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.special import expit, log_expit
 
+import cylogit as cl
 from cylogit.data import read_design, read_formula_sample
 from cylogit.errors import InputError
 from cylogit.model import Model
@@ -205,3 +206,18 @@ def test_labelled_coefficients_stay_with_their_labels(coef):
 def test_feature_names_need_an_order(names):
     with pytest.raises(InputError, match="in the order of coef"):
         Model([1, 2], feature_names=names)
+
+
+def test_a_lone_factor_of_one_level_notices_missing_and_unseen_values():
+    y = [0, 1, 1, 1]
+    fit = cl.fit({"g": ["p"] * 4}, y)
+    new = {"g": ["p", None, "new"]}
+    assert_allclose(fit.probability(new, unknown="nan"), [0.75, np.nan, np.nan])
+    assert_allclose(fit.odds(new, unknown="zero", offset=np.log(2)), [6, np.nan, 6])
+    assert np.isnan(fit.probability_interval(new, unknown="nan")[:, 0]).tolist() == [0, 1, 1]
+    assert np.isnan(fit.scorer()({"g": None}))
+    holed = {"g": ["p", "p", None, "p"]}
+    assert cl.evaluate(fit, holed, y, missing="drop").calibration["count"].tolist() == [3]
+    for call in (lambda: cl.fit(holed, y), lambda: cl.evaluate(fit, holed, y)):
+        with pytest.raises(InputError, match=r"'g' has a missing value \(NaN\) in row 2"):
+            call()

@@ -23,6 +23,7 @@ Values: TypeAlias = "Column | Coded"
 
 # Rows handled at a time where a temporary as long as the data would waste memory and cache.
 BLOCK = 32768
+_NO_TIME = ("NaT", "nan", "<NA>")
 
 
 class Coded(NamedTuple):
@@ -65,12 +66,34 @@ def first_row(flags: NDArray[Any], keep: Mask | None = None) -> int | None:
     return int(flags.argmax()) if flags.any() else None
 
 
+class UnusableTimeError(InputError):
+    """Dates or durations stand where numbers or text must."""
+
+
 def unusable(kind: object, what: str) -> InputError:
     """The error for values that are neither numbers nor text."""
-    advice = "Convert it to real numbers or text."
+    fault = f"{what} holds values of type {kind}, which cannot be used."
     if any(word in str(kind).lower() for word in ("date", "time", "duration", "period")):
-        advice = "Convert it to a number in the unit you mean, such as days since a start date."
-    return InputError(f"{what} holds values of type {kind}, which cannot be used. {advice}")
+        return UnusableTimeError(
+            f"{fault} Convert it to a number in the unit you mean, such as days since a start date."
+        )
+    return InputError(f"{fault} Convert it to real numbers or text.")
+
+
+def count_ticks(times: Any, what: str) -> NDArray[np.int64]:
+    """Dates or durations as a masked array of whole numbers, equal where they are."""
+    array = np.asarray(times)
+    if array.dtype.kind in "mM":
+        ticks, missing = array.astype(np.int64), np.isnat(array)
+    else:
+        items = array.ravel().tolist()
+        try:
+            code_of = {item: code for code, item in enumerate(dict.fromkeys(items))}
+        except TypeError:
+            raise unusable(array.dtype, what) from None
+        ticks = np.array([code_of[item] for item in items], np.int64).reshape(array.shape)
+        missing = np.array([item is None or str(item) in _NO_TIME for item in code_of], bool)[ticks]
+    return np.ma.MaskedArray(ticks, missing)
 
 
 def as_level(value: object, what: str) -> Level | None:

@@ -104,9 +104,24 @@ class Design:
         ]
         return Design(assemble(self.n_rows, encoded), schema, frame, encoded)
 
+    def missing_without_a_column(self) -> Mask | None:
+        """The rows that should be NaN, if one-level factors leave no column to say so."""
+        if self.matrix.n_columns or not self._encoded:
+            return None
+        spoiled = [rows for term in self._encoded for rows in term.spoiled]
+        return np.asarray(np.any(spoiled, axis=0)) if spoiled else None
+
+    def scoring_offset(self, offset: NDArray[Any] | None) -> NDArray[Any] | None:
+        """The offset to score with: the one given, and NaN where no column can carry a NaN."""
+        missing = self.missing_without_a_column()
+        if missing is None:
+            return offset
+        return np.where(missing, np.nan, 0.0 if offset is None else offset)
+
     def raise_nonfinite(self, keep: Mask | None = None) -> None:
         """Raise an InputError that names the first NaN or infinity in a kept row, if any."""
-        row = first_row(self.matrix.flag_nonfinite() != 0, keep)
+        missing = self.missing_without_a_column()
+        row = first_row(self.matrix.flag_nonfinite() != 0 if missing is None else missing, keep)
         if row is None:
             return
         values = self.matrix.take(np.array([row], np.intp))[0]

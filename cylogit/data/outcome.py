@@ -27,6 +27,9 @@ from cylogit.errors import InputError
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+# Up to this many rows, a fit copies its outcome's vectors, so that its summary outlives them.
+MOST_ROWS_COPIED = 100_000
+
 
 class Outcome:
     """Everything about the rows but their predictors. The vectors are None where not given.
@@ -62,6 +65,15 @@ class Outcome:
         self.weight_type: str | None = None
         self.weight_factor = 1.0
         self.n_dropped = 0
+
+    def copy_if_small(self) -> Outcome:
+        """Make the vectors independent of the user's, unless they are long. Returns itself."""
+        if len(self.events) <= MOST_ROWS_COPIED:
+            self.events = self.events.copy()
+            for name in ("trials", "weights", "offset"):
+                if (vector := getattr(self, name)) is not None:
+                    setattr(self, name, vector.copy())
+        return self
 
 
 def binary_labels(y: NDArray[Any]) -> Labels:

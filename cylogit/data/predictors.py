@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sized
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
@@ -98,7 +98,7 @@ def is_factor(frame: Frame, name: str, listed: Collection[str]) -> bool:
 def read_predictors(X: Any, categorical: Any, reserved: Collection[str]) -> Design | Predictors:
     """X, already a Design if it has no factors. Columns that are `reserved` are left out."""
     if is_sparse(X):
-        if categorical is not None and len(categorical):
+        if categorical is not None and (not isinstance(categorical, Sized) or len(categorical)):
             raise InputError("a sparse X cannot have categorical columns. Pass a table.")
         matrix = read_sparse(X)
         return Design(matrix, Schema(matrix.n_columns), X)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping
 from numbers import Integral
 from typing import Any
@@ -14,9 +15,11 @@ from cylogit.data.coding import Outline, code_terms, expressions_in
 from cylogit.data.columns import (
     Coded,
     Mask,
+    UnusableTimeError,
     Values,
     as_ids,
     as_vector,
+    count_ticks,
     factorise,
     find_missing,
     first_row,
@@ -159,6 +162,13 @@ def check_schema(schema: Schema, intercept: bool) -> Schema:
             "the data has a column named 'Intercept', a duplicate of the model's own. Drop or "
             "rename it, or pass intercept=False."
         )
+    if not schema.is_plain and any("[" in name or ":" in name for name in schema.variables):
+        name, count = Counter(schema.names).most_common(1)[0] if schema.names else ("", 0)
+        if count > 1:
+            raise InputError(
+                f"the data has a column named {name!r}, a duplicate of the name of another term's "
+                "coefficient. Drop or rename it."
+            )
     return schema
 
 
@@ -243,8 +253,10 @@ def read_sample(
         reader.require_rows()
         schema = code_terms(outline, predictors.named, intercept, penalised, reference)
         design = encode(schema, predictors.frame, "nan", reader.keep)
+        if not schema.n_columns:  # The solver would meet no NaN.
+            design.raise_nonfinite(reader.keep)
     check_schema(design.schema, intercept)
-    return Sample(design, reader.finish(positive, fractional), intercept)
+    return Sample(design, reader.finish(positive, fractional).copy_if_small(), intercept)
 
 
 def read_formula_sample(formula: str, data: Any, **options: Any) -> Sample:
@@ -287,7 +299,12 @@ def read_groups(
 
     Only kept rows count towards G; the others are put in group 0.
     """
-    values = _read_beside(ids, what, design)
+    try:
+        values = _read_beside(ids, what, design)
+    except UnusableTimeError:  # As ids, dates need no unit.
+        frame = frame_of(design)
+        times = frame.native(frame.position(ids)) if frame and isinstance(ids, str) else ids
+        values = fill_rows(count_ticks(times, what), design.n_rows, what)
     if (row := first_row(find_missing(values), keep)) is not None:
         raise InputError(f"{what} has a missing value (NaN) in row {row}. Give every row an id.")
     if keep is None:

@@ -201,4 +201,8 @@ def read_batch(
             drop_incomplete(encode(schema, matched, "zero").matrix, reader)
         design = encode(schema, matched, unknown, reader.keep)
     drop_incomplete(design.matrix, reader)
+    if (incomplete := design.missing_without_a_column()) is not None:
+        if reader.drop_missing:
+            reader.drop(incomplete)
+        design.raise_nonfinite(reader.keep)
     return Sample(design, reader.finish(None, fractional, labels), read_intercept(intercept))

@@ -305,7 +305,7 @@ class Fit(Model):
         if offset is None and self.needs_offset:
             raise InputError("this model was fitted with an offset, so it needs offset= here too.")
         design = self.schema.design(X, unknown)
-        offset = None if offset is None else read_offset(offset, design)
+        offset = design.scoring_offset(None if offset is None else read_offset(offset, design))
         log_odds = score(design.matrix, self.coef, self.intercept, LOG_ODDS, offset)
         bounds = np.empty((2, design.n_rows))
         with np.errstate(invalid="ignore"):

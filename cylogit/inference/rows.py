@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cylogit._core import LOG_ODDS, score, sigmoid
+from cylogit.data.outcome import MOST_ROWS_COPIED
 from cylogit.errors import InputError
 from cylogit.inference.record import Totals
 
@@ -86,12 +87,13 @@ def binomial_totals(outcome: Outcome) -> tuple[float, float]:
 
 def read_totals(sample: Sample, solution: Solution) -> Totals:
     """The totals of a fit's rows."""
-    from cylogit.solving.null import null_loss
+    from cylogit.solving.null import base_rate_loss, null_loss
 
     outcome = sample.outcome
-    # Labels were read into an array of our own; the other vectors are the user's, and may change.
-    is_private = is_binary(outcome) and outcome.weights is None and outcome.offset is None
-    if not is_private and not solution.is_current():
+    if is_binary(outcome) and outcome.offset is None:  # The fit has already summed all it takes.
+        loss = base_rate_loss(solution.problem.source.totals, sample.intercept)
+        return Totals(outcome.weight_factor * loss)
+    if len(outcome.events) > MOST_ROWS_COPIED and not solution.is_current():
         raise data_changed()
     return Totals(float(null_loss(sample, 0)), *binomial_totals(outcome))
 

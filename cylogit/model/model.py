@@ -257,6 +257,7 @@ class Model:
             matrix, n_rows = design.matrix, design.n_rows
             if offset is not None:
                 offset = data.read_offset(offset, design)
+            offset = design.scoring_offset(offset)
         if out is None:
             result = np.empty(n_rows, np.float32 if design.is_float32 else np.float64)
         else:

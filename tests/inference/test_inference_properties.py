@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose, assert_array_equal
@@ -263,3 +264,57 @@ def test_chi_square_tail(df):
     statistics = stats.chi2.isf([1, 0.999, 0.5, 1e-3, 1e-200], df)
     ours = [chi_square_p_value(statistic, df) for statistic in statistics]
     assert_allclose(ours, stats.chi2.sf(statistics, df), rtol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        lambda days: days,
+        lambda days: days.dt.tz_localize("UTC"),
+        lambda days: days.dt.date,
+        lambda days: days.dt.to_period("D"),
+        lambda days: days.astype("category"),
+        lambda days: days - days[0],
+        lambda days: pl.from_pandas(days).dt.date(),
+    ],
+)
+def test_dates_serve_as_clusters(births, convert):
+    ids = np.arange(len(births)) % 20
+    days = pd.Series(pd.Timestamp("2020-01-01") + pd.to_timedelta(ids, "D"))
+    fit = cl.fit_formula(
+        "low ~ age", {"low": births["low"], "age": births["age"], "d": convert(days)}
+    )
+    expected = fit.robust(clusters=ids).std_errors
+    assert_allclose(fit.robust(clusters="d").std_errors, expected)
+    assert_allclose(fit.robust(clusters=convert(days)).std_errors, expected)
+    with pytest.raises(cl.InputError, match=r"missing value \(NaN\) in row 3"):
+        fit.robust(clusters=convert(days.where(ids != 3)))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_term_test_survives_an_outlier_beside_nearly_equal_columns(seed):
+    rng = np.random.default_rng(seed)
+    Z = rng.normal(size=(300, 3))
+    y = draw_outcome(rng, Z[:, 0])
+    Z[0, 0], y[0] = 1e9, 1
+    X = np.c_[Z[:, :2], Z[:, 1] + 2.0**-22 * Z[:, 2]]
+    fit = cl.fit(X, y)
+    reduced = sm.Logit(y, sm.add_constant(Z[:, 1:])).fit(disp=0)
+    expected = 2 * (fit.log_likelihood - reduced.llf)
+    assert_allclose(fit.term_tests()["statistic"][0], expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_profiles_of_light_rows_survive_the_rounding_of_heavy_ones(seed):
+    rng = np.random.default_rng(seed)
+    heavy = np.arange(400) >= 10
+    y = np.r_[1, 1, 1, np.zeros(7), rng.integers(0, 2, 390)]
+    fit = cl.fit(np.c_[heavy, ~heavy], y, intercept=False, weights=np.where(heavy, 3e9, 1))
+
+    def excess(b):
+        return (
+            stats.binom.logpmf(3, 10, 0.3) - stats.binom.logpmf(3, 10, special.expit(b)) - 1.920729
+        )
+
+    expected = [optimize.brentq(excess, -0.85, end) for end in (-9, 9)]
+    assert_allclose(fit.conf_int(method="profile")[1], expected, atol=2e-3)

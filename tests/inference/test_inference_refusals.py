@@ -56,9 +56,23 @@ def test_a_plain_summary_outlives_its_data(rng, dtype):
     assert str(fit.summary()) == expected
 
 
-@pytest.mark.parametrize("option", ["weights", "trials", "offset"])
-def test_null_deviance_notices_a_changed_vector(rng, option):
-    X, y = overlapping_classes(rng)
+@pytest.mark.parametrize(
+    ("option", "n_rows"), [("weights", 60), ("trials", 60), ("offset", 60), ("weights", 100_001)]
+)
+def test_a_summary_outlives_its_vectors(rng, option, n_rows):
+    X, y = rng.normal(size=(n_rows, 2)), rng.integers(0, 2, n_rows)
+    vector = rng.integers(1, 4, n_rows).astype(float)
+    expected, fit = (
+        str(cl.fit(X, y, **{option: vector}).summary()),
+        cl.fit(X, y, **{option: vector}),
+    )
+    X[:], y[:], vector[:] = np.nan, 0, 9
+    assert str(fit.summary()) == expected
+
+
+@pytest.mark.parametrize("option", ["trials", "offset"])
+def test_null_deviance_notices_a_change_to_a_long_vector(rng, option):
+    X, y = rng.normal(size=100_001), rng.integers(0, 2, 100_001)
     vector = np.full(len(y), 2.0)
     fit = cl.fit(X, y, **{option: vector})
     vector[3] = 5
