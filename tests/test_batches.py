@@ -353,3 +353,15 @@ def test_memory_does_not_grow_with_the_rows(rng, streamed):
 def test_progress_counts_the_passes(rng, capsys):
     cl.fit_batches(as_batches(*make_data(rng, 100)), progress=True)
     assert "pass 1" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("test", ["x > x.mean()", "x > x.quantile(0.3)", "x.rank() > 10", "x > 0"])
+def test_an_outcome_is_never_learned_batch_by_batch(rng, test):
+    table = pd.DataFrame({"x": rng.normal(size=100)})
+    source, formula = Counted(20, table), f"I({test}) ~ 1"
+    if test == "x > 0":
+        fit = cl.fit_batches(source, formula=formula)
+        assert fit.intercept == pytest.approx(np.log((table.x > 0).sum() / (table.x <= 0).sum()))
+    else:
+        with pytest.raises(cl.InputError, match=r"the outcome .* learns from all the rows"):
+            cl.fit_batches(source, formula=formula)

@@ -219,3 +219,9 @@ def test_scores_of_a_frame_keep_its_index(rng, anywhere):
         pd.testing.assert_series_equal(scores.compute(), expected)
     labels = fit.classify(frame, offset="dose").compute()
     assert list(labels) == list(np.where(expected >= 0.5, "yes", "no"))
+
+
+def test_an_unknown_number_of_columns_is_refused():
+    X = da.ones((4, 2), chunks=2)
+    with pytest.raises(cl.InputError, match="compute_chunk_sizes"):
+        cl.Model([1.0, 2.0]).probability(X[:, X[0] > 0])

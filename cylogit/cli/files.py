@@ -303,9 +303,9 @@ def open_files(
         database = cleanup.enter_context(connect([path for _, path, _ in prepared], threads))
         checker, job_ended = cleanup.enter_context(ThreadPoolExecutor(1)), Event()
         cleanup.callback(job_ended.set)
-        check = partial(checker.submit, _check_compressed, job_ended=job_ended)
+        check = partial(_check_compressed, job_ended=job_ended)
         yield [
-            CsvFile(label, path, database, dialect, layout, check(label, path))
+            CsvFile(label, path, database, dialect, layout, checker.submit(check, label, path))
             if layout
             else ParquetFile(label, path, database, dialect)
             for label, path, layout in prepared

@@ -39,10 +39,11 @@ class Predictors(Protocol):
 
 
 class Response(NamedTuple):
-    """An outcome that a formula has already read."""
+    """An outcome that a formula has already read. One like x > x.mean() `is_learned`."""
 
     name: str
     values: Values
+    is_learned: bool = False
 
 
 class TablePredictors:

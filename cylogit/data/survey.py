@@ -11,7 +11,7 @@ from cylogit.data.design import Design, encode, match
 from cylogit.data.expressions import variables_in
 from cylogit.data.labels import Labels, choose_labels
 from cylogit.data.outcome import OutcomeReader
-from cylogit.data.predictors import Predictors
+from cylogit.data.predictors import Predictors, Response
 from cylogit.data.sample import (
     Sample,
     check_schema,
@@ -145,6 +145,11 @@ def open_batch(
     """The survey of one batch, and what was read. With a formula, X is the table."""
     vectors = {"weights": weights, "trials": trials, "offset": offset}
     predictors, y, intercept = read_inputs(X, y, formula, context, intercept, categorical, vectors)
+    if isinstance(y, Response) and y.is_learned:
+        raise InputError(
+            f"the outcome {y.name!r} learns from all the rows at once, which batches cannot give. "
+            "Write its constants out, as in I(x > 50)."
+        )
     reader = start_outcome(predictors, y, vectors, weight_type, missing)
     terms: Schema | Outline | None
     if isinstance(predictors, Design):

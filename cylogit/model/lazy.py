@@ -34,6 +34,8 @@ def align(X: Any, vectors: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     """X in blocks of whole rows, and each vector in matching blocks. Names and numbers stay."""
     if X.ndim not in (1, 2):
         raise InputError(f"X must be a 1-D or 2-D array or a table, but has shape {X.shape}.")
+    if isnan(sum(X.shape[1:])):
+        raise InputError("X has an unknown number of columns. Call X.compute_chunk_sizes() first.")
     X, aligned = _by_rows(X), {}
     chunks = _row_chunks(X)
     for name, vector in vectors.items():

@@ -66,10 +66,11 @@ class FormulaPredictors:
         piece = self.parsed.response
         if not piece.is_code:
             return Response(piece.name, self.frame.values(piece.name))
-        expression = getattr(self._draft(piece, None, None), "expression", None)
+        translator = Translator(piece.name, piece.text, self.frame, self.context, None, None)
+        expression = getattr(translator.draft(), "expression", None)
         if expression is None:
             raise InputError(f"the outcome {piece.name!r} must be one column.")
-        return Response(piece.name, evaluate(expression, self.frame))
+        return Response(piece.name, evaluate(expression, self.frame), translator.has_learned)
 
     def outline(self, keep: Mask | None, frequencies: Any) -> Outline:
         """The terms, with levels and transforms learned from the kept rows."""

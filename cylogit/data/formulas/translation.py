@@ -74,6 +74,7 @@ class Translator:
         self.name, self.code, self.frame, self.context = name, code, frame, context
         self.keep, self.frequencies = keep, frequencies
         self.aliases: dict[str, str] = {}
+        self.has_learned = False  # Whether other rows would have given another draft.
 
     def draft(self) -> Draft:
         """The part of a term that the piece stands for."""
@@ -282,7 +283,7 @@ class Translator:
             return expression  # Every row will be dropped or refused.
         repeats = None if self.frequencies is None else self.frequencies[rows].astype(np.float64)
         observed = Observed(self.name, expression, values if rows.all() else values[rows], repeats)
-        learned = learner(observed, *arguments, **options)
+        learned, self.has_learned = learner(observed, *arguments, **options), True
         return constant(learned) if isinstance(learned, float) else learned
 
     def _factor(self, x: Expression, contrasts: Any = None, *, levels: Any = None) -> Levels:
@@ -309,7 +310,9 @@ class Translator:
         try:
             labels = code.learn(self.frame)
         except OneValueError:  # A summary, such as x.quantile(0.9).
+            self.has_learned = True
             return constant(self._option(node))
+        self.has_learned |= bool(code.state) or not code.row_wise
         terms = {label: ("python", PythonTerm(code, label)) for label in labels}
         if "" in terms:
             return terms[""]
