@@ -33,34 +33,39 @@ cdef const char** list_rows(const Predictors* x, const Tile* tile) noexcept nogi
 
 
 cdef inline void project_rows(real kind, int count, Tile* tile, const char** rows, Py_ssize_t p,
-                              const double* coef, Py_ssize_t coef_stride,
-                              Py_ssize_t lines) noexcept nogil:
-    """Add each centred row's product with `count` coefficient vectors to the columns of eta."""
+                              const double* coef, Py_ssize_t coef_stride) noexcept nogil:
+    """Add each centred row's product with `count` coefficient vectors to the columns of eta.
+
+    It takes a row from each quarter of the tile, as four streams read faster than one.
+    """
     cdef vec[2][4] total
     cdef vec x, overlap = overlap_mask(p)
+    cdef double[4] sums
+    cdef const char* four[4]
     cdef const double* centre = tile.centre
     cdef double* eta = tile.eta
-    cdef Lookahead ahead = tile.ahead
-    cdef Py_ssize_t i, j, pitch = tile.pitch, last = p - LANES
+    cdef Py_ssize_t i, j, pitch = tile.pitch, last = p - LANES, quarter = (tile.n_rows + 3) // 4
     cdef int a, b
-    for i in range(0, round_up(tile.n_rows, 4), 4):
-        for a in range(count):
-            for b in range(4):
+    for i in range(quarter):
+        for b in range(4):
+            four[b] = rows[b * quarter + i]
+            for a in range(count):
                 total[a][b] = splat(0)
         for j from 0 <= j < last + 1 by LANES:
-            fetch(&ahead, lines)
             for b in range(4):
-                x = load_real(kind, rows[i + b], j) - load(centre + j)
+                x = load_real(kind, four[b], j) - load(centre + j)
                 for a in range(count):
                     total[a][b] += x * load(coef + a * coef_stride + j)
         if p % LANES:
             for b in range(4):
-                x = unless(overlap, load_real(kind, rows[i + b], last) - load(centre + last))
+                x = unless(overlap, load_real(kind, four[b], last) - load(centre + last))
                 for a in range(count):
                     total[a][b] += x * load(coef + a * coef_stride + last)
         for a in range(count):
-            add_four_sums(eta + a * pitch + i, total[a][0], total[a][1], total[a][2], total[a][3])
-    tile.ahead = ahead
+            fill(sums, 0, 4)
+            add_four_sums(sums, total[a][0], total[a][1], total[a][2], total[a][3])
+            for b in range(4):
+                eta[a * pitch + b * quarter + i] += sums[b]
 
 
 cdef inline vec weigh_eight(real kind, const char** rows, const vec* weight, const double* centre,
@@ -80,7 +85,8 @@ cdef inline void accumulate_rows(real kind, Tile* tile, const char** listed, Py_
     cdef const char* rows[8]
     cdef vec tail = splat(0)
     cdef const double* centre = tile.centre
-    cdef Lookahead ahead = tile.ahead
+    cdef const char* coming = tile.ahead.next if tile.ahead.next != NULL else listed[0]
+    cdef Py_ssize_t quarter = (tile.ahead.end - tile.ahead.next) // 4
     cdef Py_ssize_t i, j, last = p - LANES
     cdef int b
     for i in range(0, tile.n_rows, 8):
@@ -88,7 +94,9 @@ cdef inline void accumulate_rows(real kind, Tile* tile, const char** listed, Py_
             weight[b] = splat(tile.residual[i + b])
             rows[b] = listed[i + b]
         for j from 0 <= j < last + 1 by LANES:
-            fetch(&ahead, LANES * sizeof(real) // 16)
+            for b in range(4):  # the first half of each quarter of the next tile
+                prefetch(coming + b * quarter)
+            coming += LANES * sizeof(real)
             store(out + j, load(out + j) + weigh_eight(kind, rows, weight, centre, j))
         if p % LANES:
             tail += weigh_eight(kind, rows, weight, centre, last)

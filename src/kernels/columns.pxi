@@ -101,18 +101,20 @@ cdef Py_ssize_t read_events(const Column* column, Py_ssize_t n, uint8_t* out) no
     """Copy a column of 0 and 1 to bytes and count the ones. Returns -1 for any other column."""
     cdef double[BLOCK] values
     cdef Py_ssize_t i, start, count, events = 0
-    cdef int ones, zeros
+    cdef vec ones, zeros
     for start from 0 <= start < n by BLOCK:
         count = min(<Py_ssize_t>BLOCK, n - start)
         read_column(column, start, count, 0, values)
-        ones = zeros = 0
-        for i in range(count):
-            out[start + i] = values[i] == 1
-            ones += values[i] == 1
-            zeros += values[i] == 0
-        if ones + zeros < count:
+        fill(values + count, 0, round_up(count, LANES) - count)
+        ones = zeros = splat(0)
+        for i from 0 <= i < count by LANES:
+            ones += only(equal(load(values + i), splat(1)), splat(1))
+            zeros += only(equal(load(values + i), splat(0)), splat(1))
+        if lane_sum(ones + zeros) < round_up(count, LANES):
             return -1
-        events += ones
+        events += <Py_ssize_t>lane_sum(ones)
+        for i in range(count):
+            out[start + i] = <int32_t>values[i]
     return events
 
 

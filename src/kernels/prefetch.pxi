@@ -1,21 +1,12 @@
 # Asks for the next tile's memory a little at a time, so that it arrives while this one is summed.
 
 cdef inline void aim_lookahead(const Predictors* x, Tile* tile, Py_ssize_t start) noexcept nogil:
-    """Have `fetch` bring in the tile at `start`, if it is one run of memory."""
+    """Note where the tile at `start` lies, if it is one run of memory."""
     cdef Py_ssize_t n = min(tile.height, x.n_rows - start)
     tile.ahead.next = tile.ahead.end = NULL
     if n > 0 and is_row_major(x) and 0 < x.grid.stride <= 2 * x.n_dense * x.grid_step:
         tile.ahead.next = x.grid.data + start * x.grid.stride
         tile.ahead.end = tile.ahead.next + n * x.grid.stride
-
-
-cdef inline void fetch(Lookahead* ahead, Py_ssize_t lines) noexcept nogil:
-    """Ask for a little of the next tile."""
-    cdef Py_ssize_t i
-    if ahead.next < ahead.end:
-        for i in range(lines):
-            prefetch(ahead.next + 64 * i)
-        ahead.next += 64 * lines
 
 
 cdef inline void fetch_column(const Column* column, Py_ssize_t start, Py_ssize_t n) noexcept nogil:
@@ -30,11 +21,13 @@ cdef inline void fetch_column(const Column* column, Py_ssize_t start, Py_ssize_t
 cdef inline void fetch_share(const Predictors* x, Tile* tile, Py_ssize_t share,
                              Py_ssize_t n_shares) noexcept nogil:
     """Ask for one of several shares of the next tile, whatever the layout."""
-    cdef Py_ssize_t j
+    cdef Py_ssize_t j, lines
     cdef Piece spare
     cdef Column column
     if is_row_major(x):
-        fetch(&tile.ahead, 1 + (tile.ahead.end - tile.ahead.next) // (64 * (n_shares - share)))
+        lines = (tile.ahead.end - tile.ahead.next) // 64
+        for j in range(lines * share // n_shares, lines * (share + 1) // n_shares):
+            prefetch(tile.ahead.next + 64 * j)
         return
     for j in range(x.n_dense * share // n_shares, x.n_dense * (share + 1) // n_shares):
         column = dense_column(x, j, &spare)

@@ -38,16 +38,14 @@ cdef void project(const Job* job, Tile* tile, const double* coef, Py_ssize_t cou
             else:
                 project_columns(2, tile, p, dense, width)
         elif job.data.x.grid.kind == FLOAT64:
-            if job.request.task == SCORE:  # no gradient follows to share the fetching
-                project_rows[double](0, 1, tile, rows, p, dense, width, LANES // 2)
-            elif count == 1:
-                project_rows[double](0, 1, tile, rows, p, dense, width, (LANES + 3) // 4)
+            if count == 1:
+                project_rows[double](0, 1, tile, rows, p, dense, width)
             else:
-                project_rows[double](0, 2, tile, rows, p, dense, width, (LANES + 3) // 4)
+                project_rows[double](0, 2, tile, rows, p, dense, width)
         elif count == 1:
-            project_rows[float](0, 1, tile, rows, p, dense, width, (LANES + 3) // 4)
+            project_rows[float](0, 1, tile, rows, p, dense, width)
         else:
-            project_rows[float](0, 2, tile, rows, p, dense, width, (LANES + 3) // 4)
+            project_rows[float](0, 2, tile, rows, p, dense, width)
     if tile.n_scattered:
         add_scattered_projection(tile, coef, width, tile.eta, count)
 

@@ -127,7 +127,7 @@ cdef void visit_tile(const Job* job, Tile* tile, double* sums) noexcept nogil:
         return
 
     load_predictors(job, tile)
-    if tile.access == PACKED and request.hessian != FULL_HESSIAN and not is_row_major(&job.data.x):
+    if tile.access == PACKED and request.hessian != FULL_HESSIAN:
         fetch_share(&job.data.x, tile, 0, 1)
     if task == LIKELIHOOD:
         project(job, tile, request.coef, job.data.n_classes * (1 + request.has_step))

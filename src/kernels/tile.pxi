@@ -2,14 +2,15 @@
 
 cdef enum:
     STRIP = 4 * LANES  # tiles are padded to whole strips, with rows of weight 0
-    TILE_DOUBLES = 3500  # with its row vectors, such a tile stays in the first-level cache
+    PANEL_DOUBLES = 3500  # with its row vectors, such a tile stays in the first-level cache
+    IN_PLACE_DOUBLES = 30000  # and such a one in the second, which allows longer runs of memory
 
 # Packing pays only when each value is used many times. Otherwise values are read where they lie.
 cdef enum Access:
     PACKED, BY_ROW, BY_COLUMN
 
 cdef struct Lookahead:
-    const char* next  # the next tile's memory that has not been asked for yet
+    const char* next  # the next tile's memory, or NULL
     const char* end
 
 cdef struct Tile:
@@ -80,7 +81,7 @@ cdef Py_ssize_t lay_out_tile(const Job* job, Tile* tile, double* scratch) noexce
     tile.n_dense = x.n_dense
     tile.n_raw = job.data.intercept + x.n_dense
     tile.n_panel = job.layout.width - x.n_scattered
-    cdef Py_ssize_t least = 32
+    cdef Py_ssize_t least = 32, room = IN_PLACE_DOUBLES if tile.access == BY_ROW else PANEL_DOUBLES
     if job.request.hessian == FULL_HESSIAN:
         least = 128  # each tile adds to the whole Hessian
     elif tile.access == BY_COLUMN:
@@ -88,7 +89,7 @@ cdef Py_ssize_t lay_out_tile(const Job* job, Tile* tile, double* scratch) noexce
     elif tile.access == PACKED and tile.n_raw <= 4096:
         least = 64
     tile.height = BLOCK
-    while tile.height > least and tile.height * tile.n_raw > TILE_DOUBLES:
+    while tile.height > least and tile.height * tile.n_raw > room:
         tile.height //= 2
     tile.height = min(tile.height, round_up(x.n_rows, STRIP))
     tile.pitch = tile.height + 8  # a power of two would map all columns to a few cache sets

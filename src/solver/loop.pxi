@@ -71,8 +71,8 @@ cdef class Loop:
                             or self.max_iter - self.n_iter <= 10 or self.n_iter >= 50):
             return 1
         if stride > 1 or self.distance > 0.5:
-            shrinkage = 0.05
-        elif self.needs_hessian and shrinkage > min(price / 4, 2):  # the dearer it is, the surer to be last
+            shrinkage = 0.05 if self.sample else 0.15
+        elif self.needs_hessian and shrinkage > min(price - 0.5, 2):  # a miss costs a Hessian
             return 1
         cdef Py_ssize_t sample = plan_refresh(&self.planner, stride, self.distance, shrinkage,
                                               self.rate if self.sample else INFINITY)

@@ -53,11 +53,11 @@ cdef Py_ssize_t plan_refresh(const Planner* planner, Py_ssize_t stride, double d
                                and planner.rows_per_coefficient >= 4 * sample):
         price = (planner.hessian_cost / sample + planner.factor_cost) / sweep - (sample == stride)
         noise = sampling_rate(planner, sample, stride)
-        now = price + steps_needed(shrinkage, noise + 0.3 * distance)
+        now = price + steps_needed(shrinkage, hypot(noise, 0.3 * distance))
         if now < least:
             least, best = now, sample
         if rate < 0.8:  # a Hessian made one step later would stay fresher
-            now = 1 + price + steps_needed(shrinkage / rate, noise + 0.3 * distance * rate)
+            now = 1 + price + steps_needed(shrinkage / rate, hypot(noise, 0.3 * distance * rate))
             if now < least:
                 least, best = now, NO_REFRESH
         sample *= 2
