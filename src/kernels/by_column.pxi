@@ -77,6 +77,8 @@ cdef inline void project_columns(int count, Tile* tile, Py_ssize_t p, const doub
 cdef void accumulate_columns(const Tile* tile, Py_ssize_t p, double* out) noexcept nogil:
     """Add each centred column's product with the residuals, which are 0 past the last row."""
     cdef const double* columns[4]
+    cdef const double* coming[4]
+    cdef bint in_cache = p * tile.height <= IN_PLACE_DOUBLES  # so the next tile can be fetched
     cdef vec[4] shift, total
     cdef double[4] sums
     cdef const double* residual = tile.residual
@@ -86,11 +88,12 @@ cdef void accumulate_columns(const Tile* tile, Py_ssize_t p, double* out) noexce
         for b in range(4):
             columns[b] = tile.columns[min(j + b, p - 1)]
             shift[b] = splat(tile.shifts[min(j + b, p - 1)])
+            coming[b] = columns[b] + ahead if in_cache else tile.columns[min(j + b + 4, p - 1)]
             total[b] = splat(0)
             sums[b] = 0
         for i from 0 <= i < n by LANES:
             for b in range(4):
-                prefetch(columns[b] + i + ahead)
+                prefetch(coming[b] + i)
                 total[b] += (load_rows(columns[b], i, n) - shift[b]) * load(residual + i)
         add_four_sums(sums, total[0], total[1], total[2], total[3])
         for b in range(min(4, p - j)):

@@ -32,6 +32,7 @@ cdef class ConjugateGradientRule(StepRule):
     cdef double* direction
     cdef double* product
     cdef double* class_mean
+    cdef double* means          # of the columns under the curvature, 0 for the intercept; or NULL
     cdef Cholesky correlations  # of size 0 if there are none
     cdef double flattest        # a guess at the least eigenvalue, once the diagonal is scaled to 1
     cdef double caution         # scales the damping; it rises when a step has to be shortened
@@ -52,6 +53,8 @@ cdef class ConjugateGradientRule(StepRule):
             self.slope = arena.take(self.size)
         elif self.size > self.objective.width:
             self.class_mean = arena.take(self.objective.width)
+        elif self.objective.sweeper.job.data.intercept:
+            self.means = arena.take(self.size)
         return 0
 
     cdef int correlate(self, Arena arena, const double[:, ::1] correlations) except -1:
@@ -68,8 +71,23 @@ cdef class ConjugateGradientRule(StepRule):
         return 0
 
     cdef bint adopt(self, double* hessian) noexcept nogil:
-        copy(self.diagonal, hessian, self.size)
+        if self.objective.kind == DIAGONAL_HESSIAN:
+            copy(self.diagonal, hessian, self.size)
         return True
+
+    cdef int centre_diagonal(self) except -1 nogil:
+        """Condition as if every column were centred, which frees it from the intercept."""
+        cdef Py_ssize_t j, intercept = self.objective.sweeper.job.data.x.n_scattered
+        cdef double total = max(self.diagonal[intercept], 1e-200)
+        clear(self.direction, self.size)
+        self.direction[intercept] = 1
+        self.objective.multiply(self.direction, self.means)
+        self.means[intercept] = 0
+        for j in range(self.size):
+            self.means[j] /= total
+            self.diagonal[j] = max(self.diagonal[j] - total * self.means[j] * self.means[j],
+                                   1e-8 * self.diagonal[j])
+        return 0
 
     cdef double find_descent(self, const double* coef, const double* gradient) noexcept nogil:
         """Set the steepest descent and the first direction, and return their product."""
@@ -106,7 +124,7 @@ cdef class ConjugateGradientRule(StepRule):
         """Set out to a rough solution for the residual. Returns their product."""
         cdef const double* scale = self.scale
         cdef const double* residual = self.residual
-        cdef Py_ssize_t c, j, size = self.size
+        cdef Py_ssize_t c, j, intercept, size = self.size
         if self.correlations.size:
             for j in range(size):
                 out[j] = scale[j] * residual[j]
@@ -114,6 +132,11 @@ cdef class ConjugateGradientRule(StepRule):
                 substitute(&self.correlations, out + c * self.correlations.size)
             for j in range(size):
                 out[j] *= scale[j]
+        elif self.means != NULL:
+            intercept = self.objective.sweeper.job.data.x.n_scattered
+            for j in range(size):
+                out[j] = scale[j] * (residual[j] - self.means[j] * residual[intercept]) * scale[j]
+            out[intercept] -= kernels.dot(self.means, out, size)
         else:
             for j in range(size):
                 out[j] = scale[j] * residual[j] * scale[j]
@@ -199,9 +222,14 @@ cdef class ConjugateGradientRule(StepRule):
     cdef int find_step(self, const Point* at, double* step) except -1 nogil:
         cdef Py_ssize_t j, _round
         self.unit = 3 / max(at.objective, 1e-300)
+        if self.means != NULL and self.objective.kind == DIAGONAL_HESSIAN:
+            self.centre_diagonal()
         cdef double first = self.find_descent(at.coef, at.gradient), current = first, gain
         if not self.objective.l1:
             self.decrement = self.solve(first, 0, step)
+            # After a short step the old diagonal will do, and the sweep is cheaper without it.
+            self.objective.kind = (NO_HESSIAN if self.unit * self.decrement < 0.15
+                                   else DIAGONAL_HESSIAN)
             return 0
         copy(self.target, at.coef, self.size)
         copy(self.slope, at.gradient, self.size)

@@ -129,7 +129,7 @@ cdef class Objective:
             scale = self.total_weight / seen
         if extents:
             copy(self.extents, self.sums + layout.extents, self.width)
-        if hessian:
+        if request.hessian != NO_HESSIAN:
             self.hessian = self.sums + layout.hessian
             if scale != 1:
                 for j in range(layout.length - layout.hessian):
