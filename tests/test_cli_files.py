@@ -123,7 +123,8 @@ def test_rows_with_missing_values_stay_and_get_no_score():
 
 
 def test_a_header_alone_gives_a_header_alone():
-    assert succeed("score", "m.json", save("a,b\n")).split() == ["a,b,probability"]
+    assert succeed("score", "m.json", save("a,b\n")) == "a,b,probability\n"
+    assert_allclose(probabilities("m.json", "d.csv", save(CLEAN, "e.csv"), "--keep", "a"), EXPECTED)
 
 
 def test_kept_text_comes_out_as_it_went_in():
@@ -221,3 +222,14 @@ def test_a_model_without_names_never_reads_an_unnamed_index():
 
 def test_csv_is_never_written_under_the_name_of_another_format():
     assert ".parquet.gz" in refuse("score", "m.json", save(CLEAN), "-o", "o.parquet.gz")
+
+
+def test_two_numbers_above_the_header_are_not_dropped_as_a_title():
+    assert "line 1 looks like data" in refuse("score", "m.json", save("1,2\na,b\n3,4\n"))
+
+
+def test_a_kept_decimal_is_never_rounded():
+    long = pa.array(["1" * 45]).cast(pa.decimal256(50, 0))
+    pq.write_table(pa.table({"a": [1], "long": long, "b": [0]}), "d.parquet")
+    assert "38 digits in 'long'" in refuse("score", "m.json", "d.parquet")
+    assert_allclose(probabilities("m.json", "d.parquet", "--keep", "a,b"), [expit(1.5)])

@@ -39,7 +39,7 @@ try:
 except (cl.CylogitError, SystemExit) as error:
     print(error)
 """
-COMMAND = "sys.argv[1:] = 'fit data.csv --formula y~x'.split(); import cylogit.cli as c; c.main()"
+COMMAND = "from cylogit.cli import main; main()"
 
 
 def imported_layers(path):
@@ -105,9 +105,8 @@ def test_every_public_name_has_a_docstring():
     ],
 )
 def test_a_missing_package_names_the_extra_to_install(extra, package, use, tmp_path):
-    (tmp_path / "data.csv").write_text("y,x\n0,1\n1,1\n0,2\n1,2\n")
+    (data := tmp_path / "data.csv").write_text("y,x\n0,1\n1,1\n0,2\n1,2\n")
     script = WITHOUT.format(package=package, use=use)
-    result = subprocess.run(
-        [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True
-    )
+    command = [sys.executable, "-c", script, "fit", data, "--formula", "y ~ x"]
+    result = subprocess.run(command, capture_output=True, text=True)
     assert f"'{package}'. Install cylogit's '{extra}' extra" in result.stdout, result.stderr

@@ -28,6 +28,7 @@ from cylogit.errors import InputError
 
 BATCH_ROWS = 61_440  # DuckDB queues batches of a whole row group, twice this, without bound.
 BATCH_CELLS = 1 << 21
+MOST_DIGITS = 38  # DuckDB reads a longer decimal as a float.
 
 _COMPRESSIONS = {".gz": "gzip", ".zst": "zstd"}
 _OTHER_FORMATS = {b"PK\x03\x04": "a zip archive or a workbook", b"\xd0\xcf\x11\xe0": "a workbook"}
@@ -39,6 +40,7 @@ class DataFile(ABC):
 
     header: list[str]
     n_rows: int | None = None
+    rounded: frozenset[int] = frozenset()  # The columns that cannot be read exactly.
 
     def __init__(self, label: str, path: str, database: Database) -> None:
         self.label, self.path, self._database = label, path, database
@@ -102,14 +104,18 @@ class ParquetFile(DataFile):
         name = file_literal(path)
         with self._connected() as connection:
             # A query's own column names would be changed where they differ only in case.
-            tree = connection.sql(f"SELECT name, num_children FROM parquet_schema({name})")
+            tree = connection.sql(
+                f"SELECT name, num_children, precision FROM parquet_schema({name})"
+            )
             header, nested = [], 0
-            for field, n_children in tree.fetchall()[1:]:
+            for field, n_children, digits in tree.fetchall()[1:]:
                 if nested:
                     nested -= 1
                 else:
                     header.append(field)
                 nested += n_children or 0
+                if (digits or 0) > MOST_DIGITS:
+                    self.rounded |= {len(header) - 1}
             count = connection.sql(f"SELECT num_rows FROM parquet_file_metadata({name})")
             self.n_rows = count.fetchall()[0][0]
         self._name_columns(header)

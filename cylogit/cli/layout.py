@@ -146,7 +146,9 @@ def find_layout(head: str, dialect: Dialect, is_wanted: Callable[[str], bool]) -
             )
         for above, (cells, _) in enumerate(lines[:place], 1):
             filled = _filled(cells)
-            if len(filled) >= max(len(names), 3) and any(map(_NUMBER.fullmatch, filled)):
+            # A short title may hold a number too, as "Sales,2024" does.
+            looks_like = any if len(filled) > 2 else all
+            if len(filled) >= max(len(names), 2) and looks_like(map(_NUMBER.fullmatch, filled)):
                 raise InputError(
                     f"line {above} looks like data, but the header is on line {place + 1}. Move "
                     f"the header up, or pass --skip {place} to ignore the lines above it."

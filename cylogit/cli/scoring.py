@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from cylogit.cli.files import DataFile, count_rows, expand, open_files
+from cylogit.cli.files import MOST_DIGITS, DataFile, count_rows, expand, open_files
 from cylogit.cli.layout import Dialect, trimmed
 from cylogit.cli.messages import row_of, rows_named
 from cylogit.cli.values import Notation, is_text
@@ -167,6 +167,12 @@ def score_files(
     wanted = set(map(trimmed, job.model.schema.variables))
     with open_files(paths, dialect, wanted.__contains__, job.threads) as files:
         kept = [_kept_columns(file, files[0], job.keep) for file in files]
+        for file, columns in zip(files, kept, strict=True):
+            if rounded := [file.names[j] for j in columns if j in file.rounded]:
+                raise InputError(
+                    f"{file.label} has decimals of over {MOST_DIGITS} digits in "
+                    f"{listing(rounded)}, which cannot be copied exactly. Use --keep for the rest."
+                )
         names = [files[0].header[j] for j in kept[0]]
         added = [job.prefix + score for score in job.scores]
         if taken := {name.strip().lower() for name in names} & {name.lower() for name in added}:

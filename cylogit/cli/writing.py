@@ -34,7 +34,7 @@ def refuse_overwriting(output: str | None, inputs: Iterable[str]) -> None:
                 raise InputError(f"the output would overwrite the input {name}. Write elsewhere.")
 
 
-def _statement(output: str, names: Sequence[str]) -> tuple[str, str]:
+def _statement(output: str, names: Sequence[str], has_rows: bool) -> tuple[str, str]:
     """What to select from the rows, and the options of COPY, for the format of this file name."""
     stem, suffix = os.path.splitext(output.lower())
     inner = os.path.splitext(stem)[1] if suffix in _COMPRESSIONS else ""
@@ -48,10 +48,10 @@ def _statement(output: str, names: Sequence[str]) -> tuple[str, str]:
         # DuckDB's own header would rename the columns that are unnamed or named alike.
         header = io.StringIO()
         csv.writer(header, delimiter=delimiter).writerow(names)
-        prefix = literal(header.getvalue().removesuffix("\r\n") + "\n")
+        prefix = literal(header.getvalue().removesuffix("\r\n") + "\n" * has_rows)
         return "*", (
-            f"FORMAT csv, HEADER false, PREFIX {prefix}, SUFFIX '\n', DELIMITER '{delimiter}', "
-            f"COMPRESSION '{compression}'"
+            f"FORMAT csv, HEADER false, PREFIX {prefix}, SUFFIX '\n', "
+            f"DELIMITER '{delimiter}', COMPRESSION '{compression}'"
         )
     names = [name or f"column{j}" for j, name in enumerate(names)]
     seen = set()
@@ -114,7 +114,10 @@ def write_batches(
 
     DuckDB writes on other threads while this one makes the next batch, and hears signals.
     """
-    selection, options = _statement(output, names)
+    first = next(batches)
+    if not len(first):
+        first = next(filter(len, batches), first)
+    selection, options = _statement(output, names, len(first) > 0)
     if options != _PARQUET:
         threads = 1  # With more, DuckDB holds finished CSV text in memory without bound.
     waiting: Queue[pa.RecordBatch | None] = Queue(2)
@@ -143,11 +146,10 @@ def write_batches(
                 return waiting.put(batch, timeout=0.1)
 
     with _destination(output, failures) as path:
-        batch = next(batches)
-        writer = Thread(target=copy, args=(path, batch.schema), daemon=True)
+        writer = Thread(target=copy, args=(path, first.schema), daemon=True)
         writer.start()
         try:
-            hand_over(batch)
+            hand_over(first)
             for number, batch in enumerate(batches, 1):
                 if failures:
                     break
