@@ -86,8 +86,8 @@ class _Averages:
             else:
                 yield self._slope(name, columns)
 
-    def _undefined(self, name: str, level: str | None = None) -> _Effect:
-        return _Effect(name, level, math.nan, np.full(len(self.params), np.nan))
+    def _undefined(self, name: str) -> _Effect:
+        return _Effect(name, None, math.nan, np.full(len(self.params), np.nan))
 
     @cached_property
     def _plain_slopes(self) -> tuple[list[float], Floats]:
@@ -104,11 +104,15 @@ class _Averages:
         return _Effect(name, None, estimates[j], gradients[j])
 
     def _changes(self, name: str, factor: Factor, columns: list[int]) -> Iterator[_Effect]:
-        aliased = [j for j in columns if self.rows.solution.aliased[j]]
+        aliased = np.zeros(len(self.params))  # Irregular sizes, so that no columns cancel.
+        aliased[columns] = self.rows.solution.aliased[columns] * np.log(np.add(columns, np.pi))
 
         def mean_at(level: Any) -> tuple[float, Floats]:
             matrix = self.design.with_variable(name, level).matrix
             log_odds = self.rows.linear(self.params, matrix, offset=True)
+            # The gradient cannot tell: a coefficient left at 0 may saturate every probability.
+            if aliased.any() and self.rows.linear(aliased, matrix).any():
+                return math.nan, np.full(len(self.params), np.nan)
             shares = self.shares * sigmoid(log_odds)
             return float(shares.sum()), self.rows.column_sums(shares * sigmoid(-log_odds), matrix)
 
@@ -116,9 +120,7 @@ class _Averages:
         for level in factor.levels:
             if level != factor.reference:
                 mean, gradient = mean_at(level)
-                gradient -= base_gradient
-                effect = _Effect(name, str(level), mean - base, gradient)
-                yield self._undefined(name, effect.level) if gradient[aliased].any() else effect
+                yield _Effect(name, str(level), mean - base, gradient - base_gradient)
 
     def _slope(self, name: str, columns: list[int]) -> _Effect:
         """The mean derivative through any terms, by differences in the variable."""

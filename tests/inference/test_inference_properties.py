@@ -318,3 +318,16 @@ def test_profiles_of_light_rows_survive_the_rounding_of_heavy_ones(seed):
 
     expected = [optimize.brentq(excess, -0.85, end) for end in (-9, 9)]
     assert_allclose(fit.conf_int(method="profile")[1], expected, atol=2e-3)
+
+
+@pytest.mark.filterwarnings("ignore::cylogit.AliasedColumnWarning")
+def test_an_empty_cell_leaves_an_effect_undefined_wherever_the_origin_is(rng):
+    x = rng.normal(size=300)
+    data = {
+        "g": list("aab") * 100,
+        "h": list("uvu") * 100,
+        "x": x + 2020,
+        "y": draw_outcome(rng, x),
+    }
+    effects = cl.fit_formula("y ~ 0 + g:h + x", data).marginal_effects()
+    assert np.isnan(effects["estimate"]).tolist() == (effects["variable"] != "x").tolist()
