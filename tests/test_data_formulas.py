@@ -276,3 +276,33 @@ def test_a_variable_is_replaced_in_every_term(data):
 def test_bad_formulas_are_refused_by_their_cause(data, formula, words):
     with pytest.raises(InputError, match=words):
         read_formula_sample(formula, data)
+
+
+@pytest.mark.parametrize(
+    ("code", "expected"),
+    [
+        ("dose > 'low'", [0, 1, 1]),
+        ("'medium' >= dose", [1, 1, 0]),
+        ("dose > 'high'", [0, 0, 0]),
+        ("np.where(dose < 'high', 2, 0)", [2, 2, 0]),
+        ("single == 0.1", [1, 0, 0]),
+        ("single != 0.7", [1, 1, 0]),
+        ("single > 0.1", [0, 1, 1]),
+        ("single <= 0.2", [1, 1, 0]),
+        ("0.7 <= single", [0, 0, 1]),
+        ("single < 0.7", [1, 1, 0]),
+    ],
+)
+def test_comparisons_follow_the_type_of_the_column(code, expected):
+    plain = {"y": [0, 1, 0], "dose": ["low", "medium", "high"], "single": [0.1, 0.2, 0.7]}
+    types = {"dose": pd.CategoricalDtype(plain["dose"], ordered=True), "single": np.float32}
+    design = read(f"I({code})", pd.DataFrame(plain).astype(types)).design
+    assert_array_equal(dense(design)[:, 0], expected)
+    restored = Schema.from_json(design.schema.to_json())
+    assert_array_equal(dense(restored.design(plain))[:, 0], expected)
+
+
+def test_a_categorical_is_compared_only_with_its_levels():
+    data = {"y": [0, 1], "dose": pd.Categorical(["low", "high"], ["low", "high"], ordered=True)}
+    with pytest.raises(InputError, match="only with one of 'low', 'high'"):
+        read("I(dose > 'medium')", data)

@@ -15,8 +15,9 @@ from formulaic.transforms.contrasts import Contrasts, CustomContrasts, Treatment
 from formulaic.utils.sentinels import UNSET
 
 from cylogit.data.coding import Draft, Levels, Several, find_levels
-from cylogit.data.columns import Coded, Mask, as_level, as_vector, listing
+from cylogit.data.columns import Coded, Mask, Values, as_level, as_vector, listing
 from cylogit.data.expressions import OPERATIONS, TESTS, Expression, evaluate, evaluate_floats
+from cylogit.data.formulas.comparisons import ComparisonRewriter
 from cylogit.data.formulas.learning import LEARNERS, SUMMARIES, Observed, constant
 from cylogit.data.formulas.parsing import parse_code
 from cylogit.data.formulas.python_terms import OneValueError, PythonCode, PythonTerm, as_series
@@ -80,6 +81,7 @@ class Translator:
         """The part of a term that the piece stands for."""
         try:
             node, self.aliases = parse_code(self.code, self.frame)
+            node = ComparisonRewriter(self._column, self._constant).visit(node)
             found = self._translate(node)
             if not self._columns(node):
                 raise ValueError("it uses no column of the data")
@@ -93,6 +95,12 @@ class Translator:
         if found[0] in ("column", "python") and isinstance(evaluate(found, self.frame), Coded):
             return find_levels(self.name, found, self.frame, self.keep)
         return Numeric(self.name, found)
+
+    def _column(self, alias: str) -> Values | None:
+        return self.frame.values(self.aliases[alias]) if alias in self.aliases else None
+
+    def _constant(self, node: ast.expr) -> Any:
+        return None if self._columns(node) else self._value(node)
 
     def _names(self, node: ast.AST) -> tuple[list[str], list[str]]:
         """The names in some code: aliases of columns, and the rest."""
