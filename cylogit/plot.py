@@ -85,6 +85,8 @@ def s_curve(
     successes, trials, weights = rows.counts
     events, others = successes * weights, (trials - successes) * weights
     x = kept(rows.outcome, rows.sample.design.variable(variable))
+    if x.dtype == object:
+        raise InputError(f"s_curve needs a numeric variable, but {variable!r} holds categories.")
     counts, centres, rates = group_rates(*pool_ties(x, events, others), bins)
 
     held = {

@@ -13,6 +13,8 @@ import numpy as np
 
 from cylogit._core import sigmoid
 from cylogit.data import Numeric
+from cylogit.data.columns import UnusableTimeError
+from cylogit.data.expressions import variables_in
 from cylogit.inference.distributions import critical_value, normal_p_values, row_norms
 from cylogit.inference.rows import FittedRows, data_changed, kept
 from cylogit.inference.summary import method_note, reference_notes
@@ -36,6 +38,11 @@ _MOST_SHRINKS = 6
 def _step_for(scale: Floats | float) -> Floats:
     """A power of two, so that adding it rounds little, well below this scale."""
     return np.asarray(np.ldexp(0.5, np.frexp(scale)[1] + _FIRST_STEP))
+
+
+def _is_factor_of(name: str, factor: Factor) -> bool:
+    """Whether Python code makes levels of this variable, so that it cannot be moved a little."""
+    return factor.expression[0] == "python" and name in variables_in(factor.expression)
 
 
 class _Effect(NamedTuple):
@@ -83,6 +90,8 @@ class _Averages:
                 yield from self._changes(name, schema.factors[name], columns)
             elif [term.blocks for term in terms] == [((Numeric(name, ("column", name)),),)]:
                 yield self._plain_slope(name, columns[0])
+            elif any(_is_factor_of(name, factor) for term in terms for factor in term.factors):
+                yield self._undefined(name)
             else:
                 yield self._slope(name, columns)
 
@@ -124,7 +133,10 @@ class _Averages:
 
     def _slope(self, name: str, columns: list[int]) -> _Effect:
         """The mean derivative through any terms, by differences in the variable."""
-        rows, x = self.rows, kept(self.rows.outcome, self.design.variable(name))
+        try:
+            rows, x = self.rows, kept(self.rows.outcome, self.design.variable(name))
+        except UnusableTimeError:
+            return self._undefined(name)
         own = np.zeros(len(self.params))
         own[columns] = self.params[columns]
 

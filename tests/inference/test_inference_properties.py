@@ -331,3 +331,13 @@ def test_an_empty_cell_leaves_an_effect_undefined_wherever_the_origin_is(rng):
     }
     effects = cl.fit_formula("y ~ 0 + g:h + x", data).marginal_effects()
     assert np.isnan(effects["estimate"]).tolist() == (effects["variable"] != "x").tolist()
+
+
+@pytest.mark.parametrize("term", ["ftv.astype(str)", "C(day.dt.year)", "I(day.dt.day)"])
+def test_a_variable_without_a_derivative_leaves_the_other_effects(births, term):
+    days = pd.Timestamp("2020-01-01") + pd.to_timedelta(np.arange(len(births)) * 37 % 700, "D")
+    data = births.assign(day=days, ftv=births["ftv"].clip(0, 2))
+    fit = cl.fit_formula(f"low ~ age + {term}", data)
+    p = fit.probability(data)
+    expected = [fit.params[1] * np.mean(p * (1 - p)), np.nan]
+    assert_allclose(fit.marginal_effects()["estimate"], expected)
