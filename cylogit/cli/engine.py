@@ -10,6 +10,8 @@ import duckdb
 
 Database: TypeAlias = duckdb.DuckDBPyConnection
 
+COMPRESSIONS = {".gz": "gzip", ".zst": "zstd"}
+
 
 def literal(text: str) -> str:
     """Text as an SQL string. Binding it as a parameter would make DuckDB import pandas."""

@@ -19,7 +19,7 @@ from threading import Event
 import duckdb
 import pyarrow as pa
 
-from cylogit.cli.engine import Database, connect, cursor, file_literal, literal
+from cylogit.cli.engine import COMPRESSIONS, Database, connect, cursor, file_literal, literal
 from cylogit.cli.layout import HEAD_CHARACTERS, Dialect, Layout, find_layout, trimmed
 from cylogit.cli.messages import located
 from cylogit.cli.values import Notation
@@ -30,7 +30,6 @@ BATCH_ROWS = 61_440  # DuckDB queues batches of a whole row group, twice this, w
 BATCH_CELLS = 1 << 21
 MOST_DIGITS = 38  # DuckDB reads a longer decimal as a float.
 
-_COMPRESSIONS = {".gz": "gzip", ".zst": "zstd"}
 _OTHER_FORMATS = {b"PK\x03\x04": "a zip archive or a workbook", b"\xd0\xcf\x11\xe0": "a workbook"}
 _ENCODING_ADVICE = "Name its encoding, as in --encoding cp1252 or --encoding utf-16."
 
@@ -211,7 +210,7 @@ class CsvFile(DataFile):
 
 
 def _compression(path: str) -> str | None:
-    return _COMPRESSIONS.get(os.path.splitext(path)[1].lower())
+    return COMPRESSIONS.get(os.path.splitext(path)[1].lower())
 
 
 def _check_compressed(label: str, path: str, job_ended: Event) -> None:

@@ -16,10 +16,9 @@ from typing import BinaryIO
 import pyarrow as pa
 
 from cylogit.atomic import replacing
-from cylogit.cli.engine import connect, cursor, identifier, literal
+from cylogit.cli.engine import COMPRESSIONS, connect, cursor, identifier, literal
 from cylogit.errors import InputError
 
-_COMPRESSIONS = {".gz": "gzip", ".zst": "zstd"}
 _PARQUET = "FORMAT parquet"
 _PARQUET_SUFFIXES = (".parquet", ".pq")
 _UNWRITABLE = (".xlsx", ".xls", ".json", ".jsonl", ".zip", ".bz2", ".xz", ".feather", ".arrow")
@@ -37,13 +36,13 @@ def refuse_overwriting(output: str | None, inputs: Iterable[str]) -> None:
 def _statement(output: str, names: Sequence[str], has_rows: bool) -> tuple[str, str]:
     """What to select from the rows, and the options of COPY, for the format of this file name."""
     stem, suffix = os.path.splitext(output.lower())
-    inner = os.path.splitext(stem)[1] if suffix in _COMPRESSIONS else ""
+    inner = os.path.splitext(stem)[1] if suffix in COMPRESSIONS else ""
     if suffix in _UNWRITABLE or inner in _UNWRITABLE + _PARQUET_SUFFIXES:
         raise InputError(
             f"cannot write {inner}{suffix} files. Use .csv, .tsv, .csv.gz or .parquet."
         )
     if suffix not in _PARQUET_SUFFIXES:
-        compression = _COMPRESSIONS.get(suffix, "none")
+        compression = COMPRESSIONS.get(suffix, "none")
         delimiter = "\t" if suffix == ".tsv" or stem.endswith(".tsv") else ","
         # DuckDB's own header would rename the columns that are unnamed or named alike.
         header = io.StringIO()
