@@ -73,8 +73,7 @@ cdef enum Link:
     LINK_LOG_ODDS, LINK_PROBABILITY, LINK_ODDS, LINK_LOG_PROBABILITY
 
 cdef enum Function:
-    SIGMOID, LOG_SIGMOID, EXPONENTIAL  # these three are built on the exponential
-    LOGIT, TO_ODDS, FROM_ODDS, ODDS_RATIO
+    SIGMOID, LOG_SIGMOID, EXPONENTIAL, LOGIT, TO_ODDS, FROM_ODDS, ODDS_RATIO
 
 cdef struct Request:
     Task task

@@ -7,7 +7,7 @@ cdef enum:
 
 
 cdef inline vec tail_odds(vec distance) noexcept nogil:
-    return unless(less(splat(SATURATION), distance), exp_negative(distance))
+    return unless(less(splat(SATURATION), distance), scaled_exp(-distance, 0))
 
 
 cdef inline double weigh_binomial(bint unit_weights, bint firth, const Job* job,

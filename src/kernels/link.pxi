@@ -6,15 +6,13 @@ cdef inline vec add_log_twos(vec x, vec count) noexcept nogil:
     return (x + count * 0.6931471803691238) + count * 1.9082149292705877e-10
 
 
-cdef inline vec exp_negative(vec a) noexcept nogil:
-    """e^-a for a >= 0, within 1 ulp, through the subnormal numbers down to 0.
+cdef inline vec scaled_exp(vec x, int scale) noexcept nogil:
+    """e^x 2^scale within 1 ulp, where that is a normal number.
 
-    Write -a = k log(2) + r with |r| <= log(2) / 2. Adding 1.5 * 2^52 rounds k to a whole number
-    in the low bits, from where it becomes an exponent. That exponent is 512 too high until the
-    last product, so that a subnormal result is rounded once.
+    Write x = k log(2) + r with |r| <= log(2) / 2. Adding 1.5 * 2^52 rounds k to a whole number in
+    the low bits, from where it becomes an exponent.
     """
-    cdef double rounder = 6755399441055744.0 + 1023 + 512
-    cdef vec x = -smaller(splat(750), a)
+    cdef double rounder = 6755399441055744.0 + 1023 + scale
     cdef vec rounded = x * 1.4426950408889634 + rounder
     cdef vec r = add_log_twos(x, rounder - rounded)
     cdef vec r2 = r * r
@@ -27,7 +25,18 @@ cdef inline vec exp_negative(vec a) noexcept nogil:
     cdef vec high = 2.7620088445409746e-07 + r * 2.510038549551032e-08
     cdef vec growth = r + r2 * (low + r4 * (middle + r4 * high))
     cdef vec power = to_exponent(rounded)
-    return (power + power * growth) * 7.458340731200207e-155
+    return power + power * growth
+
+
+cdef inline vec exp_negative(vec a) noexcept nogil:
+    """e^-a for a >= 0. The last product, by 2^-512, rounds a subnormal result only once."""
+    return scaled_exp(-smaller(splat(750), a), 512) * 7.458340731200207e-155
+
+
+cdef inline vec sigmoid(vec z) noexcept nogil:
+    """1 / (1 + e^-z), with both parts scaled by 2^-512 so that the exponential cannot overflow."""
+    cdef vec one = splat(7.458340731200207e-155)
+    return one / (one + scaled_exp(-larger(splat(-750), smaller(splat(50), z)), -512))
 
 
 cdef inline vec log_one_plus(vec x) noexcept nogil:
@@ -65,8 +74,8 @@ cdef inline vec logit(vec p) noexcept nogil:
 
 
 cdef inline vec evaluate(Function function, vec a, vec b) noexcept nogil:
-    """The function at a, inside its domain. b is its second argument, or else e^-|a|."""
-    cdef vec t = b
+    """The function at a (and b), if they are inside its domain."""
+    cdef vec t
     if function == LOGIT:
         return logit(a)
     if function == TO_ODDS:
@@ -78,7 +87,8 @@ cdef inline vec evaluate(Function function, vec a, vec b) noexcept nogil:
         # Both factors lie on the same side of 1, so neither overflows unless the result does.
         return (a / magnitude(b)) * ((1 - b) / (1 - a))
     if function == SIGMOID:
-        return choose(less(a, splat(0)), t, splat(1)) / (1 + t)
+        return sigmoid(a)
+    t = exp_negative(magnitude(a))
     if function == LOG_SIGMOID:
         return smaller(splat(0), a) - log_one_plus(t)
     return choose(less(a, splat(0)), t, splat(1) / t)
@@ -102,22 +112,13 @@ cdef inline vec outside_domain(Function function, vec a, vec b) noexcept nogil:
 cdef inline bint apply_whole(Function function, const double* a, const double* b, double* out,
                              Py_ssize_t n) noexcept nogil:
     """`apply` for whole vectors. Inlined for each function, it leaves no branch in the loop."""
-    cdef double[BLOCK] tails
-    cdef const double* second
     cdef vec outside, any_outside = splat(0)
-    cdef Py_ssize_t i, start, count
-    for start from 0 <= start < n by BLOCK:
-        count = min(<Py_ssize_t>BLOCK, n - start)
-        second = b + start
-        if function <= EXPONENTIAL:  # two short loops let more iterations overlap than one long one
-            for i from 0 <= i < count by LANES:
-                store(tails + i, exp_negative(magnitude(load(a + start + i))))
-            second = tails
-        for i from 0 <= i < count by LANES:
-            outside = outside_domain(function, load(a + start + i), load(second + i))
-            any_outside = either(any_outside, outside)
-            store(out + start + i, either(only(outside, splat(NAN)),
-                                          evaluate(function, load(a + start + i), load(second + i))))
+    cdef Py_ssize_t i
+    for i from 0 <= i < n by LANES:
+        outside = outside_domain(function, load(a + i), load(b + i))
+        any_outside = either(any_outside, outside)
+        store(out + i, either(only(outside, splat(NAN)),
+                              evaluate(function, load(a + i), load(b + i))))
     return lane_sum(only(any_outside, splat(1))) > 0
 
 
