@@ -205,6 +205,7 @@ class Solver:
     value: float
     last_sweep: tuple[Floats, float, Floats, Floats]
     extents: Floats
+    most_bend: float
     sweeps: float
     root: Floats | None
     hint: Floats | None

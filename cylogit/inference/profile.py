@@ -15,8 +15,7 @@ import numpy as np
 
 from cylogit.errors import ConvergenceError
 from cylogit.inference.distributions import chi_square_p_value, row_norms
-from cylogit.solving.peaks import LEAST_GAIN, SAFE_BEND_IN_PROFILE, scattered_moves
-from cylogit.solving.products import leverage_bend
+from cylogit.solving.peaks import LEAST_GAIN, SAFE_BEND_IN_PROFILE, bends_beyond, scattered_moves
 
 if TYPE_CHECKING:
     from cylogit._core import Floats
@@ -145,7 +144,7 @@ class Profiler:
         return (
             self.solution.firth
             and len(self.estimated) >= 2
-            and leverage_bend(self.solution) > SAFE_BEND_IN_PROFILE
+            and bends_beyond(self.solution, SAFE_BEND_IN_PROFILE)
         )
 
     def _better_peak(self, j: int, value: float, held: Held) -> Held | None:

@@ -26,9 +26,14 @@ def scattered_moves(n_coefficients: int) -> Floats:
     return np.asarray(_SPREADS[:, None] * draws)
 
 
+def bends_beyond(solution: Solution, limit: float) -> bool:
+    """Whether `leverage_bend` passes the limit. The solver's own bound often saves that pass."""
+    return solution.solver.most_bend > limit and leverage_bend(solution) > limit
+
+
 def highest_peak(solution: Solution) -> Solution:
     """The best Firth optimum that scattered starts reach, where there could be more than one."""
-    if leverage_bend(solution) <= SAFE_BEND_AT_ESTIMATE:
+    if not bends_beyond(solution, SAFE_BEND_AT_ESTIMATE):
         return solution
     problem, first, best = solution.problem, solution.solver, solution
     root = solution.working_root

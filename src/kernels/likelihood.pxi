@@ -21,7 +21,8 @@ cdef inline double weigh_binomial(bint unit_weights, bint firth, const Job* job,
     as its excess over 1, so that tiny terms count.
 
     For Firth's method the curvature column comes in holding x'Vx. Each row then gains half its
-    leverage as successes and half as failures.
+    leverage as successes and half as failures. The loss is known by then, so in its place
+    comes the sum of half the leverages times x'Vx, which bounds how far the prior can bend it.
     """
     cdef double* etas = tile.eta
     cdef double* residuals = tile.residual
@@ -46,16 +47,17 @@ cdef inline double weigh_binomial(bint unit_weights, bint firth, const Job* job,
         weight = right + wrong
         likely = splat(1) / (1 + t)
         unlikely = t * likely
-        loss += wrong * magnitude(eta)
-        if unit_weights:
-            excess = excess * (1 + weight * t) + weight * t
-        else:
-            loss += weight * log_one_plus(t)
         if firth:
             extra = (0.5 * job.request.firth) * weight * likely * unlikely * load(curvatures + i)
             right += extra
             wrong += extra
             weight = right + wrong
+            loss += extra * load(curvatures + i)
+        elif unit_weights:
+            loss += wrong * magnitude(eta)
+            excess = excess * (1 + weight * t) + weight * t
+        else:
+            loss += wrong * magnitude(eta) + weight * log_one_plus(t)
         residual = wrong * likely - right * unlikely
         store(residuals + i, choose(negative, -residual, residual))
         store(curvatures + i, larger(floor * magnitude(residual), weight * likely * unlikely))

@@ -86,6 +86,7 @@ cdef class Objective:
     cdef Cholesky information    # Firth's X'WX
     cdef double* root
     cdef double* inner
+    cdef double bend             # at least the share of any curvature that Firth's term cancels
     cdef bint singular           # the information had a weak pivot
     cdef double sweeps           # so far, in full passes
 
@@ -202,6 +203,7 @@ cdef class Objective:
         request.firth = self.firth
         self.sweep(at, 1, True, False, False)
         request.root = NULL
+        self.bend = self.sums[self.sweeper.job.layout.totals + LOSS]
         copy(at.gradient, self.sums + self.sweeper.job.layout.gradient, self.size)
         return 0
 

@@ -189,6 +189,10 @@ cdef class Solver(Loop):
         return copy_of(self.objective.extents, self.objective.width)
 
     @property
+    def most_bend(self):
+        return self.objective.bend
+
+    @property
     def sweeps(self):
         return self.objective.sweeps
 
