@@ -10,7 +10,7 @@ COMPILED := setup.py pyproject.toml $(CYTHON) $(shell find src cylogit -name '*.
 KERNEL_TESTS := tests/test_kernels.py tests/test_ufuncs.py
 
 .PHONY: run test lint bench test-kernels test-package test-sanitizers test-clang test-no-openmp \
-	test-other-architecture test-newest-python clean
+	test-wide-vectors test-other-architecture test-newest-python clean
 
 run: $(VENV)/.built
 	$(BIN)/python examples/quickstart.py
@@ -54,6 +54,11 @@ test-clang: $(VENV)/.dev
 test-no-openmp: $(VENV)/.dev
 	CYLOGIT_OPENMP=0 $(build-variant)
 	$(test-variant) $(ARGS)
+
+# Runs the kernels at AVX-512's width, on a processor that need not have it.
+test-wide-vectors: $(VENV)/.dev
+	CC="gcc -DLANES=8" $(build-variant)
+	$(test-variant) $(KERNEL_TESTS) $(ARGS)
 
 test-other-architecture: $(VENV)/.dev
 	PATH="$(BIN):$$PATH" bash .ci/check-other-architecture $(KERNEL_TESTS) $(ARGS)

@@ -101,10 +101,10 @@ cdef void accumulate_columns(const Tile* tile, Py_ssize_t p, double* out) noexce
 
 
 cdef void note_column_extents(const Tile* tile, Py_ssize_t p, double* extents) noexcept nogil:
-    cdef Py_ssize_t i, j
+    cdef Py_ssize_t i, j, n = tile.n_rows
     cdef vec top
     for j in range(p):
         top = splat(extents[j])
-        for i from 0 <= i < tile.n_rows by LANES:
-            top = larger(magnitude(load_rows(tile.columns[j], i, tile.n_rows) - tile.shifts[j]), top)
+        for i from 0 <= i < n by LANES:
+            top = larger(magnitude(load_rows(tile.columns[j], i, n) - tile.shifts[j]), top)
         extents[j] = lane_max(top)

@@ -25,8 +25,9 @@ cdef struct Tile:
     double* raw            # the intercept and centred columns: the panel, unless there is a basis
     Py_ssize_t n_raw, n_dense
     const double* centre
-    const double** columns # where each dense column's rows lie, if the access is by column,
-    double* shifts         # and what is still to be subtracted from them
+    # With access by column: where each one's rows lie, and what is still to be taken from them.
+    const double** columns
+    double* shifts
     # The scattered entries of row i are those from starts[i] to starts[i + 1], in rising order.
     Py_ssize_t n_scattered
     const int64_t* starts
