@@ -15,7 +15,7 @@ from cylogit.solving.peaks import highest_peak
 from cylogit.solving.penalised import solve_penalised
 from cylogit.solving.problem import Problem
 from cylogit.solving.solution import Solution
-from cylogit.solving.source import TOTAL_WEIGHT, InMemory
+from cylogit.solving.source import FIRST_CLASS, TOTAL_OFFSET, TOTAL_WEIGHT, InMemory
 
 if TYPE_CHECKING:
     from cylogit._core import Floats, Solver
@@ -150,9 +150,10 @@ def solve_with_care(
         frame, absent = basis.coordinates()
         absent = _for_each_class(problem, absent)
         if tried is None:
+            start = _start_against_offset(problem) if params is None else params
             solver = problem.solver(
                 frame,
-                None if params is None else problem.to_working(params, frame, absent),
+                None if start is None else problem.to_working(start, frame, absent),
                 absent=absent,
                 vetted=True,
                 suspicious=not exists,
@@ -175,6 +176,17 @@ def solve_with_care(
         if status == "stuck" or not basis.condition_at(params):
             params = steer_out_of_saturation(problem, solver)
     raise no_convergence(problem, solver, status)
+
+
+def _start_against_offset(problem: Problem) -> Floats | None:
+    """The start that cancels the mean offset, which the loop finds only in unmixed coordinates."""
+    rows, totals = problem.source.pilot, problem.source.totals
+    if rows.offset is None or not rows.intercept or rows.n_classes > 1:
+        return None
+    start = np.zeros(problem.width)
+    failures, successes = np.log(totals[FIRST_CLASS:])
+    start[0] = successes - failures - totals[TOTAL_OFFSET] / totals[TOTAL_WEIGHT]
+    return start if np.isfinite(start[0]) else None
 
 
 def _has_collapsed(solver: Solver) -> bool:

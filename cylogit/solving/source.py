@@ -15,6 +15,7 @@ T = TypeVar("T")
 
 # Places in a Source's totals.
 TOTAL_WEIGHT = 1
+TOTAL_OFFSET = 3
 FIRST_CLASS = 4
 
 

@@ -234,3 +234,11 @@ class TestLargeInputsWhoseSubsamplesMislead:
     def test_float32_is_summed_in_double_precision(self, large):
         X, y = large
         check((X * [1, 7.3] + [2021, 48.1]).astype(np.float32), y)
+
+
+@pytest.mark.parametrize("shift", [-500, 700])
+def test_a_constant_offset_costs_ill_conditioned_columns_no_iterations(rng, shift):
+    year = rng.integers(2000, 2020, 300).astype(float)
+    X, y = np.c_[year, year**2, year**3], rng.integers(0, 2, 300)
+    plain, shifted = (cl.fit(X, y, offset=c, firth=True, max_iter=20) for c in (0, shift))
+    assert np.allclose(shifted.log_odds(X, offset=shift), plain.log_odds(X, offset=0), atol=1e-5)
