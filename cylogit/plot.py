@@ -87,6 +87,7 @@ def s_curve(
     x = kept(rows.outcome, rows.sample.design.variable(variable))
     if x.dtype == object:
         raise InputError(f"s_curve needs a numeric variable, but {variable!r} holds categories.")
+    rows.require_unchanged(variable)
     counts, centres, rates = group_rates(*pool_ties(x, events, others), bins)
 
     held = {
@@ -128,6 +129,7 @@ def _typical(rows: FittedRows, name: str, sizes: Floats) -> Any:
     design = rows.sample.design
     values = kept(rows.outcome, design.variable(name))
     if values.dtype != object and name not in design.schema.factors:
+        rows.require_unchanged(name)
         return _median(values, sizes)
     column = as_coded(from_array(values, name), name)
     return column.levels[int(np.bincount(column.codes, sizes).argmax())]

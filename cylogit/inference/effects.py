@@ -16,7 +16,7 @@ from cylogit.data import Numeric
 from cylogit.data.columns import UnusableTimeError
 from cylogit.data.expressions import variables_in
 from cylogit.inference.distributions import critical_value, normal_p_values, row_norms
-from cylogit.inference.rows import FittedRows, data_changed, kept
+from cylogit.inference.rows import FittedRows, kept
 from cylogit.inference.summary import method_note, reference_notes
 from cylogit.inference.table import Table, labels
 
@@ -143,9 +143,7 @@ class _Averages:
         def matrix_at(values: Floats) -> Matrix:
             return self.design.with_variable(name, rows.spread(values)).matrix
 
-        # A transform's column is our own copy, so a change to its variable shows only here.
-        if not np.allclose(rows.linear(own, matrix_at(x)), rows.linear(own), rtol=1e-6):
-            raise data_changed()
+        rows.require_unchanged(name)
         if x.dtype != np.float64 or not (spread := float(x.std())):
             return self._undefined(name)
         # Raw powers of a year, say, are huge and nearly cancel, so their sum is rounded coarsely.

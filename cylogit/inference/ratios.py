@@ -86,6 +86,17 @@ def _baseline(part: Part) -> str:
     return f"the mean over {part.name}" if part.contrasts else f"{part.name} = {part.reference}"
 
 
+def _narrow_block_notes(term: Term) -> list[str]:
+    """An interaction without its main effects brings one along, as a:b brings b's."""
+    notes = []
+    for block in term.blocks:
+        own = [part.name for part in block]
+        if own and (others := [part for part in term.parts if part.name not in own]):
+            where = " and ".join(map(_baseline, others))
+            notes.append(f"Because of an interaction, {':'.join(own)} holds only at {where}.")
+    return list(dict.fromkeys(notes))
+
+
 def _reading_notes(schema: Schema) -> list[str]:
     """Say which rows are not the plain odds ratio that they look like."""
     if schema.is_plain:
@@ -101,6 +112,8 @@ def _reading_notes(schema: Schema) -> list[str]:
         elif others:
             where = " and ".join(dict.fromkeys(map(_baseline, others)))
             notes.append(f"Because of an interaction, {term.label} holds only at {where}.")
+        if not term.is_basis:
+            notes += _narrow_block_notes(term)
     if any(all(factor.reduced for factor in term.factors) for term in interactions):
         notes.append("The row of an interaction is a ratio of odds ratios.")
     alone = [term for term in schema.terms if not term.is_interaction]

@@ -180,6 +180,19 @@ class FittedRows:
         """The hat value of one observation in each row."""
         return times(self.link_variances * self.variances, self.own_weights)
 
+    def require_unchanged(self, name: str) -> None:
+        """Refuse if a number has changed under a transform, whose column is our own copy."""
+        design, params = self.sample.design, self.solution.params
+        if not design.schema.is_plain:
+            afresh = design.with_variable(name, design.variable(name)).matrix
+            own = np.zeros(len(params))
+            for term in design.schema.terms:
+                if name in term.variables:
+                    columns = np.array(term.columns, np.intp) + self.sample.intercept
+                    own[columns] = params[columns]
+            if not np.allclose(self.linear(own, afresh), self.linear(own), rtol=1e-6):
+                raise data_changed()
+
     def linear(self, params: Floats, matrix: Matrix | None = None, offset: bool = False) -> Floats:
         """X @ params, for the fit's own matrix or another with the same rows and columns."""
         sample = self.sample

@@ -341,3 +341,12 @@ def test_a_variable_without_a_derivative_leaves_the_other_effects(births, term):
     p = fit.probability(data)
     expected = [fit.params[1] * np.mean(p * (1 - p)), np.nan]
     assert_allclose(fit.marginal_effects()["estimate"], expected)
+
+
+def test_a_main_effect_inside_an_interaction_is_marked(births):
+    table = cl.fit_formula("low ~ C(ui):C(smoke)", births).odds_ratios()
+    counts = pd.crosstab(*(births[births["ui"] == 0][name] for name in ("smoke", "low"))).to_numpy()
+    assert_allclose(
+        table["odds_ratio"][0], stats.contingency.odds_ratio(counts, kind="sample").statistic
+    )
+    assert "C(smoke) holds only at C(ui) = 0." in str(table)

@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import cylogit as cl
+from cylogit import plot
 from cylogit.inference.record import Record
 from support.cases import load_case
 from support.generate import overlapping_classes
@@ -80,13 +81,14 @@ def test_null_deviance_notices_a_change_to_a_long_vector(rng, option):
         _ = fit.null_deviance
 
 
-def test_marginal_effects_notice_a_change_under_a_transform(rng):
+@pytest.mark.parametrize("reread", [cl.Fit.marginal_effects, plot.s_curve])
+def test_a_change_under_a_transform_is_noticed(rng, reread):
     X, y = overlapping_classes(rng)
     x = np.exp(X[:, 0])
     fit = cl.fit_formula("y ~ np.log(x)", {"x": x, "y": y})
     x *= 2
     with pytest.raises(cl.InputError, match="has changed"):
-        fit.marginal_effects()
+        reread(fit)
 
 
 @pytest.mark.parametrize("name", NEEDS_ERRORS)
