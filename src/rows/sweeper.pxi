@@ -52,12 +52,27 @@ cdef double row_cost(const Job* job, Hessian hessian) noexcept nogil:
     return cost
 
 
+cdef inline Py_ssize_t triangle_rows(const Layout* layout) noexcept nogil:
+    """The rows of a Hessian so large that it pays to skip its upper half; otherwise 0."""
+    return layout.size if layout.size > 64 and layout.length > layout.hessian + layout.size else 0
+
+
+cdef void clear_sums(const Layout* layout, double* sums) noexcept nogil:
+    cdef Py_ssize_t i, n_rows = triangle_rows(layout)
+    clear(sums, layout.hessian if n_rows else layout.length)
+    for i in range(n_rows):  # kernels also add to a few entries past the diagonal
+        clear(sums + layout.hessian + i * layout.stride, min(i + SLACK, layout.stride))
+
+
 cdef void merge_sums(const Layout* layout, double* total, const double* part) noexcept nogil:
-    cdef Py_ssize_t i
+    cdef Py_ssize_t i, row, n_rows = triangle_rows(layout)
     for i in range(layout.totals):
         total[i] = max(total[i], part[i])
     kernels.add_multiple(total + layout.totals, 1, part + layout.totals,
-                         layout.length - layout.totals)
+                         (layout.hessian if n_rows else layout.length) - layout.totals)
+    for i in range(n_rows):
+        row = layout.hessian + i * layout.stride
+        kernels.add_multiple(total + row, 1, part + row, i + 1)
 
 
 cdef inline void wait_a_little(Py_ssize_t* spins) noexcept nogil:
@@ -68,7 +83,7 @@ cdef inline void wait_a_little(Py_ssize_t* spins) noexcept nogil:
 
 
 cdef struct Schedule:
-    Py_ssize_t chunk_rows, n_chunks
+    Py_ssize_t n_blocks, n_chunks
     double chunk_cost
     double own_seconds    # that the calling thread spent working
     double* total
@@ -147,13 +162,11 @@ cdef class Sweeper:
         # Enough chunks to balance the threads, but few enough that merging them is cheap.
         cdef double wanted = max(min(cost / 8, 60.0 * length), 8.0 * length,
                                  min(cost / 128, COST_BETWEEN_POLLS), LEAST_CHUNK_COST)
-        cdef Py_ssize_t chunk_blocks = 1 + <Py_ssize_t>(wanted / block_cost)
-        if cost < LEAST_SHARED_COST:
-            chunk_blocks = blocks
-        schedule.n_chunks = (blocks + chunk_blocks - 1) // chunk_blocks
-        chunk_blocks = (blocks + schedule.n_chunks - 1) // schedule.n_chunks
-        schedule.chunk_rows = chunk_blocks * BLOCK * job.request.stride
-        schedule.chunk_cost = chunk_blocks * block_cost
+        schedule.n_chunks = 1
+        if cost >= LEAST_SHARED_COST and cost > wanted:  # an even number, to share out evenly
+            schedule.n_chunks = min(round_up(<Py_ssize_t>(cost / wanted), 2), blocks)
+        schedule.n_blocks = blocks
+        schedule.chunk_cost = cost / schedule.n_chunks
 
         cdef Py_ssize_t threads = 1
         if schedule.n_chunks > 1 and HAS_OPENMP and threads_would_help(cost):
@@ -192,7 +205,7 @@ cdef class Sweeper:
 
     cdef void work(self, Schedule* schedule, int thread) noexcept nogil:
         """Take chunks until none is left. The first chunk is summed straight into the total."""
-        cdef Py_ssize_t chunk, first, spins = 0
+        cdef Py_ssize_t chunk, spins = 0
         cdef double* sums
         while not shared_load(&schedule.stopped):
             chunk = shared_increment(&schedule.taken)
@@ -203,14 +216,17 @@ cdef class Sweeper:
             sums = schedule.total
             if chunk > 0:
                 sums = schedule.slots + chunk % schedule.n_slots * schedule.slot_stride
-                clear(sums, self.job.layout.length)
-            first = chunk * schedule.chunk_rows
-            kernels.sweep(&self.job, first,
-                          min(first + schedule.chunk_rows, self.job.data.x.n_rows),
+                clear_sums(&self.job.layout, sums)
+            kernels.sweep(&self.job, self.first_row(schedule, chunk),
+                          self.first_row(schedule, chunk + 1),
                           schedule.scratch + thread * schedule.scratch_stride, sums)
             self.hand_in(schedule, chunk)
             if thread == 0 and self.interrupted_after(schedule.chunk_cost):
                 shared_store(&schedule.stopped, 1)
+
+    cdef Py_ssize_t first_row(self, const Schedule* schedule, Py_ssize_t chunk) noexcept nogil:
+        cdef Py_ssize_t block = schedule.n_blocks * chunk // schedule.n_chunks
+        return min(block * BLOCK * self.job.request.stride, self.job.data.x.n_rows)
 
     cdef void hand_in(self, Schedule* schedule, Py_ssize_t chunk) noexcept nogil:
         """Mark the chunk finished, and merge every finished chunk whose turn has come."""
