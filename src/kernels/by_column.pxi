@@ -84,11 +84,11 @@ cdef void accumulate_columns(const Tile* tile, Py_ssize_t p, double* out) noexce
     cdef const double* residual = tile.residual
     cdef Py_ssize_t i, j, n = tile.n_rows, ahead = tile.n_rows + tile.gap
     cdef int b
-    for j in range(0, p, 4):
+    for j in range((p - 1) // 4 * 4 if p else -1, -1, -4):  # the last ones read are still in cache
         for b in range(4):
             columns[b] = tile.columns[min(j + b, p - 1)]
             shift[b] = splat(tile.shifts[min(j + b, p - 1)])
-            coming[b] = columns[b] + ahead if in_cache else tile.columns[min(j + b + 4, p - 1)]
+            coming[b] = columns[b] + ahead if in_cache else tile.columns[max(j + b - 4, 0)]
             total[b] = splat(0)
             sums[b] = 0
         for i from 0 <= i < n by LANES:
