@@ -43,6 +43,7 @@ class Basis:
         self._is_dense = np.zeros(width, bool)
         self._is_dense[self._order[self._n_scattered :]] = True
         self._rounding = np.zeros(width)
+        self._norms = np.zeros(width)
         self._combinations = np.eye(width)
         self._changed = np.zeros(width, bool)
         self.dropped = np.zeros(width, bool) if dropped is None else dropped.copy()
@@ -64,7 +65,8 @@ class Basis:
         if extreme.any():
             self._replace(extreme, np.diag(scales)[:, extreme])
             gram, _ = self._gram("presence")
-        self._note_rounding(np.sqrt(np.diag(gram)) / scales)
+        self._norms = np.sqrt(np.diag(gram)) / scales
+        self._note_rounding()
         for _ in range(MOST_ROUNDS):
             rounding = self._rounding @ np.abs(self._combinations)
             self.dropped |= np.sqrt(np.diag(gram)) <= 1.001 * rounding
@@ -87,6 +89,11 @@ class Basis:
         self._combinations, self._changed = saved
         return False
 
+    def noise(self) -> float:
+        """The most rounding that mixing leaves in a column, whose length is then 1."""
+        terms = self._norms @ np.abs(self._combinations[:, self._changed & ~self.dropped])
+        return float(np.finfo(float).eps * terms.max(initial=0))
+
     def _mixed(self) -> Mask:
         return (self._is_dense | self._changed) & ~self.dropped
 
@@ -105,11 +112,11 @@ class Basis:
         slots = self._slots()
         return sums.hessian[np.ix_(slots, slots)], sums.extents[slots]
 
-    def _note_rounding(self, centred_norms: Floats) -> None:
+    def _note_rounding(self) -> None:
         """How much of each column could be the rounding of its uncentred values."""
         rows, frame = self._problem.source.pilot, self._problem.frame
         stored = self._order[self._order >= rows.intercept]
-        norms = centred_norms[stored]
+        norms = self._norms[stored]
         norms[self._n_scattered :] = np.hypot(
             norms[self._n_scattered :], frame.centre * np.sqrt(frame.n_rows)
         )

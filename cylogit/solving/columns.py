@@ -45,12 +45,35 @@ def _places(chosen: Mask) -> Any:
     return places
 
 
-def with_matrix(problem: Problem, matrix: Matrix, centre: Floats) -> Problem:
+def with_matrix(problem: Problem, matrix: Matrix, centre: Floats | None) -> Problem:
     """The same objective and outcome, in memory, with other predictors."""
     other = copy(problem)
     source: Any = copy(problem.source)
     source.pilot = source.pilot.with_matrix(matrix)
     other.source, other.frame = source, Frame(source.pilot, source.totals, centre)
+    return other
+
+
+def centre_full_columns(problem: Problem) -> Problem:
+    """The same problem, with a sparse X's nearly full columns made dense so that they are centred.
+
+    Uncentred, a timestamp loses its digits against the intercept. Such a column takes no more
+    memory dense than sparse.
+    """
+    rows = problem.source.pilot
+    matrix = rows.matrix
+    if matrix.sparse is None or not rows.intercept or not problem.source.in_memory:
+        return problem
+    full = np.bincount(matrix.sparse[1], minlength=matrix.n_columns) >= 0.9 * problem.frame.n_rows
+    if not full.any():
+        return problem
+    values, indices, starts, width = sparse_columns(matrix, _places(full), int(full.sum()))
+    dense = np.zeros((matrix.n_rows, width))
+    dense[np.arange(matrix.n_rows).repeat(np.diff(starts)), indices] = values
+    rest = None if full.all() else sparse_columns(matrix, _places(~full), int((~full).sum()))
+    positions = np.argsort(full, kind="stable")
+    other = with_matrix(problem, Matrix(matrix.n_rows, dense, (), rest, positions), None)
+    other.origin = problem
     return other
 
 

@@ -63,6 +63,11 @@ def no_convergence(problem: Problem, solver: Solver, status: str) -> Convergence
         )
     elif status == "nonfinite":
         reason = "because its sums overflow. Rescale the largest columns, weights or offsets."
+    elif status == "swamped":
+        reason = (
+            "because its columns are too nearly collinear for float64 at this much data. Subtract "
+            "a typical value from columns such as timestamps, or drop a near duplicate."
+        )
     else:
         reason = (
             "because float64 cannot resolve the likelihood's curvature. Look for extreme offsets, "

@@ -33,7 +33,18 @@ class Problem:
     its objective `unit` times this one.
     """
 
-    __slots__ = ("firth", "frame", "l1", "l2", "max_iter", "source", "threads", "tick", "unit")
+    __slots__ = (
+        "firth",
+        "frame",
+        "l1",
+        "l2",
+        "max_iter",
+        "origin",
+        "source",
+        "threads",
+        "tick",
+        "unit",
+    )
 
     def __init__(
         self,
@@ -55,6 +66,7 @@ class Problem:
         self.max_iter = max_iter
         self.threads = threads
         self.tick = tick
+        self.origin: Problem | None = None  # whose rows this one holds a copy of
 
     @property
     def width(self) -> int:

@@ -11,6 +11,7 @@ import numpy as np
 
 from cylogit._core import Rows, Sums, group_sums, sweep
 from cylogit.errors import ConvergenceError
+from cylogit.solving.columns import centre_full_columns
 from cylogit.solving.failure import no_convergence
 
 if TYPE_CHECKING:
@@ -111,12 +112,15 @@ class Solution:
 
     def is_current(self) -> bool:
         """Whether the rows still give the loss and gradient that they gave the solver."""
-        try:
-            self.problem.source.pilot.matrix.check_sparse()
-        except ValueError:
-            return False
+        problem, origin = self.problem, self.problem.origin
         frame, coef, loss, gradient = self.last_sweep()
-        sums = self.problem.sweep(frame, coef=coef, extents=True)
+        try:
+            (origin or problem).source.pilot.matrix.check_sparse()
+            if origin is not None:
+                problem = centre_full_columns(origin)
+            sums = problem.sweep(frame, coef=coef, extents=True)
+        except ValueError:  # Not even the structure is the same.
+            return False
         # The two sweeps may add in different orders.
         rounding = 1e-13 * (1 + loss) * sums.extents + 1e-300
         return abs(sums.loss - loss) <= 1e-11 * loss and bool(

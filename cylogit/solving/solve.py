@@ -10,6 +10,7 @@ import numpy as np
 
 from cylogit.errors import InputError, SeparationError
 from cylogit.solving.basis import Basis
+from cylogit.solving.columns import centre_full_columns
 from cylogit.solving.failure import check_resolution, no_convergence, steer_out_of_saturation
 from cylogit.solving.peaks import highest_peak
 from cylogit.solving.penalised import solve_penalised
@@ -27,6 +28,7 @@ MOST_ATTEMPTS = 8
 HOPEFUL_PASSES = 7  # Over rows that are not in memory, before a closer look at them.
 # Mixed columns have unit length. A variance beyond this could be the work of their rounding.
 COLLAPSED_VARIANCE = 1e6
+HARMLESS_NOISE = 1e-8  # in a mixed column, as at condition numbers up to about 1e7
 
 
 def solve(
@@ -118,7 +120,9 @@ def _maximise_likelihood(problem: Problem, start: Floats | None) -> Solution:
         if not in_memory:
             is_near = status == "exhausted" or solver.n_iter == 0
             return solve_with_care(problem, near=solver.params if is_near else None)
-        return solve_with_care(problem, tried=(solver, status) if start is None else None)
+        centred = centre_full_columns(problem)
+        is_same_run = start is None and centred is problem
+        return solve_with_care(centred, tried=(solver, status) if is_same_run else None)
 
 
 def solve_with_care(
@@ -167,7 +171,10 @@ def solve_with_care(
             _raise_if_separated(problem, basis.dropped, solver.params)
             exists = True
         if status == "converged":
-            return Solution(problem, solver, basis.dropped, n_iter)
+            solution = Solution(problem, solver, basis.dropped, n_iter)
+            if _is_swamped(solution, basis.noise()):
+                raise no_convergence(problem, solver, "swamped")
+            return solution
         if status in ("exhausted", "nonfinite"):
             break
         params = solver.params
@@ -187,6 +194,18 @@ def _start_against_offset(problem: Problem) -> Floats | None:
     failures, successes = np.log(totals[FIRST_CLASS:])
     start[0] = successes - failures - totals[TOTAL_OFFSET] / totals[TOTAL_WEIGHT]
     return start if np.isfinite(start[0]) else None
+
+
+def _is_swamped(solution: Solution, noise: float) -> bool:
+    """Whether the rounding of nearly collinear columns could move an estimate materially.
+
+    In standard errors, it is magnified by the estimates' own size and by heavy weights.
+    """
+    if noise < HARMLESS_NOISE:
+        return False
+    size = np.abs(solution.solver.coef) / np.linalg.norm(solution.working_root, axis=1)
+    largest = size[~solution.solver.absent].max(initial=0)
+    return bool(noise * (largest + solution.problem.unit**-0.5) > 0.1)
 
 
 def _has_collapsed(solver: Solver) -> bool:

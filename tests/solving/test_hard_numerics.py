@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 import cylogit as cl
 from support.exact import assert_matches, exact_fit
@@ -242,3 +243,23 @@ def test_a_constant_offset_costs_ill_conditioned_columns_no_iterations(rng, shif
     X, y = np.c_[year, year**2, year**3], rng.integers(0, 2, 300)
     plain, shifted = (cl.fit(X, y, offset=c, firth=True, max_iter=20) for c in (0, shift))
     assert np.allclose(shifted.log_odds(X, offset=shift), plain.log_odds(X, offset=0), atol=1e-5)
+
+
+def test_a_timestamp_in_a_sparse_matrix_keeps_its_digits(rng):
+    seconds, dummy = rng.integers(-2, 3, 200), rng.random(200) < 0.3
+    X, y = np.c_[2.0**31 + seconds, dummy], rng.random(200) < cl.sigmoid(seconds - dummy)
+    weights, matrix = np.full(200, 1e6), sparse.csr_array(X)
+    fit = cl.fit(matrix, y, weights=weights)
+    answer = exact_fit(X, y, weights=weights)
+    assert np.all(np.abs(fit.params - answer.params) <= 1e-6 * answer.std_errors)
+    assert fit.diagnostics()["leverage"] @ weights == pytest.approx(3, rel=1e-4)
+    matrix.data[0] += 1
+    with pytest.raises(cl.CylogitError, match="changed"):
+        fit.diagnostics()
+
+
+def test_estimates_that_rounding_would_swamp_are_refused(rng):
+    x, nudge = rng.normal(size=(2, 200))
+    y = rng.random(200) < cl.sigmoid(x + nudge)
+    with pytest.raises(cl.ConvergenceError, match="too nearly collinear"):
+        cl.fit(np.c_[x, x + 1e-11 * nudge], y, weights=np.full(200, 1e12))
