@@ -46,6 +46,7 @@ class Basis:
         self._norms = np.zeros(width)
         self._combinations = np.eye(width)
         self._changed = np.zeros(width, bool)
+        self._is_conditioned = False
         self.dropped = np.zeros(width, bool) if dropped is None else dropped.copy()
 
     def coordinates(self) -> tuple[Frame, Mask]:
@@ -85,14 +86,23 @@ class Basis:
             if not np.isfinite(gram).all() or not (np.diag(gram) > 0)[~self.dropped].all():
                 break
             if not self._orthogonalise(gram, 0 * self._rounding).any():
+                self._is_conditioned = True
                 return True
         self._combinations, self._changed = saved
         return False
 
-    def noise(self) -> float:
-        """The most rounding that mixing leaves in a column, whose length is then 1."""
-        terms = self._norms @ np.abs(self._combinations[:, self._changed & ~self.dropped])
-        return float(np.finfo(float).eps * terms.max(initial=0))
+    def noise(self, params: Floats) -> float:
+        """The most rounding that mixing leaves in a column, as a share of its length."""
+        problem, mixed = self._problem, self._changed & ~self.dropped
+        norms, combinations = self._norms, np.abs(self._combinations[:, mixed])
+        if self._is_conditioned:  # Lengths were 1 only under the curvature of an earlier point.
+            coef = problem.to_working(params, problem.frame)
+            squares = problem.sweep(problem.frame, coef=coef, hessian=True).hessian.diagonal()
+            squares = squares[np.argsort(self._order)]
+            norms = np.where(np.isfinite(squares), np.sqrt(squares), norms)
+            gram, _ = self._gram("likelihood", coef=problem.to_working(params, *self.coordinates()))
+            combinations /= np.sqrt(gram.diagonal()[mixed])
+        return float(np.finfo(float).eps * (norms @ combinations).max(initial=0))
 
     def _mixed(self) -> Mask:
         return (self._is_dense | self._changed) & ~self.dropped

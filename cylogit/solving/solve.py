@@ -172,7 +172,7 @@ def solve_with_care(
             exists = True
         if status == "converged":
             solution = Solution(problem, solver, basis.dropped, n_iter)
-            if _is_swamped(solution, basis.noise()):
+            if _is_swamped(solution, basis.noise(solution.params)):
                 raise no_convergence(problem, solver, "swamped")
             return solution
         if status in ("exhausted", "nonfinite"):
