@@ -67,7 +67,9 @@ cdef enum Task:
     OUTCOME       # their successes, failures and offsets
 
 cdef enum Hessian:
-    NO_HESSIAN, DIAGONAL_HESSIAN, FULL_HESSIAN
+    NO_HESSIAN
+    DIAGONAL_HESSIAN  # followed by each column's sum under the curvature
+    FULL_HESSIAN
 
 cdef enum Link:
     LINK_LOG_ODDS, LINK_PROBABILITY, LINK_ODDS, LINK_LOG_PROBABILITY

@@ -95,7 +95,7 @@ def _avoid_hessian(
     )
     usual = USUAL_SWEEPS * (2 if problem.l1 or problem.width > problem.frame.n_rows else 1)
     if problem.l1 and rows.n_classes > 1:  # Directions that only the L1 term decides slow them.
-        usual *= 8
+        usual *= 3
     if trail.solution is not None:  # From so near a start, one Hessian serves for most steps.
         by_hessian, by_rows = by_hessian / 3, by_rows / 3
     budget = min(by_hessian, by_rows) / sweep_cost(problem)

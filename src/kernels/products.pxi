@@ -83,7 +83,7 @@ cdef void accumulate_gradient(const Job* job, Tile* tile, double* gradient) noex
 
 
 cdef void accumulate_hessian(const Job* job, Tile* tile, double* out) noexcept nogil:
-    """Add X' diag(curvature) X, or only its diagonal, as the request says."""
+    """Add X' diag(curvature) X, or only its diagonal and X' curvature, as the request says."""
     cdef Py_ssize_t j, stride = job.layout.stride
     cdef const double* column
     if job.request.hessian == FULL_HESSIAN:
@@ -96,8 +96,9 @@ cdef void accumulate_hessian(const Job* job, Tile* tile, double* out) noexcept n
             column = tile.panel + j * tile.pitch
             multiply(column, tile.curvature, tile.spare, tile.padded)
             out[tile.n_scattered + j] += dot(column, tile.spare, tile.padded)
+            out[job.layout.size + tile.n_scattered + j] += column_sum(tile.spare, tile.padded)
         if tile.n_scattered:
-            add_scattered_squares(tile, tile.curvature, out)
+            add_scattered_moments(tile, tile.curvature, out + job.layout.size, out)
 
 
 cdef void note_extents(const Job* job, const Tile* tile, double* extents) noexcept nogil:

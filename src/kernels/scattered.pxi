@@ -46,12 +46,18 @@ cdef inline void add_scattered_row(const Tile* tile, Py_ssize_t i, double weight
             out[index[entry]] += weight * value[entry]
 
 
-cdef void add_scattered_squares(const Tile* tile, const double* weight, double* out) noexcept nogil:
+cdef void add_scattered_moments(const Tile* tile, const double* weight, double* sums,
+                                double* squares) noexcept nogil:
+    cdef const int32_t* index = tile.index
+    cdef const double* value = tile.value
     cdef Py_ssize_t i, entry
+    cdef double weighted
     for i in range(tile.n_rows):
         if weight[i] != 0:
             for entry in range(tile.starts[i], tile.starts[i + 1]):
-                out[tile.index[entry]] += weight[i] * tile.value[entry] * tile.value[entry]
+                weighted = weight[i] * value[entry]
+                squares[index[entry]] += weighted * value[entry]
+                sums[index[entry]] += weighted
 
 
 cdef void add_scattered_gram(const Tile* tile, const double* weight, double* out,

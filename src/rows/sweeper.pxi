@@ -31,7 +31,7 @@ cdef Layout lay_out_sums(const Job* job) noexcept nogil:
         layout.hessian = round_up(layout.gradient + layout.size + SLACK, 8)
     layout.length = layout.hessian
     if request.hessian != NO_HESSIAN:
-        layout.length += layout.size * (layout.stride if request.hessian == FULL_HESSIAN else 1)
+        layout.length += layout.size * (layout.stride if request.hessian == FULL_HESSIAN else 2)
     return layout
 
 
@@ -54,7 +54,7 @@ cdef double row_cost(const Job* job, Hessian hessian) noexcept nogil:
 
 cdef inline Py_ssize_t triangle_rows(const Layout* layout) noexcept nogil:
     """The rows of a Hessian so large that it pays to skip its upper half; otherwise 0."""
-    return layout.size if layout.size > 64 and layout.length > layout.hessian + layout.size else 0
+    return layout.size * (layout.size > 64 and layout.length > layout.hessian + 2 * layout.size)
 
 
 cdef void clear_sums(const Layout* layout, double* sums) noexcept nogil:

@@ -133,6 +133,7 @@ cdef class Loop:
         cdef Point* current = &self.line.current
         cdef Py_ssize_t iteration = 0, sample, creeping = 0, stalled = 0, flat = 0
         cdef double size, last_size = INFINITY, last_move = INFINITY, bound, move, reach, length
+        cdef double least = INFINITY
         cdef bint exact, confirming
         # With many rows, the proof of separation costs less than the sweeps that would suggest it.
         cdef bint eager = self.suspicious and stride == 1 and self.planner.n_rows >= 100_000
@@ -145,7 +146,7 @@ cdef class Loop:
             size = sqrt(self.rule.decrement)
             if not isfinite(size):
                 return ILL_CONDITIONED
-            exact = self.age == 0 and self.sample == stride
+            exact = self.age == 0 and self.sample == stride and not self.rule.is_guess
             self.forecast(stride, size, last_size)
             bound = self.line.bound_move(&reach)
             move = min(bound, self.gain * size) if self.gain else bound
@@ -155,7 +156,7 @@ cdef class Loop:
                     return self.leave_stage(stride)
             elif exact and bound <= self.tolerance:
                 return CONVERGED
-            elif not self.needs_hessian and not self.is_stale() and (
+            elif not (self.needs_hessian or self.is_stale() or self.rule.is_guess) and (
                     move <= self.tolerance and reach <= self.tolerance
                     or last_move <= 1e-3 * self.tolerance and size <= last_size):
                 return CONVERGED
@@ -174,6 +175,8 @@ cdef class Loop:
             move = self.line.trial.move / length
             if exact and stride == 1:
                 stalled = stalled + 1 if 0.5 * last_move <= move <= STALLED_MOVE else 0
+                if not self.needs_hessian and self.line.trial.objective < least:  # only slow
+                    stalled, least = 0, self.line.trial.objective - 0.01 * self.line.slack()
                 if stalled == 5 or move <= self.tolerance and self.needs_hessian:
                     self.line.accept()
                     clear(self.line.step, self.size)

@@ -6,6 +6,7 @@ cdef class StepRule:
     cdef Objective objective
     cdef Py_ssize_t size
     cdef double decrement  # step' model step: twice the gain expected of a smooth objective
+    cdef bint is_guess     # the step is too rough to show that the optimum is near
 
     cdef int allocate(self, Arena arena) except -1:
         return 0
@@ -24,10 +25,6 @@ cdef class StepRule:
         return 0
 
 
-cdef enum:
-    MEMORY = 16  # steps that the quasi-Newton correction remembers
-
-
 @cython.final
 cdef class NewtonRule(StepRule):
     """Newton's step by Cholesky, corrected by limited-memory BFGS while the Hessian is stale.
@@ -36,21 +33,16 @@ cdef class NewtonRule(StepRule):
     """
 
     cdef Cholesky factor
-    cdef double* steps
-    cdef double* changes
-    cdef double[MEMORY] inverse_curvatures
-    cdef Py_ssize_t n_learnt
-    cdef double* scratch
+    cdef Secants secants
+    cdef double* descent
     cdef Py_ssize_t n_constraints
     cdef double* constraints  # made orthonormal in the inverse Hessian's metric
     cdef double* responses    # the inverse Hessian times each
 
     cdef int allocate(self, Arena arena) except -1:
         self.factor = new_cholesky(arena, self.size, not self.objective.l2)
-        self.steps = arena.take((2 * MEMORY + 1) * self.size)
-        self.changes = self.steps + MEMORY * self.size
-        self.scratch = self.changes + MEMORY * self.size
-        return 0
+        self.descent = arena.take(self.size)
+        return allocate_secants(&self.secants, arena, self.size)
 
     cdef int constrain(self, Arena arena, const double* constraints, Py_ssize_t count) except -1:
         self.n_constraints = count
@@ -100,41 +92,20 @@ cdef class NewtonRule(StepRule):
             kernels.add_multiple(gradient, -borne, self.constraints + a * self.size, self.size)
 
     cdef void learn(self, const Point* before, const Point* after) noexcept nogil:
-        cdef Py_ssize_t j, slot = self.n_learnt % MEMORY
-        for j in range(self.size):
-            self.scratch[j] = after.gradient[j] - before.gradient[j]
-        cdef double curvature = kernels.dot(self.scratch, after.step, self.size)
-        if curvature > 1e-280:
-            copy(self.steps + slot * self.size, after.step, self.size)
-            copy(self.changes + slot * self.size, self.scratch, self.size)
-            self.inverse_curvatures[slot] = 1 / curvature
-            self.n_learnt += 1
-        else:
-            self.forget()
+        learn_secant(&self.secants, before, after)
 
     cdef void forget(self) noexcept nogil:
-        self.n_learnt = 0
+        self.secants.n_learnt = 0
 
     cdef int find_step(self, const Point* at, double* step) except -1 nogil:
-        cdef double[MEMORY] shares
-        cdef Py_ssize_t i, j, slot, size = self.size, oldest = max(self.n_learnt - MEMORY, 0)
-        cdef double* descent = self.scratch
-        cdef double excess
-        for j in range(size):
-            descent[j] = -at.gradient[j]
-        self.release(descent, self.n_constraints)
-        copy(step, descent, size)
-        for i in range(self.n_learnt - 1, oldest - 1, -1):
-            slot = i % MEMORY
-            shares[slot] = self.inverse_curvatures[slot] * kernels.dot(
-                self.steps + slot * size, step, size)
-            kernels.add_multiple(step, -shares[slot], self.changes + slot * size, size)
+        cdef Py_ssize_t j
+        for j in range(self.size):
+            self.descent[j] = -at.gradient[j]
+        self.release(self.descent, self.n_constraints)
+        copy(step, self.descent, self.size)
+        discount(&self.secants, step)
         self.release(step, self.n_constraints)
         substitute(&self.factor, step)
-        for i in range(oldest, self.n_learnt):
-            slot = i % MEMORY
-            excess = self.inverse_curvatures[slot] * kernels.dot(
-                self.changes + slot * size, step, size)
-            kernels.add_multiple(step, shares[slot] - excess, self.steps + slot * size, size)
-        self.decrement = fabs(kernels.dot(descent, step, size))
+        restore(&self.secants, step)
+        self.decrement = fabs(kernels.dot(self.descent, step, self.size))
         return 0

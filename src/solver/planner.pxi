@@ -62,3 +62,11 @@ cdef Py_ssize_t plan_refresh(const Planner* planner, Py_ssize_t stride, double d
                 least, best = now, NO_REFRESH
         sample *= 2
     return best
+
+
+def row_costs(Rows rows not None):
+    """Rough processor cycles a row, for a sweep without the Hessian and for one with it."""
+    cdef Sweeper sweeper = Sweeper.over(&rows.data, LIKELIHOOD, 1)
+    cdef Job* job = &sweeper.job
+    job.layout = lay_out_sums(job)
+    return row_cost(job, NO_HESSIAN), row_cost(job, FULL_HESSIAN)

@@ -59,14 +59,19 @@ cdef class Solver(Loop):
             copy(self.start, doubles_in(start, self.size), self.size)
         elif rows.intercept:
             self.start_at_base_rates()
+        # A guess must cost less than its sweep, and leave iterations for the steps that follow.
+        if matrix_free and not l1 and self.planner.gradient_cost > 4 * MEMORY * self.size:
+            (<RidgeRule>self.rule).allow_guesses(self.arena, min(max_iter - 50, 50))
         if hint is not None and matrix_free:
-            (<ConjugateGradientRule>self.rule).correlate(self.arena, hint)
+            (<ConjugateGradientRule>self.rule).conditioner.correlate(self.arena, hint)
         elif hint is not None and not self.always_newton:
             self.adopt_hint(hint)
 
     cdef int choose_rule(self, bint matrix_free, constraints) except -1:
-        if matrix_free:
-            self.rule = ConjugateGradientRule.__new__(ConjugateGradientRule)
+        if matrix_free and self.objective.l1:
+            self.rule = OrthantRule.__new__(OrthantRule)
+        elif matrix_free:
+            self.rule = RidgeRule.__new__(RidgeRule)
         elif self.objective.l1:
             self.rule = LassoRule.__new__(LassoRule)
         else:

@@ -82,6 +82,29 @@ def test_hard_problems_reach_their_optimum(rng, kind, shape):
         assert_optimal(cl.fit(X, y, l1=l1, l2=l2, **options).params, X, y, l1, l2, **options)
 
 
+def check_multinomial(X, classes, penalties):
+    n_classes = classes.max() + 1
+    sample = read_sample(X, classes > 0)
+    source = InMemory(sample, 0, Rows(sample.rows.matrix, classes, n_classes=n_classes))
+    for l1, l2 in penalties:
+        params = solve_problem(Problem(source, l1=l1, l2=l2)).params
+        assert_optimal(params.reshape(n_classes, -1), X, classes, l1, l2)
+
+
+def one_hot(rng, n_rows, n_factors, n_levels):
+    """Every level of each factor, of which most are rare."""
+    codes = (n_levels ** rng.random((n_rows, n_factors))).astype(int) - 1
+    columns = (codes + n_levels * np.arange(n_factors)).ravel()
+    starts = n_factors * np.arange(n_rows + 1)
+    return sparse.csr_array((np.ones(len(columns)), columns, starts))
+
+
+def draw_classes(rng, X, n_classes):
+    pulls = X @ rng.normal(size=(X.shape[1], n_classes))
+    pulls -= pulls.mean(axis=0)
+    return (2 * pulls / pulls.std() + rng.gumbel(size=pulls.shape)).argmax(axis=1)
+
+
 @pytest.mark.parametrize("kind", ["plain", "unscaled", "sparse"])
 @pytest.mark.parametrize(
     ("shape", "n_classes"), [((200, 8), 3), ((600, 30), 25), ((40, 2000), 4)], ids=str
@@ -91,12 +114,35 @@ def test_multinomials_reach_their_optimum(rng, kind, shape, n_classes):
     pulls = X[:, :5] @ rng.normal(0, 0.4, (5, n_classes))
     classes = (pulls + rng.gumbel(size=pulls.shape)).argmax(axis=1)
     classes[:n_classes] = range(n_classes)
-    X = harden(kind, rng, X, y)[0]
-    sample = read_sample(X, y)
-    source = InMemory(sample, 0, Rows(sample.rows.matrix, classes, n_classes=n_classes))
-    for l1, l2 in [(0, 1), (2, 0), (0.5, 0.5)]:
-        params = solve_problem(Problem(source, l1=l1, l2=l2)).params
-        assert_optimal(params.reshape(n_classes, -1), X, classes, l1, l2)
+    check_multinomial(harden(kind, rng, X, y)[0], classes, [(0, 1), (2, 0), (0.5, 0.5)])
+
+
+@pytest.mark.parametrize("draw", range(6))
+def test_a_multinomial_lasso_settles_what_only_its_penalty_decides(rng, draw):
+    X, y = correlated(rng, 600, 30)
+    classes = draw_classes(rng, X[:, :5], 25)
+    classes[:25] = range(25)
+    check_multinomial(harden("unscaled", rng, X, y)[0], classes, [(2, 0), (0.5, 0.5)])
+
+
+@pytest.mark.parametrize("draw", range(3))
+def test_a_weak_lasso_recovers_rare_levels_that_lost_their_curvature(rng, draw):
+    X = one_hot(rng, 4000, 4, 400)
+    check_multinomial(X, draw_classes(rng, X, 4), [(0.05, 0), (0, 1)])
+
+
+@pytest.mark.parametrize("kind", ["whole", "dropped level", "shuffled", "beside numbers"])
+def test_one_hot_ridges_reach_their_optimum(rng, kind):
+    X = one_hot(rng, 8000, 5, 400)
+    y = draw_classes(rng, X, 2)
+    if kind == "dropped level":
+        X = X[:, 1:]
+    elif kind == "shuffled":  # The means still add to 1, though rows no longer have one level.
+        X = sparse.hstack([X[:, :3][rng.permutation(8000)], X[:, 3:]], "csr")
+    elif kind == "beside numbers":
+        X = sparse.hstack([X[:, :400], rng.normal(2, 1, (8000, 2)), X[:, 400:]], "csr")
+    for l2, start in [(1, None), (0.01, None), (1e4, None), (1, np.full(X.shape[1] + 1, 0.01))]:
+        assert_optimal(cl.fit(X, y, l2=l2, start=start).params, X, y, 0, l2)
 
 
 @pytest.mark.parametrize("seed", range(3))
