@@ -38,6 +38,7 @@ cdef class OrthantRule(ConjugateGradientRule):
     cdef double* target  # the coefficients that the step leads to
     cdef double* slope   # the model's gradient there
     cdef double caution  # scales the damping; it rises when a step has to be shortened
+    cdef bint is_crawling  # steps have stopped shrinking, and gain next to nothing
 
     cdef int allocate(self, Arena arena) except -1:
         self.caution = 0.3
@@ -95,10 +96,27 @@ cdef class OrthantRule(ConjugateGradientRule):
                     self.target[k] += shift
                     self.slope[k] += self.objective.l2 * shift
 
+    cdef bint is_balanced(self) noexcept nogil:
+        """Whether the point is optimal under penalties within a millionth of the given one.
+
+        Rare levels can leave a valley along which the penalty is constant and the loss falls ever
+        more slowly, so that moves never become small.
+        """
+        cdef Py_ssize_t j
+        for j in range(self.size):
+            if not fabs(self.descent[j]) <= 1e-6 * self.objective.l1:
+                return False
+        return True
+
     cdef int find_step(self, const Point* at, double* step) except -1 nogil:
         cdef Py_ssize_t j, _round
         cdef double first = self.find_descent(at.coef, at.gradient), current = first, gain
+        cdef double last = self.decrement
         self.unit = 3 / max(at.objective, 1e-300)
+        if self.is_crawling and self.is_balanced():
+            clear(step, self.size)
+            self.decrement = 0
+            return 0
         copy(self.target, at.coef, self.size)
         copy(self.slope, at.gradient, self.size)
         self.decrement = 0
@@ -115,6 +133,7 @@ cdef class OrthantRule(ConjugateGradientRule):
             if current <= 0.05 * first and gain < 0.1 * self.decrement or not gain > 0 or (
                     self.unit * self.decrement > 0.3 or self.unit * gain < 1e-16):
                 break
+        self.is_crawling = 0 < 0.01 * last < self.decrement < 1e-10 / self.unit
         self.check_progress(current)
         for j in range(self.size):
             step[j] = self.target[j] - at.coef[j]

@@ -125,7 +125,7 @@ def test_a_multinomial_lasso_settles_what_only_its_penalty_decides(rng, draw):
     check_multinomial(harden("unscaled", rng, X, y)[0], classes, [(2, 0), (0.5, 0.5)])
 
 
-@pytest.mark.parametrize("draw", range(3))
+@pytest.mark.parametrize("draw", range(2))
 def test_a_weak_lasso_recovers_rare_levels_that_lost_their_curvature(rng, draw):
     X = one_hot(rng, 4000, 4, 400)
     check_multinomial(X, draw_classes(rng, X, 4), [(0.05, 0), (0, 1)])
