@@ -159,8 +159,9 @@ cdef class Sweeper:
         if blocks == 0:
             return 0
 
-        # Enough chunks to balance the threads, but few enough that merging them is cheap.
-        cdef double wanted = max(min(cost / 8, 60.0 * length), 8.0 * length,
+        # Enough chunks to balance the threads, but few enough that merging them is cheap, and
+        # that each thread reads long runs of memory.
+        cdef double wanted = max(min(cost / 8, 60.0 * length), 8.0 * length, min(cost / 16, 1e6),
                                  min(cost / 128, COST_BETWEEN_POLLS), LEAST_CHUNK_COST)
         schedule.n_chunks = 1
         if cost >= LEAST_SHARED_COST and cost > wanted:  # an even number, to share out evenly
