@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from math import inf
-from numbers import Integral, Real
+from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from cylogit.arguments import check_choice, real_or_nan
 from cylogit.errors import InputError
 
 if TYPE_CHECKING:
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 
 def read_penalty(value: Any, name: str) -> float:
     """The strength of a penalty."""
-    if not isinstance(value, Real) or not 0 <= float(value) < inf:
+    if not 0 <= real_or_nan(value) < inf:
         raise InputError(f"{name} must be a finite number, 0 or more, not {value!r}.")
     return float(value)
 
@@ -24,8 +25,7 @@ def read_penalty(value: Any, name: str) -> float:
 def read_objective(l1: Any, l2: Any, firth: Any) -> tuple[float, float, bool | str]:
     """The penalties, and True, False or "if_separated"."""
     l1, l2 = read_penalty(l1, "l1"), read_penalty(l2, "l2")
-    if not isinstance(firth, str | int | np.bool_) or firth not in (True, False, "if_separated"):
-        raise InputError(f'firth must be True, False or "if_separated", not {firth!r}.')
+    check_choice(firth, "firth", (True, False, "if_separated"))
     if firth and (l1 or l2):
         raise InputError("firth cannot be combined with l1 or l2. Choose one of the penalties.")
     return l1, l2, firth if isinstance(firth, str) else bool(firth)
@@ -44,7 +44,7 @@ def read_start(start: Any, width: int, intercept: bool) -> Floats | None:
         return None
     try:
         values = np.array(start, np.float64)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         raise InputError(f"start must be a sequence of numbers, not {start!r}.") from None
     if values.shape != (width,):
         order = ", the intercept first" if intercept else ""

@@ -65,6 +65,8 @@ def test_other_ways_to_save_give_the_clean_scores(content):
 def test_an_encoding_must_be_named(encoding):
     save(CLEAN.replace("007", "Köln €").encode(encoding))
     assert "--encoding" in refuse("score", "m.json", "d.csv")
+    assert "not an encoding" in refuse("score", "m.json", "d.csv", "--encoding", "undefined")
+    assert "not valid text" in refuse("score", "m.json", "d.csv", "--na", "\udcff")
     assert rows_of(succeed("score", "m.json", "d.csv", "--encoding", encoding))[1][0] == "Köln €"
 
 

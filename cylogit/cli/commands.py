@@ -75,8 +75,11 @@ def _dialect(
         raise InputError(f"--decimal must be '.' or ',', not {decimal!r}.")
     try:
         "".encode(codecs.lookup(encoding).name)
-    except LookupError:
+    except (LookupError, ValueError):
         raise InputError(f"{encoding!r} is not an encoding. Try cp1252 or utf-16.") from None
+    for word in na or ():
+        if word != word.encode(errors="ignore").decode():
+            raise InputError(f"--na {word!r} is not valid text. Type it in your locale's encoding.")
     return Dialect(delimiter, decimal, encoding, skip, tuple(map(str.strip, na)) if na else None)
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cylogit._core import binary_events
+from cylogit.arguments import check_choice
 from cylogit.data.columns import (
     BLOCK,
     Level,
@@ -112,8 +113,7 @@ class OutcomeReader:
         drop_missing: bool,
     ) -> None:
         """`vectors` holds those of "weights", "trials" and "offset" that were given."""
-        if weight_type not in (None, "frequency", "sampling"):
-            raise InputError(f'weight_type must be "frequency" or "sampling", not {weight_type!r}.')
+        check_choice(weight_type, "weight_type", ("frequency", "sampling", None))
         self.name, self.weight_type, self.drop_missing = name, weight_type, drop_missing
         self.n_rows = count_rows(y)
         self.keep: Mask | None = None

@@ -11,6 +11,7 @@ import numpy as np
 from numpy import ndarray
 
 from cylogit._core import Matrix, Rows, binary_events, is_readable
+from cylogit.arguments import check_choice
 from cylogit.data.coding import Outline, code_terms, expressions_in
 from cylogit.data.columns import (
     Coded,
@@ -74,8 +75,7 @@ def read_threads(threads: int | None) -> int:
 
 def read_intercept(intercept: object) -> bool:
     """The `intercept` option."""
-    if intercept not in (True, False):
-        raise InputError(f"intercept must be True or False, not {intercept!r}.")
+    check_choice(intercept, "intercept", (True, False))
     return bool(intercept)
 
 
@@ -103,8 +103,7 @@ def start_outcome(
     missing: str,
 ) -> OutcomeReader:
     """Read y and the vectors against the rows of the predictors. y may be a formula's Response."""
-    if missing not in ("raise", "drop"):
-        raise InputError(f'missing must be "raise" or "drop", not {missing!r}.')
+    check_choice(missing, "missing", ("raise", "drop"))
     frame = frame_of(predictors)
     n_rows = (
         predictors.n_rows if isinstance(predictors, Design | Frame) else predictors.frame.n_rows
@@ -226,6 +225,7 @@ def read_sample(
         and positive is categorical is reference is trials is None
         and weights is weight_type is offset is None
         and type(intercept) is bool
+        and type(missing) is str
         and missing == "raise"
         and X.ndim == 2
         and y.ndim == 1

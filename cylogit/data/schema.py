@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from cylogit.arguments import check_choice
 from cylogit.data.terms import Factor, Numeric, Term, lay_out
-from cylogit.errors import InputError
 
 if TYPE_CHECKING:
     from cylogit.data.design import Design
@@ -125,5 +125,4 @@ class Schema:
 
 def check_unknown(unknown: object) -> None:
     """Refuse anything but the three treatments of an unseen level."""
-    if unknown not in UNKNOWN:
-        raise InputError(f'unknown must be "raise", "nan" or "zero", not {unknown!r}.')
+    check_choice(unknown, "unknown", UNKNOWN)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from cylogit.arguments import check_choice
 from cylogit.errors import InputError
 from cylogit.inference.distributions import chi_square_p_value, row_norms
 from cylogit.inference.profile import Profiler
@@ -128,16 +129,15 @@ def _ratio_statistic(profiler: Profiler, columns: list[int]) -> float:
 
 def term_tests(fit: Fit, method: str) -> Table:
     """The table of Fit.term_tests."""
+    check_choice(method, "method", ("lr", "wald"))
     record = fit._record
     if method == "lr":
         record.require_likelihood("likelihood-ratio tests")
         profiler = Profiler(fit._rows('term_tests(method="lr")').solution)
         notes = [f"{'Penalised l' if record.firth else 'L'}ikelihood-ratio tests."]
-    elif method == "wald":
+    else:
         root, squares = fit._root(), np.square(fit.z_values).tolist()
         notes = ["Wald tests."]
-    else:
-        raise InputError(f'method must be "lr" or "wald", not {method!r}.')
     hypotheses = _hypotheses(fit.schema)
     dfs, statistics = [], []
     for own in hypotheses.values():

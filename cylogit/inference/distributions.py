@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from functools import lru_cache
-from numbers import Real
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from cylogit.arguments import real_or_nan
 from cylogit.errors import InputError
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 def critical_value(level: float) -> float:
     """The z for which a standard normal lies within [-z, z] with probability `level`."""
-    if not isinstance(level, Real) or not 0 < float(level) < 1:
+    if not 0 < real_or_nan(level) < 1:
         raise InputError(f"level must be between 0 and 1, such as 0.95, but it is {level!r}.")
     return _upper_quantile((1 - float(level)) / 2)
 

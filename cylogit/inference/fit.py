@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cylogit._core import LOG_ODDS, score, sigmoid
+from cylogit.arguments import check_choice
 from cylogit.data import read_offset
 from cylogit.errors import InputError
 from cylogit.inference import comparison, effects, ratios
@@ -126,8 +127,7 @@ class Fit(Model):
         return record.root
 
     def _method(self, method: str | None) -> str:
-        if method not in (None, "wald", "profile"):
-            raise InputError(f'method must be "wald", "profile" or None, not {method!r}.')
+        check_choice(method, "method", ("wald", "profile", None))
         return method or ("profile" if self.firth else "wald")
 
     def _profiler(self) -> Profiler:

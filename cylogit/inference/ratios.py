@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from cylogit.arguments import real_or_nan
 from cylogit.data import Factor, Numeric
 from cylogit.data.columns import listing
 from cylogit.data.design import encode
@@ -74,7 +74,7 @@ def _read_units(schema: Schema, per: Mapping[str, float]) -> Floats:
                 f"({listing(numeric) or 'there are none'}). Use contrast() for factors, splines "
                 "and variables inside a transform."
             )
-        if not isinstance(size, Real) or not 0 < abs(float(size)) < math.inf:
+        if not 0 < abs(real_or_nan(size)) < math.inf:
             raise InputError(f"per[{name!r}] must be a finite number other than 0, not {size!r}.")
         units[numeric[name]] *= float(size)
     return units

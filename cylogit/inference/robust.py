@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from cylogit.arguments import check_choice
 from cylogit.data import read_groups
 from cylogit.data.columns import first_row
 from cylogit.errors import InputError
@@ -44,8 +45,7 @@ def with_sandwich(record: Record, rows: FittedRows, kind: str, clusters: Any = N
 
 
 def _check_request(record: Record, kind: str, clusters: Any) -> None:
-    if not isinstance(kind, str) or kind not in SANDWICHES:
-        raise InputError(f"kind must be one of {', '.join(SANDWICHES)}, not {kind!r}.")
+    check_choice(kind, "kind", SANDWICHES)
     if kind.startswith("CR") and clusters is None:
         raise InputError(f"{kind} needs clusters=, with the cluster of each row.")
     if kind.startswith("HC") and clusters is not None:

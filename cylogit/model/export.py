@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from cylogit.arguments import check_choice
 from cylogit.data.terms import Basis, Block, Factor, Term, block_width
-from cylogit.errors import InputError
 from cylogit.extras import needs_extra
 from cylogit.model.graph import DOUBLE, INT64, OPERATIONS, STRING, Graph
 from cylogit.model.inputs import Inputs, cannot_express
@@ -28,10 +28,7 @@ OUTPUTS = ("probability", "log_odds")
 
 def to_onnx(model: Model, unknown: str) -> ModelProto:
     """The model's graph, with the inputs and outputs that docs/deployment.md describes."""
-    if unknown not in ("nan", "zero"):
-        raise InputError(
-            f'unknown must be "nan" or "zero", not {unknown!r}: an ONNX graph cannot raise errors.'
-        )
+    check_choice(unknown, "unknown", ("nan", "zero"), ": an ONNX graph cannot raise errors")
     export = _Export(model, math.nan if unknown == "nan" else 0.0)
     g, log_odds = export.graph, export.log_odds()
     g("Identity", g.sigmoid(g("Identity", log_odds, out="log_odds")), out="probability")

@@ -241,6 +241,7 @@ class Model:
             is_array
             and X.ndim == 2
             and X.shape[1] == self._array_width
+            and type(unknown) is str
             and unknown in UNKNOWN
             and (offset is None or _is_column(offset, len(X)))
         ):

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from numbers import Integral, Real
+from numbers import Integral
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from cylogit.arguments import real_or_nan
 from cylogit.data.sample import read_sample, read_threads
 from cylogit.errors import InputError
 from cylogit.inference.fit import Fit
@@ -60,7 +61,7 @@ def fit_path(
 
     The other options are `fit`'s. Columns are not standardised.
     """
-    if not isinstance(l1_ratio, Real) or not 0 <= float(l1_ratio) <= 1:
+    if not 0 <= real_or_nan(l1_ratio) <= 1:
         raise InputError(f"l1_ratio must be a number from 0 to 1, not {l1_ratio!r}.")
     listed = _read_penalties(penalties)
     sample = read_sample(

@@ -93,7 +93,12 @@ class PenaltyPath:
         return np.argsort(-peaks, kind="stable")[: min(count, int(np.count_nonzero(peaks)))]
 
     def coef_of(self, columns: Any) -> Floats:
-        """`coef[:, columns]`, without making the rest of `coef`."""
+        """`coef[:, columns]`, without making the rest of `coef`. Columns may be given by name."""
+        if np.asarray(columns).dtype.kind == "U":
+            places = {name: j for j, name in enumerate(self.feature_names)}
+            if strangers := [name for name in np.ravel(columns).tolist() if name not in places]:
+                raise InputError(f"there is no column {strangers[0]!r}. See `feature_names`.")
+            columns = np.vectorize(places.get, [np.intp])(columns)
         return np.array([self._coef_at(i)[columns] for i in range(len(self))])
 
     def _coef_at(self, index: int) -> Floats:

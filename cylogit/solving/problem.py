@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 def user_order(matrix: Matrix, intercept: bool) -> NDArray[np.intp]:
     """For each centred working column, its place among the user's coefficients."""
+    if matrix.positions is None and not matrix.n_scattered:
+        return np.arange(matrix.n_columns + intercept)
     positions = np.arange(matrix.n_columns) if matrix.positions is None else matrix.positions
     return np.insert(positions + 1, matrix.n_scattered, 0) if intercept else positions
 

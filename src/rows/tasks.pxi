@@ -96,9 +96,13 @@ cdef class Sums:
     def hessian(self):
         """The whole symmetric matrix."""
         matrix = self.values[self.layout.hessian:].reshape(-1, self.layout.stride).copy()
-        mirror_blocks(<double*>cnp.PyArray_DATA(matrix), &self.layout)
-        lower = np.tril(matrix[:, :self.layout.size])
-        return lower + np.tril(lower, -1).T
+        cdef double* entries = <double*>cnp.PyArray_DATA(matrix)
+        cdef Py_ssize_t i, j, stride = self.layout.stride
+        mirror_blocks(entries, &self.layout)
+        for i in range(len(matrix)):
+            for j in range(i):
+                entries[j * stride + i] = entries[i * stride + j]
+        return matrix[:, :self.layout.size]
 
 
 cdef void mirror_blocks(double* hessian, const Layout* layout) noexcept nogil:

@@ -1,0 +1,28 @@
+"""Checks of single arguments, which may be anything at all."""
+
+from __future__ import annotations
+
+from math import nan
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from cylogit.errors import InputError
+
+_PLAIN = (str, int, float, np.bool_, np.integer, type(None))
+
+
+def check_choice(value: Any, name: str, choices: tuple[object, ...], reason: str = "") -> None:
+    """Refuse a value that is none of the choices. An array would not compare as one value."""
+    if not (isinstance(value, _PLAIN) and value in choices):
+        *others, last = (f'"{c}"' if isinstance(c, str) else str(c) for c in choices)
+        raise InputError(f"{name} must be {', '.join(others)} or {last}, not {value!r}{reason}.")
+
+
+def real_or_nan(value: Any) -> float:
+    """The value as a float. NaN, which is in no range, if it is not a number or is too large."""
+    try:
+        return float(value) if isinstance(value, float | Real) else nan
+    except OverflowError:
+        return nan
