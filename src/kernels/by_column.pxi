@@ -1,6 +1,12 @@
 # Products with columns where they lie, four at a time so that four streams of memory are open.
 # A column that is not plain contiguous doubles is first copied to its place in the panel.
 
+cdef inline bint lies_ready(const Piece* piece, const Tile* tile) noexcept nogil:
+    return (piece.kind == FLOAT64 and piece.stride == 8 and piece.mask == NULL
+            and piece.validity == NULL and tile.start + tile.n_rows <= piece.stop
+            and not tile.has_deleted and <size_t>piece.data % 8 == 0)
+
+
 cdef void list_columns(const Job* job, Tile* tile) noexcept nogil:
     """Set the tile's `columns` and `shifts`."""
     cdef const Predictors* x = &job.data.x
@@ -9,12 +15,18 @@ cdef void list_columns(const Job* job, Tile* tile) noexcept nogil:
     cdef double* packed
     cdef Piece spare
     cdef Column column
+    cdef const double** columns = tile.columns
+    cdef Py_ssize_t step = x.grid_step // 8
+    if x.columns == NULL and x.n_dense and lies_ready(&x.grid, tile) and x.grid_step % 8 == 0:
+        packed = <double*>x.grid.data + tile.start
+        for j in range(x.n_dense):
+            columns[j] = packed + j * step
+        memcpy(tile.shifts, tile.centre, x.n_dense * sizeof(double))
+        return
     for j in range(x.n_dense):
         column = dense_column(x, j, &spare)
         piece = piece_holding(&column, tile.start)
-        if (piece.kind == FLOAT64 and piece.stride == 8 and piece.mask == NULL
-                and piece.validity == NULL and tile.start + n <= piece.stop
-                and not tile.has_deleted and <size_t>piece.data % 8 == 0):
+        if lies_ready(piece, tile):
             tile.columns[j] = <const double*>piece.data + (tile.start - piece.start)
             tile.shifts[j] = tile.centre[j]
         else:
