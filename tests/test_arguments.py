@@ -36,7 +36,9 @@ def test_an_odd_option_is_refused_by_name(rng, value):
                 call(**{option: value})
 
 
-@pytest.mark.parametrize("options", [{"l2": 10**400}, {"start": [10**400, 0, 0]}], ids=["l2", "start"])
+@pytest.mark.parametrize(
+    "options", [{"l2": 10**400}, {"start": [10**400, 0, 0]}], ids=["l2", "start"]
+)
 def test_a_number_past_float64_is_refused(rng, options):
     with pytest.raises(cl.InputError, match=next(iter(options))):
         cl.fit(*overlapping_classes(rng, 60, 2), **options)

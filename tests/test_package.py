@@ -17,7 +17,7 @@ PACKAGE = Path(cl.__file__).parent
 # From the bottom up, as in docs/architecture.md. A module may import only those before it.
 LAYERS = (
     *("_core", "_digest", "_scorer"),
-    *("errors", "extras", "lazy", "atomic", "options", "progress", "quota", "config"),
+    *("errors", "arguments", "extras", "lazy", "atomic", "options", "progress", "quota", "config"),
     *("data", "model", "solving", "inference"),
     *("storage", "fitting", "path", "batches"),
     *("sklearn", "statsmodels", "dask", "plot"),

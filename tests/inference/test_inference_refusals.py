@@ -174,7 +174,7 @@ def test_level_is_keyword_only(rng):
         (lambda fit: fit.contrast({"age": 3}, {"age": 2}, at={"race": 7}), "no level 7"),
         (lambda fit: fit.contrast({"age": 3}, {"age": 2}, at={"age": 7}), "also be fixed"),
         (lambda fit: fit.contrast({"lwt": 0}, {"lwt": 100}), "infinite"),
-        (lambda fit: fit.robust("HC4"), "one of"),
+        (lambda fit: fit.robust("HC4"), "kind must be"),
         (lambda fit: fit.robust("CR1"), "needs clusters"),
         (lambda fit: fit.robust("HC1", clusters="race"), "independent"),
         (lambda fit: fit.robust(clusters=[1, 2]), "2 rows"),
