@@ -45,9 +45,11 @@ cdef class ConjugateGradientRule(StepRule):
             moves = not self.objective.absent[j] and (coef[j] != 0 or descent != 0 or l1 == 0)
             curvature = diagonal[j]
             if self.damping != NULL:
-                # A coefficient stops at 0, so one that has lost its curvature is aimed no further.
-                if l1 and descent * coef[j] < 0:
-                    curvature = max(curvature, -descent / coef[j])
+                # A large coefficient may have lost its curvature. It stops at 0 in any case, so
+                # it is aimed only as far again.
+                if l1 and descent * coef[j] < 0 and (
+                        fabs(coef[j]) * self.objective.extents[j % self.objective.width] > 4):
+                    curvature = max(curvature, -0.5 * descent / coef[j])
                 self.damping[j] = curvature - diagonal[j]
             self.descent[j] = descent * moves
             self.conditioner.scale[j] = moves / sqrt(max(curvature, 1e-200))

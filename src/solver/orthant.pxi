@@ -131,7 +131,8 @@ cdef class OrthantRule(ConjugateGradientRule):
                 self.shift_classes()
             current = self.find_descent(self.target, self.slope)
             if current <= 0.05 * first and gain < 0.1 * self.decrement or not gain > 0 or (
-                    self.unit * self.decrement > 0.3 or self.unit * gain < 1e-16):
+                    self.unit * self.decrement > 0.3
+                    or self.unit * gain < 1e-16 and gain > 1e-6 * current):
                 break
         self.is_crawling = 0 < 0.01 * last < self.decrement < 1e-10 / self.unit
         self.check_progress(current)

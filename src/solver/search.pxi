@@ -32,7 +32,7 @@ cdef class LineSearch:
         cdef Py_ssize_t c, j, width = self.objective.width
         if self.objective.l1 or self.objective.l2:  # no basis keeps such columns from cancelling
             for c in range(self.size // max(width, 1)):
-                for j in range(width - self.objective.sweeper.job.data.x.n_dense, width):
+                for j in range(width):
                     cancelled = max(cancelled, fabs(self.current.coef[c * width + j])
                                     * self.objective.extents[j])
         return (1e-12 + 1e-15 * cancelled) * (fabs(self.current.objective) + self.current.loss)

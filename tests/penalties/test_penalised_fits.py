@@ -131,6 +131,27 @@ def test_a_weak_lasso_recovers_rare_levels_that_lost_their_curvature(rng, draw):
     check_multinomial(X, draw_classes(rng, X, 4), [(0.05, 0), (0, 1)])
 
 
+@pytest.mark.parametrize("draw", range(4))
+def test_a_coefficient_that_starts_just_beyond_zero_comes_through_it(rng, draw):
+    X = one_hot(rng, 6000, 15, 400)
+    y = draw_classes(rng, X, 2)
+    j = abs(cl.fit(X, y, l1=0.3, l2=0.3).coef).argmax()
+    without = cl.fit(X[:, np.arange(X.shape[1]) != j], y, l1=0.3, l2=0.3).params
+    for dust in (-1e-18, 1e-18):
+        fit = cl.fit(X, y, l1=0.3, l2=0.3, start=np.insert(without, j + 1, dust))
+        assert_optimal(fit.params, X, y, 0.3, 0.3)
+
+
+@pytest.mark.parametrize("penalty", ["l1", "l2"])
+def test_a_timestamp_in_a_sparse_matrix_can_be_penalised(rng, penalty):
+    for _ in range(8):
+        hour = rng.random(1000)
+        X = np.c_[np.eye(30)[rng.integers(30, size=1000)], 1.7e9 + 3600 * hour]
+        y = draw_outcome(rng, 8 * hour - 5)
+        fit = cl.fit(sparse.csr_array(X), y, **{penalty: 1})
+        assert_optimal(fit.params, X, y, **{penalty: 1})
+
+
 @pytest.mark.parametrize("kind", ["whole", "dropped level", "shuffled", "beside numbers"])
 def test_one_hot_ridges_reach_their_optimum(rng, kind):
     X = one_hot(rng, 8000, 5, 400)
