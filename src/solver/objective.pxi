@@ -175,7 +175,8 @@ cdef class Objective:
     cdef int add_firth(self, Point* at, double ceiling) except -1 nogil:
         """Add Jeffreys' prior, and sweep again for the leverages h that its gradient needs.
 
-        That sweep leaves X'W(1 + h)X as the Hessian, which steers far better than X'WX.
+        That sweep leaves X'W(1 + h)X as the Hessian, which steers far better than X'WX unless
+        the last point showed the leverages to be slight.
         """
         cdef Request* request = &self.sweeper.job.request
         cdef Cholesky* factor = &self.information
@@ -201,7 +202,7 @@ cdef class Objective:
         request.root, request.root_stride = self.root, self.size
         request.inner, request.inner_stride = self.inner, scattered
         request.firth = self.firth
-        self.sweep(at, 1, True, False, False)
+        self.sweep(at, 1, not 0 < self.bend < 0.25, False, False)
         request.root = NULL
         self.bend = self.sums[self.sweeper.job.layout.totals + LOSS]
         copy(at.gradient, self.sums + self.sweeper.job.layout.gradient, self.size)
