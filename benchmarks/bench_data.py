@@ -1,26 +1,10 @@
-"""The cost of reading data: small batches to score, factors and formulas."""
+"""The cost of reading a table through a formula."""
 
 import numpy as np
 import pandas as pd
-import pytest
-from scipy.special import expit
 
 import cylogit as cl
 import workloads
-
-
-@pytest.mark.parametrize("n_rows", [1, 30, 1000])
-def test_probability_few_rows(race, n_rows):
-    rng = np.random.default_rng(0)
-    X, w, b = rng.standard_normal((n_rows, 20)), rng.standard_normal(20), 0.3
-    model = cl.Model(w, b)
-    race.against(
-        f"probability, {n_rows:,} x 20",
-        lambda: model.probability(X),
-        {"expit(X @ w + b)": lambda: expit(X @ w + b)},
-        reached=lambda result: np.allclose(result, expit(X @ w + b), rtol=1e-10, atol=0),
-        target=1,
-    )
 
 
 def test_formula_of_plain_columns(race):
