@@ -280,3 +280,15 @@ def test_a_malformed_sparse_matrix_is_refused_before_scipy_reads_it(layout):
     for use in uses:
         with pytest.raises(ValueError, match="malformed"):
             use(malformed)
+
+
+@pytest.mark.skipif(not hasattr(LogisticRegression(), "alpha"), reason="new in scikit-learn 1.10")
+@pytest.mark.parametrize("alpha", [0, 0.5, 20])
+def test_alpha_is_the_penalty(rng, alpha):
+    X = rng.standard_normal((200, 3))
+    y = (X[:, 0] + rng.logistic(size=200) > 0).astype(int)
+    ours = LogisticRegression(alpha=alpha).fit(X, y)
+    theirs = linear_model.LogisticRegression(alpha=alpha, solver="newton-cholesky", tol=1e-12)
+    assert_allclose(ours.coef_, theirs.fit(X, y).coef_, rtol=1e-7)
+    with pytest.raises(ValueError, match="not both"):
+        LogisticRegression(alpha=alpha, C=2).fit(X, y)

@@ -69,9 +69,25 @@ class LogisticRegression(linear_model.LogisticRegression):  # type: ignore[misc]
         )
         return self
 
+    def _inverse_strength(self) -> float:
+        """`C`, or 1 / `alpha`, which replaces it from scikit-learn 1.10 on."""
+        C = getattr(self, "C", "deprecated")
+        if C == "deprecated":
+            return 1 / float(self.alpha) if self.alpha else np.inf
+        if hasattr(self, "alpha"):
+            if self.alpha != 1:
+                raise ValueError("You must set either 'alpha' or the deprecated 'C', but not both.")
+            warnings.warn(
+                "'C' was deprecated in version 1.10 of scikit-learn. Use alpha=1/C.",
+                FutureWarning,
+                stacklevel=CALLER + 1,
+            )
+        return float(C)
+
     def _penalties(self) -> tuple[float, float]:
         """cylogit's l1 and l2. The deprecated `penalty` overrides `l1_ratio`."""
         penalty, ratio = getattr(self, "penalty", "deprecated"), self.l1_ratio
+        C = max(self._inverse_strength(), LEAST_C)
         if penalty != "deprecated":
             warnings.warn(
                 "'penalty' was deprecated in version 1.8 of scikit-learn. Use l1_ratio, or "
@@ -86,7 +102,7 @@ class LogisticRegression(linear_model.LogisticRegression):  # type: ignore[misc]
                 stacklevel=CALLER,
             )
         if penalty is None:
-            if self.C not in (1, np.inf):
+            if C not in (1, np.inf):
                 warnings.warn("Setting penalty=None will ignore the C given.", stacklevel=CALLER)
             return 0.0, 0.0
         if penalty == "elasticnet" and ratio is None:
@@ -99,7 +115,7 @@ class LogisticRegression(linear_model.LogisticRegression):  # type: ignore[misc]
                     stacklevel=CALLER,
                 )
             ratio = L1_RATIOS[penalty]
-        ratio, C = float(ratio or 0), max(float(self.C), LEAST_C)
+        ratio = float(ratio or 0)
         return ratio / C, (1 - ratio) / C
 
     def _start(self, task: Task) -> Floats | None:

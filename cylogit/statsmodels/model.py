@@ -42,8 +42,9 @@ class Logit(discrete_model.Logit):  # type: ignore[misc]
         if hasconst is False or data.exog is None:
             return data
         exog = readable(data.exog)
+        if not exog.size:
+            data._handle_constant(hasconst)  # It raises the original's error.
         if not exog.size or Matrix(len(exog), exog).flag_nonfinite().any():
-            data._handle_constant(hasconst)  # It raises the original's error, but for -inf.
             raise sm_exceptions.MissingDataError("exog contains inf or nans")
         data.const_idx = find_constant(exog)
         explicit = data.const_idx is not None or bool(hasconst)
