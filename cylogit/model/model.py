@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from numpy import ndarray
 
 from cylogit import data
 from cylogit._core import LOG_ODDS, LOG_PROBABILITY, ODDS, PROBABILITY, is_readable, score
+from cylogit.arguments import real_or_nan
 from cylogit.data.columns import first_row
 from cylogit.data.schema import UNKNOWN, Schema
 from cylogit.errors import InputError
@@ -180,11 +180,11 @@ class Model:
 
         A row that scores NaN has no label, and is an error.
         """
-        if not isinstance(threshold, Real) or not 0 <= threshold <= 1:
+        if not 0 <= real_or_nan(threshold) <= 1:
             raise InputError(f"threshold must be a probability from 0 to 1, not {threshold!r}.")
         if is_lazy(X):
             method = partial(self._bare().classify, threshold=threshold, unknown=unknown)
-            return score_lazily(method, X, offset, threads)
+            return score_lazily(method, X, offset, threads)  # type: ignore[no-any-return]
         probability = self._score(X, PROBABILITY, offset, unknown, None, threads)
         if (row := first_row(np.isnan(probability))) is not None:
             raise InputError(
