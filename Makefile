@@ -7,7 +7,7 @@ ARGS ?=
 
 CYTHON := $(shell find src cylogit -name '*.pyx' -o -name '*.pxd' -o -name '*.pxi')
 COMPILED := setup.py pyproject.toml $(CYTHON) $(shell find src cylogit -name '*.h')
-KERNEL_TESTS := tests/test_kernels.py tests/test_ufuncs.py
+KERNEL_TESTS := tests/core/test_kernels.py tests/core/test_ufuncs.py
 
 .PHONY: run test lint bench test-kernels test-package test-sanitizers test-clang test-no-openmp \
 	test-wide-vectors test-other-architecture test-newest-python clean

@@ -19,7 +19,7 @@ from support.damage import damage
 from support.models import fitted, people
 from support.saved import KINDS
 
-FILES = Path(__file__).parent / "model_files"
+FILES = Path(__file__).parents[1] / "model_files"
 KEPT = sorted(FILES.glob("*/*.json"))
 SMALL = cl.Model([0.5, -2.0], 1.0)
 
