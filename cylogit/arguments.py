@@ -17,7 +17,9 @@ def check_choice(value: Any, name: str, choices: tuple[object, ...], reason: str
     """Refuse a value that is none of the choices. An array would not compare as one value."""
     if not (isinstance(value, _PLAIN) and value in choices):
         *others, last = (f'"{c}"' if isinstance(c, str) else str(c) for c in choices)
-        raise InputError(f"{name} must be {', '.join(others)} or {last}, not {value!r}{reason}.")
+        raise InputError(
+            f"{name} must be {', '.join(others)} or {last}, not {value!r}{reason}.", option=name
+        )
 
 
 def real_or_nan(value: Any) -> float:

@@ -9,7 +9,32 @@ class CylogitError(Exception):
 
 
 class InputError(CylogitError, ValueError):
-    """The data or an option cannot be used as given."""
+    """The data or an option cannot be used as given.
+
+    Parameters
+    ----------
+    message : str
+        What is wrong, where, and what to do next.
+    row : int, optional
+        The position of the row at fault among those given, counted from 0.
+    column : str, optional
+        The name of the column at fault.
+    option : str, optional
+        The name of the argument that is at fault, or that would settle the matter.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        row: int | None = None,
+        column: str | None = None,
+        option: str | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.row = None if row is None else int(row)
+        self.column = column
+        self.option = option
 
 
 class UnfinishedFitError(CylogitError):
