@@ -9,7 +9,7 @@ CYTHON := $(shell find src cylogit -name '*.pyx' -o -name '*.pxd' -o -name '*.px
 COMPILED := setup.py pyproject.toml $(CYTHON) $(shell find src cylogit -name '*.h')
 KERNEL_TESTS := tests/core/test_kernels.py tests/core/test_ufuncs.py
 
-.PHONY: run test lint bench test-kernels test-package test-sanitizers test-clang test-no-openmp \
+.PHONY: run test test-quick lint docs bench test-kernels test-package test-sanitizers test-clang test-no-openmp \
 	test-wide-vectors test-other-architecture test-newest-python clean
 
 run: $(VENV)/.built
@@ -17,6 +17,12 @@ run: $(VENV)/.built
 
 test: $(VENV)/.dev
 	$(BIN)/pytest $(ARGS)
+
+test-quick: $(VENV)/.dev
+	$(BIN)/pytest -q -m "not slow" $(ARGS)
+
+docs: $(VENV)/.dev
+	$(BIN)/sphinx-build -q --fail-on-warning docs build/docs
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
