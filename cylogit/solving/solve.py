@@ -180,7 +180,8 @@ def solve_with_care(
         params = solver.params
         if problem.source.pilot.n_classes > 1 or status == "diverging":
             continue
-        if status == "stuck" or not basis.condition_at(params):
+        # Firth's objective is infinite where the information is singular, so it sticks there.
+        if (status == "stuck" and not problem.firth) or not basis.condition_at(params):
             params = steer_out_of_saturation(problem, solver)
     raise no_convergence(problem, solver, status)
 

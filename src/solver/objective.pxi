@@ -31,6 +31,22 @@ cdef inline void invert(Cholesky* factor) noexcept nogil:
     kernels.invert(factor.lower, factor.reciprocal, factor.size, factor.stride, factor.upper)
 
 
+cdef double total_inflation(const Cholesky* factor) noexcept nogil:
+    """Sum the variance inflation factors of a matrix whose factor has been inverted.
+
+    Relative errors in the matrix's entries reach its log-determinant magnified by about this much.
+    """
+    cdef const double* lower
+    cdef const double* upper
+    cdef double total = 0
+    cdef Py_ssize_t j
+    for j in range(factor.size):
+        if factor.reciprocal[j]:
+            lower, upper = factor.lower + j * factor.stride, factor.upper + j * (factor.stride + 1)
+            total += kernels.dot(lower, lower, j + 1) * kernels.dot(upper, upper, factor.size - j)
+    return total
+
+
 cdef struct Point:
     double* coef
     double* step      # that led here; it directly follows coef, as a sweep wants it
@@ -87,6 +103,7 @@ cdef class Objective:
     cdef double* root
     cdef double* inner
     cdef double bend             # at least the share of any curvature that Firth's term cancels
+    cdef double prior_rounding   # how much of Firth's term could be rounding
     cdef bint singular           # the information had a weak pivot
     cdef double sweeps           # so far, in full passes
 
@@ -191,6 +208,7 @@ cdef class Objective:
         if at.objective > ceiling:
             return 0
         invert(factor)
+        self.prior_rounding = self.firth * 2e-15 * total_inflation(factor)
         for i in range(scattered, self.size):
             for j in range(i + 1):
                 self.root[(i - scattered) * self.size + j] = factor.upper[j * factor.stride + i]

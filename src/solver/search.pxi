@@ -35,7 +35,8 @@ cdef class LineSearch:
                 for j in range(width):
                     cancelled = max(cancelled, fabs(self.current.coef[c * width + j])
                                     * self.objective.extents[j])
-        return (1e-12 + 1e-15 * cancelled) * (fabs(self.current.objective) + self.current.loss)
+        return self.objective.prior_rounding + (1e-12 + 1e-15 * cancelled) * (
+            fabs(self.current.objective) + self.current.loss)
 
     cdef double shorten(self, Py_ssize_t stride, bint hessian) except -1 nogil:
         """Shorten the step until the objective falls. Returns its length, or 0 if none does.
