@@ -18,6 +18,7 @@ from cylogit.errors import InputError
 from cylogit.extras import needs_extra
 from cylogit.model.lazy import align, is_lazy
 from cylogit.progress import REDRAW_SECONDS, Progress
+from cylogit.spec import lists_options
 
 with needs_extra("dask"):
     from dask.base import annotate, get_scheduler
@@ -36,6 +37,7 @@ FAN_IN = 8
 CLUSTER_THINNING = 8
 
 
+@lists_options()
 def fit(X: Any, y: Any = None, *, formula: str | None = None, **options: Any) -> Fit:
     """Fit a Dask array or data frame, with the result of `cylogit.fit` on all of it at once.
 
@@ -62,7 +64,7 @@ def fit(X: Any, y: Any = None, *, formula: str | None = None, **options: Any) ->
     X, inputs = align(X, inputs)
     if options.get("threads") is None:
         options["threads"] = 1
-    return fit_parts(Partitions(X, inputs, formula is not None), formula=formula, **options)
+    return fit_parts(Partitions(X, inputs, formula is not None), formula, options)
 
 
 def _blocks(collection: Any, alone: bool) -> list[Delayed]:

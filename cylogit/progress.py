@@ -5,8 +5,6 @@ from __future__ import annotations
 import sys
 from time import monotonic
 
-from cylogit.errors import InputError
-
 QUIET_SECONDS = 2.0
 REDRAW_SECONDS = 0.1
 WIDTH = 24
@@ -20,8 +18,6 @@ class Progress:
     """
 
     def __init__(self, label: str, show: bool | None, total: float | None = None) -> None:
-        if show not in (None, True, False):
-            raise InputError(f"progress must be True, False or None, not {show!r}.")
         self.label = label
         self.total = total
         self.done = 0.0
@@ -35,6 +31,7 @@ class Progress:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._show = False  # A source that a fit keeps is read again in silence.
         if self._drawn:
             self._write("")
             sys.stderr.write("\r")
@@ -53,6 +50,10 @@ class Progress:
         if self._show:
             seconds = now - self._started
             self._write(f"{self.label} [{self._bar(seconds)}] {seconds:.0f} s")
+
+    def restart(self, label: str) -> None:
+        """Begin another round of as much work as the last."""
+        self.label, self.total, self.done = label, self.done, 0
 
     def _bar(self, seconds: float) -> str:
         if self.total:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import lru_cache
+from operator import mul
 from typing import TYPE_CHECKING, Any
 from zlib import crc32
 
@@ -93,3 +94,9 @@ def digest_rows(source: Any, variables: Sequence[str], outcome: Outcome) -> tupl
         hashes += np.diff(running[starts])
     keep = np.broadcast_to(True, len(hashes)) if outcome.keep is None else outcome.keep
     return sum_by_class(hashes, outcome.events > 0, keep)
+
+
+def join_digests(by_class: Sequence[int]) -> int:
+    """One checksum from those of the classes. It adds over batches, as they do."""
+    multipliers = _multipliers(len(by_class)).tolist()
+    return sum(map(mul, multipliers, by_class), 0) % MODULUS

@@ -4,27 +4,27 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from itertools import count
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cylogit.batches.digest import MODULUS
-from cylogit.batches.pilot import check_learned_terms, find_start, gather, make_pilot
-from cylogit.batches.reading import Encoder, Reader
-from cylogit.batches.source import NullSource, PartedSource, Parts, without_predictors
-from cylogit.data import Outcome, read_threads
+from cylogit.batches.digest import join_digests
+from cylogit.batches.pilot import check_learned_terms, gather, make_pilot
+from cylogit.batches.reading import VECTOR_OPTIONS, Encoder, Reader
+from cylogit.batches.source import PartedSource, Parts
+from cylogit.data import Outcome
 from cylogit.data.labels import Labels, one_class
 from cylogit.errors import InputError
-from cylogit.fitting import warn_of_aliasing
 from cylogit.inference.fit import Fit
 from cylogit.inference.profile import Profiler
 from cylogit.inference.record import Record, Totals
 from cylogit.model import Model
-from cylogit.options import read_max_iter, read_objective, read_start
 from cylogit.progress import Progress
-from cylogit.solving import Problem, Solution, solve_problem
-from cylogit.solving.null import base_rate_loss
+from cylogit.solving import Estimate, estimate
+from cylogit.solving.null import null_loss
 from cylogit.solving.products import sampling_root
+from cylogit.spec import DATA_OPTIONS, read_options
 
 if TYPE_CHECKING:
     from cylogit.batches.census import Census
@@ -35,7 +35,7 @@ class FirthFit(Fit):
 
     __slots__ = ("_solution",)
 
-    def __init__(self, model: Model, record: Record, solution: Solution) -> None:
+    def __init__(self, model: Model, record: Record, solution: Estimate) -> None:
         self._assign(model.schema, model.coef, model.intercept, model.labels, model.needs_offset)
         self._data, self._known, self._solution = None, record, solution
 
@@ -44,31 +44,25 @@ class FirthFit(Fit):
         return Profiler(self._solution)
 
 
-def fit_parts(
-    parts: Parts,
-    *,
-    formula: str | None = None,
-    intercept: bool = True,
-    positive: object = None,
-    categorical: Any = None,
-    reference: Mapping[Any, Any] | None = None,
-    trials: Any = None,
-    weights: Any = None,
-    weight_type: str | None = None,
-    offset: Any = None,
-    l1: float = 0.0,
-    l2: float = 0.0,
-    firth: bool | str = False,
-    missing: str = "raise",
-    start: Any = None,
-    max_iter: int = 100,
-    threads: int | None = None,
-    progress: bool | None = None,
-) -> Fit:
+def fit_parts(parts: Parts, formula: str | None, options: Mapping[str, Any]) -> Fit:
     """The fit that `fit` or `fit_formula` would give to all of the parts together."""
-    l1, l2, firth = read_objective(l1, l2, firth)
-    max_iter, threads = read_max_iter(max_iter), read_threads(threads)
-    vectors = {"weights": weights, "trials": trials, "offset": offset}
+    spec, reading = read_options(options)
+    with Progress("pass 1", spec.progress) as bar:
+        source, census = _open(parts, formula, DATA_OPTIONS | reading, spec.is_penalised, bar)
+        result = estimate(source, spec)
+        record = _complete_record(result, source, census)
+    params = result.params
+    coef, constant = (params[1:], params[0]) if source.intercept else (params, 0.0)
+    labels, has_offset = source.outcome.labels, source.rows.offset is not None
+    model = Model.from_schema(source.schema, coef, constant, labels, has_offset)
+    return FirthFit(model, record, result) if result.firth else Fit.from_record(model, record)
+
+
+def _open(
+    parts: Parts, formula: str | None, options: dict[str, Any], penalised: bool, bar: Progress
+) -> tuple[PartedSource, Census]:
+    """Make the first pass, which learns all that later passes need to read the parts."""
+    vectors = {name: options[name] for name in VECTOR_OPTIONS}
     for name, vector in vectors.items():
         if vector is not None and not np.isscalar(vector):
             raise InputError(
@@ -76,59 +70,37 @@ def fit_parts(
                 f'the batches, as {{"X": X, "y": y, "{name}": {name}}}.'
             )
     reader = Reader(
-        formula, _context_of(formula), intercept, categorical, vectors, weight_type, missing
+        formula,
+        _context_of(formula),
+        options["intercept"],
+        options["categorical"],
+        vectors,
+        options["weight_type"],
+        options["missing"],
     )
-    with Progress("pass 1", progress) as bar:
-        census = parts.census(reader, bar)
-        survey = census.survey
-        schema = survey.schema(reference=reference, penalised=bool(l1 or l2))
-        labels = _choose_labels(census, positive)
-        intercept = survey.intercept  # A formula has a say in it.
-        reader = reader._replace(intercept=intercept)
-        start = read_start(start, schema.n_columns + intercept, intercept)
-        outcome = _describe_outcome(census, labels, weight_type)
-        factor = outcome.weight_factor
-
-        excerpt, multiples = gather(census, labels)
-        if formula is not None and census.n_parts > 1:
-            check_learned_terms(census, reader, excerpt)
-        pilot = make_pilot(excerpt, multiples, schema, labels, intercept)
-        rows, classes = pilot.rows, census.by_class(labels)
-        needs_scan = isinstance(survey.terms, dict)
-        source = PartedSource(
-            parts,
-            Encoder(reader, schema, labels, survey.variables, needs_scan, rows.matrix.n_scattered),
-            rows,
-            pilot.names,
-            np.r_[census.totals, [sum(s.weight for s in strata) for strata in classes]],
-            tuple(sum(s.digest for s in strata) % MODULUS for strata in classes),
-            bar,
-            threads,
-        )
-        # A penalty weighs against all of the rows, but Firth's against the evidence of the sample.
-        pilot_factor = factor if l1 or l2 else factor / multiples.mean()
-        if start is None:
-            start = find_start(
-                pilot, rows, pilot_factor, threads, l1=l1, l2=l2, firth=firth is True
-            )
-        if rows.offset is not None:
-            null_rows = without_predictors(rows)
-            source.null_params = (
-                find_start(pilot, null_rows, factor, threads) if intercept else np.zeros(0)
-            )
-
-        problem = Problem(source, factor, l1, l2, firth is True, max_iter, threads)
-        solution = solve_problem(problem, start, firth == "if_separated")
-        record = _complete_record(solution, source, census, outcome)
-    if solution.has_aliased:
-        warn_of_aliasing(solution)
-    params = solution.params
-    coef, constant = (params[1:], params[0]) if intercept else (params, 0.0)
-    model = Model.from_schema(schema, coef, constant, labels, rows.offset is not None)
-    if not solution.firth:
-        return Fit.from_record(model, record)
-    source.bar = Progress("", False)
-    return FirthFit(model, record, solution)
+    census = parts.census(reader, bar)
+    survey = census.survey
+    schema = survey.schema(reference=options["reference"], penalised=penalised)
+    labels = _choose_labels(census, options["positive"])
+    reader = reader._replace(intercept=survey.intercept)  # A formula has a say in it.
+    excerpt, multiples = gather(census, labels)
+    if formula is not None and census.n_parts > 1:
+        check_learned_terms(census, reader, excerpt)
+    sampled = make_pilot(excerpt, multiples, schema, labels, survey.intercept)
+    needs_scan, n_scattered = isinstance(survey.terms, dict), sampled.rows.matrix.n_scattered
+    classes = census.by_class(labels)
+    source = PartedSource(
+        parts,
+        Encoder(reader, schema, labels, survey.variables, needs_scan, n_scattered),
+        _describe_outcome(census, labels, reader.weight_type),
+        sampled,
+        multiples.mean(),
+        np.r_[census.totals, [sum(s.weight for s in strata) for strata in classes]],
+        join_digests([sum(s.digest for s in strata) for strata in classes]),
+        bar,
+        count(2),
+    )
+    return source, census
 
 
 def _context_of(formula: object) -> dict[str, Any]:
@@ -168,18 +140,9 @@ def _describe_outcome(census: Census, labels: Labels, weight_type: str | None) -
     return outcome
 
 
-def _complete_record(
-    solution: Solution, source: PartedSource, census: Census, outcome: Outcome
-) -> Record:
-    factor, threads = outcome.weight_factor, solution.problem.threads
-    record = Record.of(solution, outcome, source.intercept)
+def _complete_record(result: Estimate, source: PartedSource, census: Census) -> Record:
+    record = Record.of(result, source.outcome, source.intercept)
     if record.root is None and record.obstacle is None:
-        record = record._replace(root=sampling_root(solution))
-    if source.pilot.offset is None:
-        null_loss = factor * base_rate_loss(source.totals, source.intercept)
-    elif source.null_loss is not None:
-        null_loss = factor * source.null_loss
-    else:
-        problem = Problem(NullSource(source), factor, threads=threads)
-        null_loss = solve_problem(problem, source.null_params).loss
-    return record._replace(totals=Totals(float(null_loss), *(factor * census.sums[1:]).tolist()))
+        record = record._replace(root=sampling_root(result))
+    sums = source.outcome.weight_factor * census.sums[1:]
+    return record._replace(totals=Totals(null_loss(source, result.problem.threads), *sums.tolist()))

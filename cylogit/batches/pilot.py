@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from cylogit.batches.reservoir import Excerpt
 from cylogit.data import Outcome, Sample, Schema
 from cylogit.data.labels import Labels, class_of
-from cylogit.errors import CylogitError
-from cylogit.solving import Problem, solve_problem
-from cylogit.solving.source import InMemory
 
 if TYPE_CHECKING:
-    from cylogit._core import Floats, Rows
+    from cylogit._core import Floats
     from cylogit.batches.census import Census
     from cylogit.batches.reading import Reader
 
@@ -57,14 +53,3 @@ def make_pilot(
     outcome.weights = multiples * vectors.get("weights", 1.0)
     X = excerpt.X if schema.n_variables else np.empty((len(multiples), 0))
     return Sample(schema.design(X, "zero"), outcome, intercept)
-
-
-def find_start(
-    pilot: Sample, rows: Rows, weight_factor: float, threads: int, **objective: Any
-) -> Floats | None:
-    """The optimum of these rows of the pilot, or None. A sample may be separated by chance."""
-    with suppress(CylogitError), np.errstate(all="ignore"):
-        source = InMemory(pilot, threads, rows)
-        problem = Problem(source, weight_factor, threads=threads, **objective)
-        return solve_problem(problem, None, firth_if_separated=True).params
-    return None

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cylogit._core import Matrix, Rows
-from cylogit.batches.digest import digest_rows
+from cylogit.batches.digest import digest_rows, join_digests
 from cylogit.data.columns import listing
 from cylogit.data.design import Design
 from cylogit.data.labels import Labels
@@ -93,10 +93,10 @@ def values_of(predictors: Design | Predictors) -> Any:
 
 @dataclass(frozen=True)
 class Part:
-    """A batch that is ready to be swept, and the checksums of its non-events and events."""
+    """A batch that is ready to be swept, and its checksum."""
 
     rows: Rows
-    digests: tuple[int, int]
+    digest: int
 
     def __sizeof__(self) -> int:
         """The bytes of its arrays, by which Dask decides what to spill and what not to move."""
@@ -150,7 +150,7 @@ class Encoder(NamedTuple):
         if self.scan:
             sample.raise_nonfinite()
         digests = digest_rows(values_of(sample.design), self.variables, sample.outcome)
-        return Part(sample.rows, digests)
+        return Part(sample.rows, join_digests(digests))
 
 
 def changed(detail: str) -> InputError:

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from copy import deepcopy
 from functools import reduce
 from sys import getsizeof
 from time import perf_counter
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
 from cylogit.batches.census import Census, take_census
 from cylogit.batches.fitting import fit_parts
 from cylogit.batches.reading import Encoder, Part, Reader, located
 from cylogit.errors import InputError
+from cylogit.spec import Options, lists_options
 
 if TYPE_CHECKING:
     from collections.abc import Generator
@@ -34,26 +35,9 @@ MOST_KEPT = 1 << 23
 PART_OVERHEAD = 4096
 
 
+@lists_options()
 def fit_batches(
-    source: Callable[[], Iterable[Any]],
-    *,
-    formula: str | None = None,
-    intercept: bool = True,
-    positive: object = None,
-    categorical: Sequence[str | int] | None = None,
-    reference: Mapping[Any, Any] | None = None,
-    trials: str | float | None = None,
-    weights: str | float | None = None,
-    weight_type: Literal["frequency", "sampling"] | None = None,
-    offset: str | float | None = None,
-    l1: float = 0.0,
-    l2: float = 0.0,
-    firth: bool | Literal["if_separated"] = False,
-    missing: Literal["raise", "drop"] = "raise",
-    start: Any = None,
-    max_iter: int = 100,
-    threads: int | None = None,
-    progress: bool | None = None,
+    source: Callable[[], Iterable[Any]], *, formula: str | None = None, **options: Unpack[Options]
 ) -> Fit:
     """Fit data that is read in batches, with the result of `fit` on all of it at once.
 
@@ -64,13 +48,12 @@ def fit_batches(
 
     Memory does not grow with the number of rows, and the Fit holds none of them.
     """
-    options = dict(locals())
-    if not callable(options.pop("source")):
+    if not callable(source):
         raise InputError(
             "source must be a function that yields the batches afresh for each pass, not a "
             f"{type(source).__name__}. Pass the function without calling it, or lambda: batches."
         )
-    return fit_parts(Stream(source), **options)
+    return fit_parts(Stream(source), formula, options)
 
 
 class Stream:

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from copy import copy
 from numbers import Integral
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy import ndarray
 
-from cylogit._core import Matrix, Rows, binary_events, is_readable
+from cylogit._core import Matrix, Rows, binary_events, is_readable, survey
 from cylogit.arguments import check_choice
 from cylogit.data.coding import Outline, code_terms, expressions_in
 from cylogit.data.columns import (
@@ -33,11 +34,14 @@ from cylogit.data.predictors import Predictors, Response, read_predictors
 from cylogit.data.schema import Schema
 from cylogit.errors import InputError
 
+T = TypeVar("T")
+
 
 class Sample:
-    """A design and its outcome. `rows` is the view that a sweep reads."""
+    """A design and its outcome: the Source of one part. `rows` is the view that a sweep reads."""
 
     __slots__ = ("design", "intercept", "outcome", "rows")
+    in_memory = True
 
     def __init__(self, design: Design, outcome: Outcome, intercept: bool) -> None:
         self.design = design
@@ -58,6 +62,29 @@ class Sample:
         """The names of the coefficients, with "Intercept" first if there is one."""
         names = self.design.schema.names
         return ("Intercept", *names) if self.intercept else names
+
+    @property
+    def schema(self) -> Schema:
+        """The terms and columns."""
+        return self.design.schema
+
+    def totals(self, threads: int) -> ndarray[Any, Any]:
+        """The total weight, the weight of each class, and the rest of `_core.survey`."""
+        return survey(self.rows, threads)
+
+    def reduce(self, function: Callable[[Rows], T], combine: Callable[[T, T], T]) -> T:
+        """Apply the function to the only part."""
+        return function(self.rows)
+
+    def sample(self, penalised: bool) -> Sample:
+        """The rows in memory, which are all of them."""
+        return self
+
+    def viewed(self, view: Callable[[Rows], Rows]) -> Sample:
+        """The same sample, seen by sweeps as `view(rows)`."""
+        other = copy(self)
+        other.rows = view(self.rows)
+        return other
 
     def raise_nonfinite(self) -> None:
         """Raise an InputError that names the first NaN or infinity in a kept row, if any."""

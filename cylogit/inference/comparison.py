@@ -124,7 +124,7 @@ def _ratio_statistic(profiler: Profiler, columns: list[int]) -> float:
     solution = profiler.solution
     mask = np.zeros(len(solution.params), bool)
     mask[columns] = True
-    return max(2 * float(solution.without(mask).objective - solution.objective), 0.0)
+    return max(2 * float(profiler.constrained.without(mask).objective - solution.objective), 0.0)
 
 
 def term_tests(fit: Fit, method: str) -> Table:

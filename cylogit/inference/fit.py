@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from cylogit._core import Floats
     from cylogit.data import Sample
     from cylogit.inference.table import Table
-    from cylogit.solving import Solution
+    from cylogit.solving import Estimate
 
 
 class Fit(Model):
@@ -41,14 +41,14 @@ class Fit(Model):
 
     __slots__ = ("_data", "_known")
 
-    _data: tuple[Sample, Solution] | None
+    _data: tuple[Sample, Estimate] | None
     _known: Record | None
 
     def __init__(self) -> None:
         raise InputError("a Fit comes from fit() or fit_formula(). For coefficients, use Model.")
 
     @staticmethod
-    def from_solution(sample: Sample, solution: Solution) -> Fit:
+    def from_estimate(sample: Sample, solution: Estimate) -> Fit:
         """The Fit of a solution to these rows. All else is derived when first asked for."""
         fit = Fit.__new__(Fit)
         params, outcome = solution.params, sample.outcome
@@ -98,7 +98,7 @@ class Fit(Model):
             self._known = Record.of(solution, sample.outcome, sample.intercept)
         return self._known
 
-    def _require_data(self, what: str) -> tuple[Sample, Solution]:
+    def _require_data(self, what: str) -> tuple[Sample, Estimate]:
         if self._data is None:
             raise InputError(
                 f"{what} needs the rows, and this Fit holds no data: it was loaded, unpickled, "

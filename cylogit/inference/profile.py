@@ -15,11 +15,13 @@ import numpy as np
 
 from cylogit.errors import ConvergenceError
 from cylogit.inference.distributions import chi_square_p_value, row_norms
+from cylogit.solving.constrained import Constrained
 from cylogit.solving.peaks import LEAST_GAIN, SAFE_BEND_IN_PROFILE, bends_beyond, scattered_moves
 
 if TYPE_CHECKING:
     from cylogit._core import Floats
-    from cylogit.solving import Held, Solution
+    from cylogit.solving import Estimate
+    from cylogit.solving.constrained import Held
 
 _TOLERANCE = 1e-9  # Of a bound, in standard errors.
 _MOST_STEPS = 100
@@ -29,9 +31,10 @@ _ROUNDING = 16 * 2.0**-53  # Of an objective, relative to its size.
 class Profiler:
     """The profiles of one fit."""
 
-    def __init__(self, solution: Solution) -> None:
+    def __init__(self, solution: Estimate) -> None:
         assert solution.root is not None  # Penalised fits are refused before they get here.
         self.solution = solution
+        self.constrained = Constrained(solution)
         self.root = solution.root
         self.params = solution.params
         self.std_errors = row_norms(self.root)
@@ -58,14 +61,14 @@ class Profiler:
         except ConvergenceError:
             if self.solution.firth:
                 raise
-            refit = self.solution.refit_without(np.arange(len(self.params)) == j)
+            refit = self.constrained.refit_without(np.arange(len(self.params)) == j)
             return max(2 * (refit.objective - self.solution.objective), 0.0)
         return 2 * self._rise(j, 0.0, self._better_peak(j, 0.0, held) or held)
 
     def _held(self, j: int, value: float, halvings: int = 8) -> Held:
         """The optimum with j held, by way of the midpoint if it is too far to reach at once."""
         try:
-            return self.solution.held(j, value)
+            return self.constrained.held(j, value)
         except ConvergenceError:
             if not halvings:
                 raise
@@ -129,13 +132,15 @@ class Profiler:
     def _follow(self, j: int, value: float, last: Held | None) -> Held:
         """The optimum at `value`, started on the line from the estimate through the last one."""
         if last is None or last.params[j] == self.params[j]:
-            return self.solution.held(j, value)
+            return self.constrained.held(j, value)
         path = last.params - self.params
-        held = self.solution.held(j, value, self.params + path * (value - self.params[j]) / path[j])
+        held = self.constrained.held(
+            j, value, self.params + path * (value - self.params[j]) / path[j]
+        )
         if self._may_have_several_peaks:  # That line can lead off the peak being followed.
             with suppress(ConvergenceError):
                 held = min(
-                    held, self.solution.held(j, value, last.params), key=lambda h: h.objective
+                    held, self.constrained.held(j, value, last.params), key=lambda h: h.objective
                 )
         return held
 
@@ -160,7 +165,7 @@ class Profiler:
         best, to_beat = None, held.objective + held.slope * (value - held.params[j]) - LEAST_GAIN
         for start in centre + draws @ root.T:
             with suppress(ConvergenceError):  # A start is only a guess.
-                found = self.solution.held(j, value, start)
+                found = self.constrained.held(j, value, start)
                 if found.objective < to_beat:
                     best, to_beat = found, found.objective - LEAST_GAIN
         return best

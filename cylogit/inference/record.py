@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
     from cylogit._core import Floats
     from cylogit.data import Outcome
-    from cylogit.solving import Solution
+    from cylogit.solving import Estimate
 
 WEIGHTINGS = ("none", "frequency", "sampling", "undeclared")
 SANDWICHES = ("HC0", "HC1", "HC2", "HC3", "CR0", "CR1", "CR1S")
@@ -60,7 +60,7 @@ class Record(NamedTuple):
     profile_p_values: Floats | None = None
 
     @staticmethod
-    def of(solution: Solution, outcome: Outcome, has_intercept: bool) -> Record:
+    def of(solution: Estimate, outcome: Outcome, has_intercept: bool) -> Record:
         """The record of a solution, as far as it is known without reading a row."""
         weighting = outcome.weight_type or ("none" if outcome.weights is None else "undeclared")
         return Record(

@@ -14,6 +14,7 @@ from cylogit.errors import InputError
 from cylogit.inference.diagnostics import FULL_LEVERAGE
 from cylogit.inference.record import SANDWICHES, Record
 from cylogit.inference.rows import FittedRows, times
+from cylogit.solving.products import clustered_root, sandwich_root
 
 if TYPE_CHECKING:
     from cylogit._core import Floats
@@ -24,13 +25,13 @@ def with_sandwich(record: Record, rows: FittedRows, kind: str, clusters: Any = N
     _check_request(record, kind, clusters)
     n_clusters, factor = 0, 1.0
     if clusters is None:
-        root = rows.solution.sandwich_root(rows.spread(_squared_scores(rows, kind)))
+        root = sandwich_root(rows.solution, rows.spread(_squared_scores(rows, kind)))
     else:
         codes, n_clusters = read_groups(clusters, rows.sample.design, rows.outcome.keep)
         if n_clusters < 2:
             raise InputError("clustered errors need at least two clusters, but there is only one.")
         scores = rows.spread(times(rows.residuals, rows.weights))
-        root = rows.solution.clustered_root(scores, codes, n_clusters)
+        root = clustered_root(rows.solution, scores, codes, n_clusters)
     if kind in ("CR1", "CR1S"):
         factor *= n_clusters / (n_clusters - 1)
     if kind in ("HC1", "CR1S"):

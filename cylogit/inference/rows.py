@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
     from cylogit._core import Floats, Matrix
     from cylogit.data import Outcome, Sample
-    from cylogit.solving import Solution
+    from cylogit.solving import Estimate
 
     Vector = Floats | float
 
@@ -85,13 +85,13 @@ def binomial_totals(outcome: Outcome) -> tuple[float, float]:
     return saturated_loss, float(np.sum(weights * ways))
 
 
-def read_totals(sample: Sample, solution: Solution) -> Totals:
+def read_totals(sample: Sample, solution: Estimate) -> Totals:
     """The totals of a fit's rows."""
     from cylogit.solving.null import base_rate_loss, null_loss
 
     outcome = sample.outcome
     if is_binary(outcome) and outcome.offset is None:  # The fit has already summed all it takes.
-        loss = base_rate_loss(solution.problem.source.totals, sample.intercept)
+        loss = base_rate_loss(solution.problem.frame.totals, sample.intercept)
         return Totals(outcome.weight_factor * loss)
     if len(outcome.events) > MOST_ROWS_COPIED and not solution.is_current():
         raise data_changed()
@@ -105,7 +105,7 @@ class FittedRows:
     no result. Residuals and variances are those of a row at weight 1.
     """
 
-    def __init__(self, sample: Sample, solution: Solution) -> None:
+    def __init__(self, sample: Sample, solution: Estimate) -> None:
         if not solution.is_current():
             raise data_changed()
         self.sample = sample

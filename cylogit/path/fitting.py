@@ -2,33 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from functools import partial
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
 from cylogit.arguments import real_or_nan
-from cylogit.data.sample import read_sample, read_threads
+from cylogit.data.sample import read_sample
 from cylogit.errors import InputError
 from cylogit.inference.fit import Fit
-from cylogit.options import read_max_iter
 from cylogit.path.folds import only, read_folds
 from cylogit.path.result import PenaltyPath, Stop
 from cylogit.path.walk import default_penalties, walk
 from cylogit.progress import Progress
 from cylogit.solving import Problem
-from cylogit.solving.source import TOTAL_WEIGHT, InMemory
+from cylogit.solving.source import TOTAL_WEIGHT
+from cylogit.spec import FitSpec, Options, lists_options, read_options
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from cylogit._core import Floats, Rows
+    from cylogit._core import Floats
     from cylogit.data.sample import Sample
+    from cylogit.solving.problem import Mask
 
 MOST_PENALTIES = 10_000
+SET_BY_THE_PATH = ("l1", "l2", "firth", "start")
 
 
+@lists_options(but=SET_BY_THE_PATH)
 def fit_path(
     X: Any,
     y: Any,
@@ -36,18 +39,7 @@ def fit_path(
     l1_ratio: float = 1.0,
     penalties: Any = 100,
     cv: Any = None,
-    intercept: bool = True,
-    positive: object = None,
-    categorical: Sequence[str | int] | None = None,
-    reference: Mapping[Any, Any] | None = None,
-    trials: Any = None,
-    weights: Any = None,
-    weight_type: Literal["frequency", "sampling"] | None = None,
-    offset: Any = None,
-    missing: Literal["raise", "drop"] = "raise",
-    max_iter: int = 100,
-    threads: int | None = None,
-    progress: bool | None = None,
+    **options: Unpack[Options],
 ) -> PenaltyPath:
     """Fit at each of many penalties, with l1 = l1_ratio * penalty and l2 the rest of it.
 
@@ -64,23 +56,12 @@ def fit_path(
     if not 0 <= real_or_nan(l1_ratio) <= 1:
         raise InputError(f"l1_ratio must be a number from 0 to 1, not {l1_ratio!r}.")
     listed = _read_penalties(penalties)
-    sample = read_sample(
-        X,
-        y,
-        penalised=True,
-        intercept=intercept,
-        positive=positive,
-        categorical=categorical,
-        reference=reference,
-        weight_type=weight_type,
-        trials=trials,
-        weights=weights,
-        offset=offset,
-        missing=missing,
-        folds=cv,
-    )
-    with Progress("fitting the path", progress) as bar:
-        job = _Job(sample, float(l1_ratio), read_max_iter(max_iter), read_threads(threads), bar)
+    if taken := [name for name in SET_BY_THE_PATH if name in options]:
+        raise TypeError(f"fit_path() got an unexpected keyword argument {taken[0]!r}")
+    spec, reading = read_options(options)
+    sample = read_sample(X, y, penalised=True, folds=cv, **reading)
+    with Progress("fitting the path", spec.progress) as bar:
+        job = _Job(sample, spec, float(l1_ratio), bar)
         return job.run(listed, None if cv is None else read_folds(cv, sample))
 
 
@@ -104,22 +85,15 @@ def _read_penalties(penalties: Any) -> Floats | int:
 class _Job:
     """What the paths of the folds and of the whole sample have in common."""
 
-    def __init__(
-        self, sample: Sample, l1_ratio: float, max_iter: int, threads: int, bar: Progress
-    ) -> None:
-        self.sample, self.l1_ratio, self.bar = sample, l1_ratio, bar
-        self.max_iter, self.threads = max_iter, threads
-        self.whole = self.problem(sample.rows)
+    def __init__(self, sample: Sample, spec: FitSpec, l1_ratio: float, bar: Progress) -> None:
+        self.sample, self.spec, self.l1_ratio, self.bar = sample, spec, l1_ratio, bar
+        self.whole = Problem(sample, spec, bar.advance)
 
-    def problem(self, rows: Rows) -> Problem:
-        source = InMemory(self.sample, self.threads, rows)
-        factor = self.sample.outcome.weight_factor
-        return Problem(
-            source, factor, max_iter=self.max_iter, threads=self.threads, tick=self.bar.advance
-        )
+    def problem(self, keep: Mask) -> Problem:
+        return Problem(self.sample.viewed(partial(only, keep=keep)), self.spec, self.bar.advance)
 
     def weight(self, problem: Problem) -> float:
-        return float(problem.source.totals[TOTAL_WEIGHT]) * self.sample.outcome.weight_factor
+        return float(problem.frame.totals[TOTAL_WEIGHT]) * self.sample.outcome.weight_factor
 
     def run(self, penalties: Floats | int, folds: tuple[NDArray[Any], int] | None) -> PenaltyPath:
         if isinstance(penalties, int):
@@ -130,7 +104,7 @@ class _Job:
         for i, solution in enumerate(walk(self.whole, self.l1_ratio, penalties)):
             stops.append(Stop(solution))
             if validation is not None and i == validation[0].argmin():
-                best_fit = Fit.from_solution(self.sample, solution)
+                best_fit = Fit.from_estimate(self.sample, solution)
             self.bar.advance(1)
         weight = self.weight(self.whole)
         return PenaltyPath(
@@ -143,8 +117,8 @@ class _Job:
         """The mean loss on held-out rows at each penalty, and its standard error."""
         losses, weights = np.empty((n_folds, len(penalties))), np.empty(n_folds)
         for fold in range(n_folds):
-            training = self.problem(only(self.sample.rows, (folds != fold) & (folds >= 0)))
-            held_out = self.problem(only(self.sample.rows, folds == fold))
+            training = self.problem((folds != fold) & (folds >= 0))
+            held_out = self.problem(folds == fold)
             weights[fold] = self.weight(held_out)
             # Fewer rows get less penalty in proportion, so that it shrinks them as much.
             scaled = penalties * (self.weight(training) / self.weight(self.whole))

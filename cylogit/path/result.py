@@ -11,7 +11,7 @@ import numpy as np
 from cylogit.errors import InputError
 from cylogit.inference.table import Table
 from cylogit.model import Model
-from cylogit.options import read_penalty
+from cylogit.spec import read_penalty
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from cylogit._core import Floats
     from cylogit.data.sample import Sample
     from cylogit.inference import Fit
-    from cylogit.solving import Solution
+    from cylogit.solving import Estimate
 
 MOST_ROWS_SHOWN = 12
 
@@ -29,7 +29,7 @@ class Stop:
 
     __slots__ = ("columns", "intercept", "loss", "values")
 
-    def __init__(self, solution: Solution) -> None:
+    def __init__(self, solution: Estimate) -> None:
         has_intercept = solution.problem.source.intercept
         coef = solution.params[int(has_intercept) :]
         self.intercept = solution.params.item(0) if has_intercept else 0.0

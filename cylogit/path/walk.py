@@ -16,7 +16,7 @@ from cylogit.solving.routes import Trail
 
 if TYPE_CHECKING:
     from cylogit._core import Floats
-    from cylogit.solving import Problem, Solution
+    from cylogit.solving import Estimate, Problem
 
 LEAST_L1_RATIO = 1e-3  # No ridge sets every coefficient to 0, so its path starts where this would.
 
@@ -37,7 +37,7 @@ def default_penalties(problem: Problem, l1_ratio: float, count: int) -> Floats:
     )
 
 
-def walk(problem: Problem, l1_ratio: float, penalties: Floats) -> Iterator[Solution]:
+def walk(problem: Problem, l1_ratio: float, penalties: Floats) -> Iterator[Estimate]:
     """The optimum at each penalty in turn."""
     start, trail = None, Trail()
     for i, penalty in enumerate(penalties.tolist()):

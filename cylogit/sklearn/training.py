@@ -10,11 +10,10 @@ from cylogit._core import Rows
 from cylogit.data import Outcome, Sample, Schema, read_design, read_sample
 from cylogit.data.columns import listing
 from cylogit.errors import CylogitError, InputError, UnfinishedFitError
-from cylogit.fitting import warn_of_aliasing
 from cylogit.inference.fit import Fit
-from cylogit.solving import Problem, solve_problem
-from cylogit.solving.source import InMemory
+from cylogit.solving import Problem, estimate
 from cylogit.solving.stand_in import describe_failure, solve_with_faint_ridge
+from cylogit.spec import FitSpec
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -69,23 +68,26 @@ def train(task: Task, start: Floats | None) -> Trained:
 
 def _train(task: Task, n_vectors: int, start: Floats | None, with_inference: bool) -> Trained:
     sample = _read(task, with_inference)
-    rows = sample.rows
     if n_vectors > 1:
-        rows = Rows(
-            rows.matrix, task.codes, task.intercept, weights=task.weights, n_classes=n_vectors
+        sample.rows = Rows(
+            sample.rows.matrix,
+            task.codes,
+            task.intercept,
+            weights=task.weights,
+            n_classes=n_vectors,
         )
-    source = InMemory(sample, 0, rows)
-    problem = Problem(source, sample.outcome.weight_factor, task.l1, task.l2, max_iter=MAX_ITER)
+    spec = FitSpec(l1=task.l1, l2=task.l2, max_iter=MAX_ITER)
+    problem = Problem(sample, spec)
     try:
         if not (task.l1 or task.l2):
             _check_size(problem)
-        solution = solve_problem(problem, None if start is None else _pin(start, problem).ravel())
+        if start is not None:
+            spec = spec._replace(start=_pin(start, problem).ravel())
+        solution = estimate(sample, spec)
     except (UnfinishedFitError, InputError) as error:
         sample.raise_nonfinite()
         return _stand_in(task, problem, error)
-    if solution.has_aliased:
-        warn_of_aliasing(solution)
-    fit = Fit.from_solution(sample, solution) if with_inference else None
+    fit = Fit.from_estimate(sample, solution) if with_inference else None
     return Trained(_centre(solution.params, problem, task), solution.n_iter, fit)
 
 
@@ -112,7 +114,7 @@ def _read(task: Task, with_inference: bool) -> Sample:
 
 
 def _check_size(problem: Problem) -> None:
-    size = problem.width * max(problem.source.pilot.n_classes - 1, 1)
+    size = problem.width * max(problem.source.rows.n_classes - 1, 1)
     if size > max(MOST_UNPENALISED, problem.frame.n_rows / ROWS_PER_COEFFICIENT):
         raise InputError(f"{size:,} coefficients are too many for a fit without a penalty.")
 

@@ -1,7 +1,8 @@
 """From rows to the optimum, or to the reason why there is none."""
 
 from cylogit.solving.problem import Problem
-from cylogit.solving.solution import Held, Solution
-from cylogit.solving.solve import solve, solve_problem
+from cylogit.solving.result import Estimate
+from cylogit.solving.solve import estimate, minimise
+from cylogit.solving.source import Source
 
-__all__ = ["Held", "Problem", "Solution", "solve", "solve_problem"]
+__all__ = ["Estimate", "Problem", "Source", "estimate", "minimise"]

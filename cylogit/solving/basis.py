@@ -35,7 +35,7 @@ class Basis:
     """
 
     def __init__(self, problem: Problem, dropped: Mask | None = None) -> None:
-        rows = problem.source.pilot
+        rows = problem.source.rows
         width = problem.width
         self._problem = problem
         self._order = user_order(rows.matrix, rows.intercept)
@@ -124,7 +124,7 @@ class Basis:
 
     def _note_rounding(self) -> None:
         """How much of each column could be the rounding of its uncentred values."""
-        rows, frame = self._problem.source.pilot, self._problem.frame
+        rows, frame = self._problem.source.rows, self._problem.frame
         stored = self._order[self._order >= rows.intercept]
         norms = self._norms[stored]
         norms[self._n_scattered :] = np.hypot(

@@ -48,9 +48,8 @@ def _places(chosen: Mask) -> Any:
 def with_matrix(problem: Problem, matrix: Matrix, centre: Floats | None) -> Problem:
     """The same objective and outcome, in memory, with other predictors."""
     other = copy(problem)
-    source: Any = copy(problem.source)
-    source.pilot = source.pilot.with_matrix(matrix)
-    other.source, other.frame = source, Frame(source.pilot, source.totals, centre)
+    other.source = source = problem.source.viewed(lambda rows: rows.with_matrix(matrix))
+    other.frame = Frame(source.rows, problem.frame.totals, centre)
     return other
 
 
@@ -60,7 +59,7 @@ def centre_full_columns(problem: Problem) -> Problem:
     Uncentred, a timestamp loses its digits against the intercept. Such a column takes no more
     memory dense than sparse.
     """
-    rows = problem.source.pilot
+    rows = problem.source.rows
     matrix = rows.matrix
     if matrix.sparse is None or not rows.intercept or not problem.source.in_memory:
         return problem
@@ -79,7 +78,7 @@ def centre_full_columns(problem: Problem) -> Problem:
 
 def restrict(problem: Problem, chosen: Mask) -> Problem:
     """The problem whose working columns are the chosen ones, among which is the intercept."""
-    matrix = problem.source.pilot.matrix
+    matrix = problem.source.rows.matrix
     if problem.source.intercept:
         chosen = np.delete(chosen, matrix.n_scattered)
     centre = problem.frame.centre[chosen[matrix.n_scattered :]]
@@ -90,5 +89,5 @@ def penalised_columns(problem: Problem) -> Mask:
     """Of the working columns, all but the intercept."""
     mask = np.ones(problem.width, bool)
     if problem.source.intercept:
-        mask[problem.source.pilot.matrix.n_scattered] = False
+        mask[problem.source.rows.matrix.n_scattered] = False
     return mask

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cylogit.solving.products import leverage_bend
-from cylogit.solving.solution import Solution
+from cylogit.solving.result import Estimate
 
 if TYPE_CHECKING:
     from cylogit._core import Floats
@@ -26,12 +26,12 @@ def scattered_moves(n_coefficients: int) -> Floats:
     return np.asarray(_SPREADS[:, None] * draws)
 
 
-def bends_beyond(solution: Solution, limit: float) -> bool:
+def bends_beyond(solution: Estimate, limit: float) -> bool:
     """Whether `leverage_bend` passes the limit. The solver's own bound often saves that pass."""
     return solution.solver.most_bend > limit and leverage_bend(solution) > limit
 
 
-def highest_peak(solution: Solution) -> Solution:
+def highest_peak(solution: Estimate) -> Estimate:
     """The best Firth optimum that scattered starts reach, where there could be more than one."""
     if not bends_beyond(solution, SAFE_BEND_AT_ESTIMATE):
         return solution
@@ -41,7 +41,7 @@ def highest_peak(solution: Solution) -> Solution:
     for start in first.coef + np.r_[moves, -moves]:
         solver = problem.solver(first.frame, start, absent=first.absent, vetted=True)
         if solver.run() == "converged":
-            found = Solution(problem, solver, solution.aliased, solution.n_iter + solver.n_iter)
+            found = Estimate(problem, solver, solution.aliased, solution.n_iter + solver.n_iter)
             if found.objective < best.objective - LEAST_GAIN:
                 best = found
     return best

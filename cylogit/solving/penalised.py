@@ -13,6 +13,7 @@ import numpy as np
 
 from cylogit.errors import ConvergenceError, InputError
 from cylogit.solving.columns import penalised_columns, restrict
+from cylogit.solving.result import Estimate
 from cylogit.solving.routes import (
     SMALL_SIZE,
     WIDEST_HESSIAN,
@@ -21,7 +22,6 @@ from cylogit.solving.routes import (
     solve_directly,
     sweep_cost,
 )
-from cylogit.solving.solution import Solution
 
 if TYPE_CHECKING:
     from cylogit._core import Floats, Frame, Solver, Sums
@@ -34,7 +34,7 @@ PATIENT_ITERATIONS = 100  # A caller who allows fewer than the default wants no 
 STRENGTHS = [4.0**power for power in range(12, 0, -1)]
 
 
-class Screened(Solution):
+class Screened(Estimate):
     """An optimum that `solver` found on some of the columns. The others' coefficients are 0."""
 
     def __init__(
@@ -48,7 +48,7 @@ class Screened(Solution):
         return self._last_sweep
 
 
-def solve_penalised(problem: Problem, start: Floats | None, trail: Trail | None = None) -> Solution:
+def solve_penalised(problem: Problem, start: Floats | None, trail: Trail | None = None) -> Estimate:
     """The optimum of a problem with l1 or l2. The solves along a path share one `trail`."""
     trail = trail or Trail()
     try:
@@ -63,7 +63,7 @@ def solve_penalised(problem: Problem, start: Floats | None, trail: Trail | None 
     return trail.solution
 
 
-def _weaken_gradually(problem: Problem) -> Solution:
+def _weaken_gradually(problem: Problem) -> Estimate:
     """Come down from a far stronger penalty.
 
     Under a very weak one, long steps keep running into rows that had no curvature to warn of them.
@@ -77,8 +77,8 @@ def _weaken_gradually(problem: Problem) -> Solution:
     return _solve(problem, start, trail)
 
 
-def _solve(problem: Problem, start: Floats | None, trail: Trail) -> Solution:
-    size = problem.width * problem.source.pilot.n_classes
+def _solve(problem: Problem, start: Floats | None, trail: Trail) -> Estimate:
+    size = problem.width * problem.source.rows.n_classes
     working = None if start is None else problem.to_working(start, problem.frame)
     if not problem.source.in_memory:
         if size > WIDEST_HESSIAN:  # Conjugate gradients would take too many passes.
@@ -93,7 +93,7 @@ def _solve(problem: Problem, start: Floats | None, trail: Trail) -> Solution:
             return _solve_by_working_sets(problem, working, trail)
         if (filled := _filled_columns(problem)) is not None:
             return _solve_on(problem, filled, working, trail)
-    return Solution(problem, solve_directly(problem, working, trail))
+    return Estimate(problem, solve_directly(problem, working, trail))
 
 
 def _is_head_start(problem: Problem, start: Floats) -> bool:
@@ -107,7 +107,7 @@ def _is_head_start(problem: Problem, start: Floats) -> bool:
 
 def _filled_columns(problem: Problem) -> Mask | None:
     """The working columns that hold an entry, if so many hold none that dropping those pays."""
-    sparse = problem.source.pilot.matrix.sparse
+    sparse = problem.source.rows.matrix.sparse
     if sparse is None or len(sparse[1]) > 20 * sparse[3]:
         return None
     filled = np.arange(problem.width) >= sparse[3]
@@ -120,11 +120,11 @@ def _solve_on(
     problem: Problem, chosen: Mask, start: Floats | None, trail: Trail, n_iter: int = 0
 ) -> Screened:
     """The optimum with every coefficient outside the chosen working columns at 0."""
-    places = np.flatnonzero(np.tile(chosen, problem.source.pilot.n_classes))
+    places = np.flatnonzero(np.tile(chosen, problem.source.rows.n_classes))
     part = problem if chosen.all() else restrict(problem, chosen)
     trail.move_to(chosen)
     solver = solve_directly(part, None if start is None else start[places], trail)
-    coef = np.zeros(problem.width * problem.source.pilot.n_classes)
+    coef = np.zeros(problem.width * problem.source.rows.n_classes)
     coef[places] = solver.coef
     return Screened(problem, solver, coef, _sweep_all(problem, coef), max(n_iter, solver.n_iter))
 
@@ -147,7 +147,7 @@ def _by_column(problem: Problem, vector: Floats) -> Floats:
     return np.asarray(np.abs(vector).reshape(-1, problem.width).max(axis=0))
 
 
-def _solve_by_working_sets(problem: Problem, start: Floats | None, trail: Trail) -> Solution:
+def _solve_by_working_sets(problem: Problem, start: Floats | None, trail: Trail) -> Estimate:
     """A coefficient is rightly 0 if the loss pulls at it with no more force than l1."""
     l1, unpenalised = problem.l1 * problem.unit, ~penalised_columns(problem)
     nearby = trail.solution

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
     from cylogit._core import Floats, Matrix
     from cylogit.solving.source import Source
+    from cylogit.spec import FitSpec
 
     Mask = NDArray[np.bool_]
 
@@ -49,40 +50,32 @@ class Problem:
     )
 
     def __init__(
-        self,
-        source: Source,
-        weight_factor: float = 1.0,
-        l1: float = 0.0,
-        l2: float = 0.0,
-        firth: bool = False,
-        max_iter: int = 100,
-        threads: int = 0,
-        tick: Callable[[], object] | None = None,
+        self, source: Source, spec: FitSpec, tick: Callable[[], object] | None = None
     ) -> None:
         self.source = source
-        self.frame = frame = Frame(source.pilot, source.totals)
-        self.unit = frame.weight_scale / weight_factor
-        self.l1 = l1
-        self.l2 = l2
-        self.firth = firth
-        self.max_iter = max_iter
-        self.threads = threads
+        self.frame = frame = Frame(source.rows, source.totals(spec.threads))
+        self.unit = frame.weight_scale / source.outcome.weight_factor
+        self.l1 = spec.l1
+        self.l2 = spec.l2
+        self.firth = spec.firth is True
+        self.max_iter = spec.max_iter
+        self.threads = spec.threads
         self.tick = tick
         self.origin: Problem | None = None  # whose rows this one holds a copy of
 
     @property
     def width(self) -> int:
         """The coefficients of one class, with the intercept."""
-        rows = self.source.pilot
+        rows = self.source.rows
         return rows.matrix.n_columns + rows.intercept
 
     def frame_with(self, basis: Floats | None) -> Frame:
         """The centred coordinates, mixed by this basis."""
-        return Frame(self.source.pilot, self.frame.totals, self.frame.centre, basis)
+        return Frame(self.source.rows, self.frame.totals, self.frame.centre, basis)
 
     def to_working(self, params: Floats, frame: Frame, absent: Mask | None = None) -> Floats:
         """The inverse of `frame.to_user`, with 0 for absent working coefficients."""
-        matrix, intercept = self.source.pilot.matrix, self.source.intercept
+        matrix, intercept = self.source.rows.matrix, self.source.intercept
         order, scattered = user_order(matrix, intercept), matrix.n_scattered
         centred = params.reshape(-1, len(order))[:, order]
         if intercept:
@@ -117,7 +110,7 @@ class Problem:
         if not source.in_memory:
             options["callback"] = partial(self.sweep, frame)
         return Solver(
-            source.pilot,
+            source.rows,
             frame,
             start,
             self.l1 * unit,

@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
+from operator import add
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cylogit._core import LOG_ODDS, Matrix, Rows, score, sigmoid, sweep, variances
-from cylogit.solving.problem import Problem, user_order
+from cylogit._core import LOG_ODDS, Matrix, Rows, Sums, group_sums, score, sigmoid, sweep, variances
+from cylogit.solving.problem import user_order
 
 if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
     from cylogit._core import Floats
-    from cylogit.solving.solution import Solution
+    from cylogit.solving.result import Estimate
+
+GROUP_VALUES = 1 << 22  # Sums by group are made this many values at a time.
 
 
 def link_variances(matrix: Matrix, intercept: bool, root: Floats, threads: int) -> Floats:
@@ -39,6 +45,62 @@ def column_sums(matrix: Matrix, intercept: bool, row_weights: Floats, threads: i
     return sums.gradient[np.argsort(user_order(matrix, intercept))]
 
 
+def _weighted(rows: Rows, row_weights: Floats) -> Rows:
+    return Rows(rows.matrix, None, rows.intercept, weights=row_weights, keep=rows.keep)
+
+
+def _weighted_gram(
+    weigh: Callable[[Rows], Floats], centre: Floats, basis: Floats | None, threads: int, rows: Rows
+) -> Sums:
+    rows = _weighted(rows, weigh(rows))
+    return sweep(rows, "gram", centre=centre, basis=basis, hessian=True, threads=threads)
+
+
+def sandwich_root(solution: Estimate, row_weights: Floats) -> Floats:
+    """The root of V X' diag(row_weights) X V, where V is the covariance."""
+    return sandwich_root_by_part(solution, lambda _: row_weights)
+
+
+def sandwich_root_by_part(solution: Estimate, weigh: Callable[[Rows], Floats]) -> Floats:
+    """The same, given a function that finds the row weights of each part."""
+    return _wrap(solution, whitened_gram(solution, weigh))
+
+
+def whitened_gram(solution: Estimate, weigh: Callable[[Rows], Floats]) -> Floats:
+    """root' X' diag(weights) X root, with the weights that `weigh` finds for each part."""
+    frame, problem = solution.solver.frame, solution.problem
+    one_part = partial(_weighted_gram, weigh, frame.centre, frame.basis, problem.threads)
+    meat = problem.source.reduce(one_part, add).hessian
+    return np.asarray(solution.working_root.T @ meat @ solution.working_root)
+
+
+def clustered_root(
+    solution: Estimate, row_scores: Floats, codes: NDArray[Any], n_groups: int
+) -> Floats:
+    """The root of V S'S V, where row g of S sums row_scores[i] x_i over group g."""
+    frame, root = solution.solver.frame, solution.working_root
+    rows, groups = (
+        _weighted(solution.problem.source.rows, row_scores),
+        np.ascontiguousarray(codes, np.int64),
+    )
+    step = max(1, GROUP_VALUES // len(root))
+    meat = np.zeros((len(root), len(root)))
+    for first in range(0, n_groups, step):
+        count = min(step, n_groups - first)
+        sums = group_sums(rows, groups, first, count, frame.centre, frame.basis)
+        meat += sums.T @ sums
+    return _wrap(solution, root.T @ meat @ root)
+
+
+def _wrap(solution: Estimate, meat: Floats) -> Floats:
+    assert solution.root is not None
+    try:
+        return np.asarray(solution.root @ np.linalg.cholesky(meat))
+    except np.linalg.LinAlgError:  # Singular, as with fewer clusters than coefficients.
+        values, vectors = np.linalg.eigh(meat)
+        return np.asarray(solution.root @ (vectors * np.sqrt(np.maximum(values, 0))))
+
+
 def _fitted(params: Floats, threads: int, rows: Rows) -> tuple[Floats, Floats, Floats, Floats]:
     """Each row's weighted successes and failures, which are 0 if it is deleted, p and 1 - p."""
     coef, constant = (params[1:], params[0]) if rows.intercept else (params, 0.0)
@@ -60,24 +122,20 @@ def _leverages(params: Floats, root: Floats, factor: float, threads: int, rows: 
     return curvatures * np.where(curvatures > 0, spreads, 0)
 
 
-def _weight_factor(problem: Problem) -> float:
-    return problem.frame.weight_scale / problem.unit
-
-
-def sampling_root(solution: Solution) -> Floats:
+def sampling_root(solution: Estimate) -> Floats:
     """The root of the HC0 sandwich under sampling weights, in one pass over the parts."""
-    factor, threads = _weight_factor(solution.problem), solution.problem.threads
-    return solution.sandwich_root_by_part(
-        partial(_squared_scores, solution.params, factor, threads)
+    factor, threads = solution.problem.source.outcome.weight_factor, solution.problem.threads
+    return sandwich_root_by_part(
+        solution, partial(_squared_scores, solution.params, factor, threads)
     )
 
 
-def leverage_bend(solution: Solution) -> float:
+def leverage_bend(solution: Estimate) -> float:
     """The most of the curvature X'WX that Firth's term can cancel, as a share, in any direction.
 
     It takes at most X' diag(h) X / 2, for leverages h. Ample data makes that small.
     """
-    factor, threads = _weight_factor(solution.problem), solution.problem.threads
+    factor, threads = solution.problem.source.outcome.weight_factor, solution.problem.threads
     assert solution.root is not None
     weigh = partial(_leverages, solution.params, solution.root, factor, threads)
-    return float(np.linalg.eigvalsh(solution.whitened_gram(weigh)).max(initial=0)) / 2
+    return float(np.linalg.eigvalsh(whitened_gram(solution, weigh)).max(initial=0)) / 2

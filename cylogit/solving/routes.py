@@ -19,7 +19,7 @@ from cylogit.solving.row_space import RowSpace
 if TYPE_CHECKING:
     from cylogit._core import Floats, Solver
     from cylogit.solving.problem import Mask, Problem
-    from cylogit.solving.solution import Solution
+    from cylogit.solving.result import Estimate
 
 WIDEST_HESSIAN = 5000
 USUAL_SWEEPS = 80  # that conjugate gradients take on well-conditioned columns
@@ -28,13 +28,13 @@ SMALL_SIZE = 100  # Up to this many coefficients, a Hessian is always the better
 
 def sweep_cost(problem: Problem) -> float:
     """Of one conjugate gradient."""
-    rows = problem.source.pilot
+    rows = problem.source.rows
     return rows.matrix.n_rows * row_costs(rows)[0] + 15 * problem.width * rows.n_classes
 
 
 def hessian_cost(problem: Problem) -> float:
     """Of a whole fit by Hessians. Tall data makes fewer of them, from a share of its rows."""
-    rows = problem.source.pilot
+    rows = problem.source.rows
     size, n_rows = problem.width * rows.n_classes, rows.matrix.n_rows
     if size > WIDEST_HESSIAN:
         return inf
@@ -47,7 +47,7 @@ def _factor_cost(size: float) -> float:
 
 
 def _row_space_cost(problem: Problem) -> float:
-    rows = problem.source.pilot
+    rows = problem.source.rows
     n_rows = rows.matrix.n_rows
     if problem.l1 or 2 * n_rows > problem.width or 2 * n_rows > WIDEST_HESSIAN:
         return inf
@@ -59,7 +59,7 @@ class Trail:
     """What solving a problem has shown, for the next on the same rows at a similar penalty."""
 
     def __init__(self) -> None:
-        self.solution: Solution | None = None
+        self.solution: Estimate | None = None
         self.columns: Mask | None = None  # to which `solver` and `space` belong; None for all
         self.solver: Solver | None = None
         self.space: RowSpace | None = None
@@ -74,7 +74,7 @@ class Trail:
 
 def solve_directly(problem: Problem, start: Floats | None, trail: Trail) -> Solver:
     """A run that has converged."""
-    rows = problem.source.pilot
+    rows = problem.source.rows
     hint = None if trail.solver is None else trail.solver.hint
     solver = None
     is_small = problem.width * rows.n_classes <= SMALL_SIZE
@@ -89,7 +89,7 @@ def _avoid_hessian(
 ) -> tuple[Solver | None, Floats | None]:
     """A converged run by a cheaper way; or else None, and the best start that is known."""
     rows, by_hessian, by_rows = (
-        problem.source.pilot,
+        problem.source.rows,
         hessian_cost(problem),
         _row_space_cost(problem),
     )
@@ -147,7 +147,7 @@ def _persist(
         if given and attempt == 0:
             start = None
         elif status == "nonfinite" or (
-            status == "exhausted" and problem.source.pilot.offset is None
+            status == "exhausted" and problem.source.rows.offset is None
         ):
             break
         else:
@@ -163,7 +163,7 @@ def _solver(
     hint: Floats | None = None,
     **options: Any,
 ) -> Solver:
-    rows = problem.source.pilot
+    rows = problem.source.rows
     absent: Mask | None = None
     if matrix_free:
         hint = None
@@ -187,7 +187,7 @@ def _solver(
 
 def _correlations(problem: Problem) -> Floats | None:
     """Of the columns, which every class of a multinomial shares. None if they cost too much."""
-    rows, width = problem.source.pilot, problem.width
+    rows, width = problem.source.rows, problem.width
     if width > problem.frame.n_rows or 2 * width * width * rows.n_classes > sweep_cost(problem):
         return None
     if _factor_cost(width) > USUAL_SWEEPS * sweep_cost(problem) or width > WIDEST_HESSIAN:

@@ -26,7 +26,7 @@ class RowSpace:
     """`problem` is the small problem, and `expand` carries its optimum over to the wide one."""
 
     def __init__(self, wide: Problem) -> None:
-        rows = wide.source.pilot
+        rows = wide.source.rows
         n_rows = rows.matrix.n_rows
         self._wide = wide
         self._penalised = penalised_columns(wide)
@@ -48,7 +48,7 @@ class RowSpace:
 
     def _blocks(self, chosen: Mask) -> Iterator[Floats]:
         """These working columns, a few at a time, with zeros in the deleted rows."""
-        matrix = self._wide.source.pilot.matrix
+        matrix = self._wide.source.rows.matrix
         columns, step = np.flatnonzero(chosen), max(BLOCK_VALUES // matrix.n_rows, 256)
         for first in range(0, len(columns), step):
             some = columns[first : first + step]
@@ -65,7 +65,7 @@ class RowSpace:
 
     def expand(self, coef: Floats) -> Floats:
         """The wide problem's working coefficients."""
-        wide, rows = self._wide, self._wide.source.pilot
+        wide, rows = self._wide, self._wide.source.rows
         small = coef.reshape(rows.n_classes, -1)
         ends = [rows.intercept, rows.intercept + self._inverse.shape[1]]
         heavy = np.flatnonzero(self._penalised)[self._heavy]

@@ -2,54 +2,80 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from contextlib import suppress
 from copy import copy
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cylogit.errors import InputError, SeparationError
+from cylogit.errors import CylogitError, InputError, SeparationError
+from cylogit.progress import Progress
+from cylogit.solving.aliasing import warn_of_aliasing
 from cylogit.solving.basis import Basis
 from cylogit.solving.columns import centre_full_columns
 from cylogit.solving.failure import check_resolution, no_convergence, steer_out_of_saturation
 from cylogit.solving.peaks import highest_peak
 from cylogit.solving.penalised import solve_penalised
 from cylogit.solving.problem import Problem
-from cylogit.solving.solution import Solution
-from cylogit.solving.source import FIRST_CLASS, TOTAL_OFFSET, TOTAL_WEIGHT, InMemory
+from cylogit.solving.result import Estimate
+from cylogit.solving.source import FIRST_CLASS, TOTAL_OFFSET, TOTAL_WEIGHT
+from cylogit.spec import read_start
 
 if TYPE_CHECKING:
     from cylogit._core import Floats, Solver
-    from cylogit.data.sample import Sample
     from cylogit.solving.problem import Mask
+    from cylogit.solving.source import Source
+    from cylogit.spec import FitSpec
 
 MOST_COEFFICIENTS = 10_000  # The Hessians of more would take several gigabytes.
 MOST_ATTEMPTS = 8
+QUICK_VALUES = 100_000  # A fit of fewer is over long before a progress bar would appear.
 HOPEFUL_PASSES = 7  # Over rows that are not in memory, before a closer look at them.
 # Mixed columns have unit length. A variance beyond this could be the work of their rounding.
 COLLAPSED_VARIANCE = 1e6
 HARMLESS_NOISE = 1e-8  # in a mixed column, as at condition numbers up to about 1e7
 
 
-def solve(
-    sample: Sample,
-    l1: float = 0.0,
-    l2: float = 0.0,
-    firth: bool | str = False,
-    start: Floats | None = None,
-    max_iter: int = 100,
-    threads: int = 0,
-    tick: Callable[[], object] | None = None,
-) -> Solution:
-    """Solve for a sample in memory. `firth` may be "if_separated"."""
-    source, factor = InMemory(sample, threads), sample.outcome.weight_factor
-    problem = Problem(source, factor, l1, l2, firth is True, max_iter, threads, tick)
-    return solve_problem(problem, start, firth == "if_separated")
+def estimate(source: Source, spec: FitSpec) -> Estimate:
+    """Find the optimum that the spec asks for. Every entry point and front end comes here.
+
+    Warns of aliased columns. Raises SeparationError, ConvergenceError or InputError if there is no
+    optimum.
+    """
+    matrix, start = source.rows.matrix, spec.start
+    if start is not None:
+        size = (matrix.n_columns + source.intercept) * source.rows.n_classes
+        start = read_start(start, size, source.intercept)
+    elif not source.in_memory:
+        start = start_from_sample(source, spec)
+    is_quick = spec.progress is None and matrix.n_rows * matrix.n_columns < QUICK_VALUES
+    if is_quick or not source.in_memory:  # A source of several parts shows its own passes.
+        result = minimise(Problem(source, spec), start, spec.firth == "if_separated")
+    else:
+        with Progress("fitting", spec.progress) as bar:
+            problem = Problem(source, spec, bar.advance)
+            result = minimise(problem, start, spec.firth == "if_separated")
+    if result.has_aliased:
+        warn_of_aliasing(result)
+    return result
 
 
-def solve_problem(
+def start_from_sample(source: Source, spec: FitSpec) -> Floats | None:
+    """For rows that are not in memory, the optimum of their sample, which saves most passes.
+
+    None if there is none to be had: a sample may be separated or singular by chance.
+    """
+    if source.in_memory:
+        return None
+    with suppress(CylogitError), np.errstate(all="ignore"):
+        problem = Problem(source.sample(spec.is_penalised), spec._replace(max_iter=100))
+        return minimise(problem, None, firth_if_separated=True).params
+    return None
+
+
+def minimise(
     problem: Problem, start: Floats | None = None, firth_if_separated: bool = False
-) -> Solution:
+) -> Estimate:
     """The optimum. Raises SeparationError, ConvergenceError or InputError if there is none.
 
     A multinomial's coefficients go class after class. Unpenalised, the last class's are 0.
@@ -58,18 +84,18 @@ def solve_problem(
         return solve_penalised(problem, start)
     _check_width(problem)
     try:
-        solution = _maximise_likelihood(problem, start)
+        result = _maximise_likelihood(problem, start)
     except SeparationError:
         if not firth_if_separated:
             raise
         problem = copy(problem)
         problem.firth = True
-        solution = _maximise_likelihood(problem, None if problem.source.in_memory else start)
+        result = _maximise_likelihood(problem, None if problem.source.in_memory else start)
     if problem.firth:
-        return highest_peak(solution) if problem.source.in_memory else solution
-    if problem.source.pilot.offset is not None:
-        check_resolution(problem, solution.solver)
-    return solution
+        return highest_peak(result) if problem.source.in_memory else result
+    if problem.source.rows.offset is not None:
+        check_resolution(problem, result.solver)
+    return result
 
 
 def _check_width(problem: Problem) -> None:
@@ -83,7 +109,7 @@ def _check_width(problem: Problem) -> None:
             "rows), so the estimates are not determined. Add a penalty (l2= or l1=), or use "
             "fewer columns."
         )
-    if (size := width * problem.source.pilot.n_classes) > MOST_COEFFICIENTS:
+    if (size := width * problem.source.rows.n_classes) > MOST_COEFFICIENTS:
         raise InputError(
             f"{size:,} coefficients are too many for a fit without a penalty, whose covariance "
             f"matrix alone would take {8e-9 * size**2:,.1f} GB; the limit is "
@@ -93,15 +119,15 @@ def _check_width(problem: Problem) -> None:
 
 def _for_each_class(problem: Problem, absent: Mask) -> Mask:
     """The same absent columns in every class, and all of them in a multinomial's last."""
-    n_classes = problem.source.pilot.n_classes
+    n_classes = problem.source.rows.n_classes
     if n_classes == 1:
         return absent
     return np.concatenate([np.tile(absent, n_classes - 1), np.ones(len(absent), bool)])
 
 
-def _maximise_likelihood(problem: Problem, start: Floats | None) -> Solution:
+def _maximise_likelihood(problem: Problem, start: Floats | None) -> Estimate:
     frame, in_memory = problem.frame, problem.source.in_memory
-    if problem.source.pilot.n_classes == 1:
+    if problem.source.rows.n_classes == 1:
         working = None if start is None else problem.to_working(start, frame)
         if in_memory or problem.firth:
             solver = problem.solver(frame, working)
@@ -113,7 +139,7 @@ def _maximise_likelihood(problem: Problem, start: Floats | None) -> Solution:
         solver = problem.solver(frame, working, absent=absent)
     status = solver.run()
     if status == "converged":
-        return Solution(problem, solver)
+        return Estimate(problem, solver)
     if status == "nonfinite":
         problem.source.raise_nonfinite()
     with np.errstate(all="ignore"):
@@ -130,7 +156,7 @@ def solve_with_care(
     dropped: Mask | None = None,
     tried: tuple[Solver, str] | None = None,
     near: Floats | None = None,
-) -> Solution:
+) -> Estimate:
     """Leave out the dropped and the aliased columns, then alternate runs with their remedies.
 
     `tried` is a failed run from the usual start, which need not be repeated. `near` is a better
@@ -171,14 +197,14 @@ def solve_with_care(
             _raise_if_separated(problem, basis.dropped, solver.params)
             exists = True
         if status == "converged":
-            solution = Solution(problem, solver, basis.dropped, n_iter)
-            if _is_swamped(solution, basis.noise(solution.params)):
+            result = Estimate(problem, solver, basis.dropped, n_iter)
+            if _is_swamped(result, basis.noise(result.params)):
                 raise no_convergence(problem, solver, "swamped")
-            return solution
+            return result
         if status in ("exhausted", "nonfinite"):
             break
         params = solver.params
-        if problem.source.pilot.n_classes > 1 or status == "diverging":
+        if problem.source.rows.n_classes > 1 or status == "diverging":
             continue
         # Firth's objective is infinite where the information is singular, so it sticks there.
         if (status == "stuck" and not problem.firth) or not basis.condition_at(params):
@@ -188,7 +214,7 @@ def solve_with_care(
 
 def _start_against_offset(problem: Problem) -> Floats | None:
     """The start that cancels the mean offset, which the loop finds only in unmixed coordinates."""
-    rows, totals = problem.source.pilot, problem.source.totals
+    rows, totals = problem.source.rows, problem.frame.totals
     if rows.offset is None or not rows.intercept or rows.n_classes > 1:
         return None
     start = np.zeros(problem.width)
@@ -197,16 +223,16 @@ def _start_against_offset(problem: Problem) -> Floats | None:
     return start if np.isfinite(start[0]) else None
 
 
-def _is_swamped(solution: Solution, noise: float) -> bool:
+def _is_swamped(result: Estimate, noise: float) -> bool:
     """Whether the rounding of nearly collinear columns could move an estimate materially.
 
     In standard errors, it is magnified by the estimates' own size and by heavy weights.
     """
     if noise < HARMLESS_NOISE:
         return False
-    size = np.abs(solution.solver.coef) / np.linalg.norm(solution.working_root, axis=1)
-    largest = size[~solution.solver.absent].max(initial=0)
-    return bool(noise * (largest + solution.problem.unit**-0.5) > 0.1)
+    size = np.abs(result.solver.coef) / np.linalg.norm(result.working_root, axis=1)
+    largest = size[~result.solver.absent].max(initial=0)
+    return bool(noise * (largest + result.problem.unit**-0.5) > 0.1)
 
 
 def _has_collapsed(solver: Solver) -> bool:
@@ -222,7 +248,7 @@ def _raise_if_separated(problem: Problem, dropped: Mask, params: Floats) -> None
 
     source, threads = problem.source, problem.threads
     hint = params if np.isfinite(params).all() else None
-    if source.pilot.n_classes > 1:
+    if source.rows.n_classes > 1:
         error = multinomial_separation(source, dropped, threads, hint, problem.frame.centre)
     else:
         separation = find_separation(source, dropped, threads, hint)

@@ -5,11 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
-from cylogit._core import Rows, survey
-
 if TYPE_CHECKING:
-    from cylogit._core import Floats
-    from cylogit.data.sample import Sample
+    from cylogit._core import Floats, Rows
+    from cylogit.data import Outcome, Schema
 
 T = TypeVar("T")
 
@@ -20,55 +18,46 @@ FIRST_CLASS = 4
 
 
 class Source(Protocol):
-    """Rows in one or more parts, which need not fit in memory together."""
+    """Rows in one or more parts, which need not fit in memory together.
+
+    A `Sample` is the source of one part. `batches.PartedSource` is that of a stream or of Dask.
+    """
+
+    @property
+    def schema(self) -> Schema:
+        """The terms and columns."""
 
     @property
     def names(self) -> Sequence[str]:
-        """Of the coefficients, the intercept's first."""
+        """The names of the columns, with the intercept's first."""
 
     @property
-    def intercept(self) -> bool: ...
+    def intercept(self) -> bool:
+        """Whether the model has one."""
+
+    @property
+    def outcome(self) -> Outcome:
+        """The labels, counts and kind of weights. Its vectors are empty unless `in_memory`."""
 
     @property
     def in_memory(self) -> bool:
-        """Whether the pilot is all of the rows."""
+        """Whether `rows` is all of the rows."""
 
     @property
-    def pilot(self) -> Rows:
-        """All of the rows, or a sample spread through them."""
+    def rows(self) -> Rows:
+        """All of the rows, or else a weighted sample spread through them."""
 
-    @property
-    def totals(self) -> Floats:
-        """`_core.survey`, summed over the parts."""
+    def totals(self, threads: int) -> Floats:
+        """Sum `_core.survey` over the parts."""
 
     def reduce(self, function: Callable[[Rows], T], combine: Callable[[T, T], T]) -> T:
         """Apply the function to every part, and combine the results in order."""
 
+    def sample(self, penalised: bool) -> Source:
+        """`rows` as a source in memory, weighted for a fit with a penalty or without one."""
+
+    def viewed(self, view: Callable[[Rows], Rows]) -> Source:
+        """The same source, with this function applied to each part as it is read."""
+
     def raise_nonfinite(self) -> None:
         """Raise an InputError that names the first NaN or infinity, if there is one."""
-
-
-class InMemory:
-    """A Sample as a Source of one part. `rows` may put another outcome beside its predictors."""
-
-    __slots__ = ("pilot", "sample", "totals")
-    in_memory = True
-
-    def __init__(self, sample: Sample, threads: int, rows: Rows | None = None) -> None:
-        self.sample = sample
-        self.pilot = rows = rows or sample.rows
-        self.totals = survey(rows, threads)
-
-    @property
-    def names(self) -> Sequence[str]:
-        return self.sample.names
-
-    @property
-    def intercept(self) -> bool:
-        return self.pilot.intercept
-
-    def reduce(self, function: Callable[[Rows], T], combine: Callable[[T, T], T]) -> T:
-        return function(self.pilot)
-
-    def raise_nonfinite(self) -> None:
-        self.sample.raise_nonfinite()

@@ -12,8 +12,9 @@ from cylogit._core import Matrix
 from cylogit.data.columns import listing
 from cylogit.errors import ConvergenceError, SeparationError
 from cylogit.solving.problem import Problem, user_order
-from cylogit.solving.solve import solve_problem
-from cylogit.solving.source import TOTAL_WEIGHT, InMemory
+from cylogit.solving.solve import minimise
+from cylogit.solving.source import TOTAL_WEIGHT
+from cylogit.spec import FitSpec
 
 if TYPE_CHECKING:
     from cylogit._core import Floats
@@ -39,7 +40,7 @@ def solve_with_faint_ridge(problem: Problem, strength: float) -> tuple[Floats, i
     for attempt in range(MOST_ATTEMPTS):
         eased.l2 = problem.l2 + ridge
         try:
-            solution = solve_problem(eased)
+            solution = minimise(eased)
         except ConvergenceError:
             if attempt == MOST_ATTEMPTS - 1:
                 raise
@@ -56,8 +57,7 @@ def _rescaled(problem: Problem) -> tuple[Problem, Floats | float]:
     magnified, lest the ridge silence them.
     """
     source = problem.source
-    assert isinstance(source, InMemory)
-    matrix, intercept = source.pilot.matrix, source.intercept
+    matrix, intercept = source.rows.matrix, source.intercept
     extents = problem.sweep(problem.frame, "presence", extents=True).extents
     extents = extents[np.argsort(user_order(matrix, intercept))]
     small = (extents > 1e-300) & (extents < SMALL_EXTENT) & (not (problem.l1 or problem.l2))
@@ -71,8 +71,8 @@ def _rescaled(problem: Problem) -> tuple[Problem, Floats | float]:
     else:
         values, indices, indptr, width = matrix.sparse
         matrix = Matrix(matrix.n_rows, sparse=(values * by_column[indices], indices, indptr, width))
-    source = InMemory(source.sample, problem.threads, source.pilot.with_matrix(matrix))
-    return Problem(source, 1.0, problem.l1, problem.l2, max_iter=problem.max_iter), scales
+    spec = FitSpec(l1=problem.l1, l2=problem.l2, max_iter=problem.max_iter)
+    return Problem(source.viewed(lambda rows: rows.with_matrix(matrix)), spec), scales
 
 
 def describe_failure(error: CylogitError) -> str:

@@ -9,15 +9,12 @@ import numpy as np
 from cylogit._core import Matrix, Rows, Sums, is_readable, sweep
 from cylogit.data import Design, Outcome, Sample, Schema
 from cylogit.errors import ConvergenceError, InputError, SeparationError
-from cylogit.fitting import warn_of_aliasing
-from cylogit.solving import Problem, solve_problem
+from cylogit.solving import Problem, estimate
 from cylogit.solving.basis import Basis
-from cylogit.solving.source import InMemory
 from cylogit.solving.stand_in import solve_with_faint_ridge
+from cylogit.spec import FitSpec
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
-
     from numpy.typing import NDArray
 
     from cylogit._core import Floats
@@ -74,7 +71,7 @@ def find_rank(exog: NDArray[Any], constant: int | None, add_constant: bool = Fal
         return int(np.linalg.matrix_rank(np.c_[exog, np.ones((n_rows, int(add_constant)))]))
     outcome = Outcome(np.broadcast_to(False, n_rows), (0, 1), "y", n_rows)
     sample = Sample(_design(exog, constant), outcome, add_constant or constant is not None)
-    basis = Basis(Problem(InMemory(sample, 0)))
+    basis = Basis(Problem(sample, FitSpec()))
     with np.errstate(all="ignore"):
         basis.drop_aliased()
     return int(np.count_nonzero(~basis.dropped))
@@ -86,17 +83,17 @@ def spans_constant(exog: NDArray[Any]) -> bool:
     return rank <= exog.shape[1] and rank == find_rank(exog, None)
 
 
-class _Source(InMemory):
+class _Source(Sample):
     """Asks for the names only when a warning needs them: making them up takes passes over exog."""
 
     def __init__(self, sample: Sample, model: Any, order: NDArray[np.intp]) -> None:
-        super().__init__(sample, 0)
+        super().__init__(sample.design, sample.outcome, sample.intercept)
         self._model, self._order = model, order
 
     @property
-    def names(self) -> Sequence[str]:
+    def names(self) -> tuple[str, ...]:
         names = self._model.exog_names
-        return [str(names[j]) for j in self._order.tolist()]
+        return tuple(str(names[j]) for j in self._order.tolist())
 
 
 class Likelihood:
@@ -133,18 +130,16 @@ class Likelihood:
         places = np.argsort(order)
         sample = Sample(_design(self._exog, constant), self._outcome, constant is not None)
         source = _Source(sample, self._model, order)
-        problem = Problem(source, max_iter=max_iter or MAX_ITER)
+        start = None if start is None else (start * units)[order]
         try:
-            solution = solve_problem(problem, None if start is None else (start * units)[order])
+            solution = estimate(source, FitSpec(start=start, max_iter=max_iter or MAX_ITER))
         except (SeparationError, ConvergenceError, InputError) as error:
             source.raise_nonfinite()
             if max_iter and isinstance(error, ConvergenceError) and error.last_params is not None:
                 return self._unfinished(error.last_params[places] / units, max_iter, error)
-            problem.max_iter = MAX_ITER
+            problem = Problem(source, FitSpec(max_iter=MAX_ITER))
             params, n_iter = solve_with_faint_ridge(problem, FAINT_RIDGE)
             return self._unfinished(params[places] / units, n_iter, error)
-        if solution.has_aliased:
-            warn_of_aliasing(solution)
         assert solution.root is not None
         root = solution.root[places] / units[:, None]
         aliased = solution.aliased[places] if solution.has_aliased else None

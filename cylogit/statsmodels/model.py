@@ -12,8 +12,8 @@ from statsmodels.tools import sm_exceptions
 
 from cylogit._core import Matrix, sigmoid
 from cylogit.errors import SeparationError
-from cylogit.options import read_start
 from cylogit.solving.stand_in import describe_failure
+from cylogit.spec import read_start
 from cylogit.statsmodels.estimation import (
     Estimate,
     Likelihood,

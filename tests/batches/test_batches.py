@@ -54,7 +54,10 @@ def test_batches_give_the_fit_in_memory_in_few_passes(rng, n_rows, most_passes, 
         vectors["offset"], options["intercept"] = rng.normal(size=n_rows), extra == "offset"
     source = Counted(n_rows // 7, X=X, y=y, **vectors)
     assert_same_fit(cl.fit_batches(source, **options), cl.fit(X, y, **vectors, **options))
-    assert source.passes <= most_passes + (extra == "sampling")
+    # The sandwich takes one more pass, and the null model of a fit with an offset two.
+    assert source.passes <= most_passes + {"sampling": 1, "offset": 2, "no intercept": 1}.get(
+        extra, 0
+    )
 
 
 @pytest.mark.parametrize("n_rows", [600, 300_000])

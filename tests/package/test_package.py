@@ -17,8 +17,8 @@ PACKAGE = Path(cl.__file__).parent
 # From the bottom up, as in docs/architecture.md. A module may import only those before it.
 LAYERS = (
     *("_core", "_digest", "_scorer"),
-    *("errors", "arguments", "extras", "lazy", "atomic", "options", "progress", "quota", "config"),
-    *("data", "model", "solving", "inference"),
+    *("errors", "arguments", "extras", "lazy", "atomic", "progress", "quota", "config"),
+    *("data", "model", "spec", "solving", "inference"),
     *("storage", "fitting", "path", "batches"),
     *("sklearn", "statsmodels", "dask", "plot"),
     *("__init__", "cli", "__main__"),

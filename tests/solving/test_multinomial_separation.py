@@ -7,14 +7,14 @@ from scipy import optimize, sparse
 import cylogit as cl
 from cylogit._core import Rows
 from cylogit.data import read_sample
-from cylogit.solving import Problem, solve_problem
-from cylogit.solving.source import InMemory
+from cylogit.solving import estimate
+from cylogit.spec import FitSpec
 
 
 def solve(X, y, n_classes):
     sample = read_sample(X, y == 0)
-    rows = Rows(sample.design.matrix, y, n_classes=n_classes)
-    return solve_problem(Problem(InMemory(sample, 0, rows)))
+    sample.rows = Rows(sample.design.matrix, y, n_classes=n_classes)
+    return estimate(sample, FitSpec())
 
 
 def is_separated(X, y, n_classes):

@@ -11,8 +11,8 @@ from scipy import sparse
 import cylogit as cl
 from cylogit._core import Rows
 from cylogit.data import read_sample
-from cylogit.solving import Problem, solve_problem
-from cylogit.solving.source import InMemory
+from cylogit.solving import estimate
+from cylogit.spec import FitSpec
 from support.cases import cases_with
 from support.generate import draw_outcome
 from support.optimality import assert_optimal
@@ -85,9 +85,9 @@ def test_hard_problems_reach_their_optimum(rng, kind, shape):
 def check_multinomial(X, classes, penalties):
     n_classes = classes.max() + 1
     sample = read_sample(X, classes > 0)
-    source = InMemory(sample, 0, Rows(sample.rows.matrix, classes, n_classes=n_classes))
+    sample.rows = Rows(sample.rows.matrix, classes, n_classes=n_classes)
     for l1, l2 in penalties:
-        params = solve_problem(Problem(source, l1=l1, l2=l2)).params
+        params = estimate(sample, FitSpec(l1=l1, l2=l2)).params
         assert_optimal(params.reshape(n_classes, -1), X, classes, l1, l2)
 
 
@@ -239,7 +239,7 @@ class TestWideData:
     def test_a_change_to_any_column_is_noticed(self, rng, penalty):
         X, y = correlated(rng, 30, 3000)
         sample = read_sample(X, y)
-        solution = solve_problem(Problem(InMemory(sample, 0), **penalty))
+        solution = estimate(sample, FitSpec(**penalty))
         assert solution.is_current()
         X[3, np.abs(solution.params[1:]).argmin()] += 1
         assert not solution.is_current()

@@ -117,7 +117,7 @@ def _split(frame: Frame) -> tuple[Mask, Floats]:
     """The rows that are tied, and if there are none, a direction positive on every row.
 
     Rows that nearly tie, on either side, look tied to the program. They show as a weak direction
-    among the ties, or as a solution held back by its cap. That direction is then magnified, and
+    among the ties, or as a result held back by its cap. That direction is then magnified, and
     the program is asked again.
     """
     n_rows, width = frame.values.shape

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from cylogit._core import Rows, survey
+from cylogit._core import Rows
 from cylogit.data.columns import listing
 from cylogit.data.sparse import read_sparse
 from cylogit.errors import SeparationError
@@ -35,10 +35,9 @@ class _Preferences:
     """
 
     intercept = False
-    in_memory = False
 
     def __init__(self, source: Source, centre: Floats) -> None:
-        self._rows = rows = source.pilot
+        self._rows = rows = source.rows
         matrix = rows.matrix
         self.names = [*source.names] * (rows.n_classes - 1)
         self.shift = np.r_[np.zeros(matrix.n_scattered), centre]
@@ -50,18 +49,11 @@ class _Preferences:
         places = np.flatnonzero(counted)
         n_parts = min(len(places), 1 + 2 * len(places) * len(self.names) // _PART_VALUES)
         self._parts = [np.ascontiguousarray(places[i::n_parts]) for i in range(n_parts)]
-        self.pilot = self._expand(self._parts[0])
-
-    @property
-    def totals(self) -> Floats:
-        return self.reduce(survey, np.add)
+        self.rows = self._expand(self._parts[0])
 
     def reduce(self, function: Callable[[Rows], T], combine: Callable[[T, T], T]) -> T:
         others = (function(self._expand(part)) for part in self._parts[1:])
-        return reduce(combine, others, function(self.pilot))
-
-    def raise_nonfinite(self) -> None:
-        """The solver has already read every row."""
+        return reduce(combine, others, function(self.rows))
 
     def _expand(self, places: NDArray[np.intp]) -> Rows:
         rows, n_classes = self._rows, self._rows.n_classes
@@ -89,7 +81,7 @@ def multinomial_separation(
     `absent` marks one class's columns that are left out, and `centre` is a Frame's. The error's
     `n_rows` counts a row once for each class that is ruled out for it.
     """
-    preferences, n_free = _Preferences(source, centre), source.pilot.n_classes - 1
+    preferences, n_free = _Preferences(source, centre), source.rows.n_classes - 1
     if hint is not None:
         by_class = hint.reshape(n_free + 1, -1)
         by_class = by_class[:-1] - by_class[-1]

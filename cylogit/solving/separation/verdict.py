@@ -7,9 +7,10 @@ neither join the working set. When all agree, the direction proves that the coun
 separated, and the ties prove that no others are.
 """
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,12 +21,26 @@ from cylogit import _core
 from cylogit.errors import SeparationError
 from cylogit.solving.separation.cone import Probe, find_cone
 from cylogit.solving.separation.coordinates import Floats, Mask
-from cylogit.solving.source import Source
 
 _MIN_ROWS = 200  # The working set starts at, and grows by, this many rows,
 _ROWS_PER_COLUMN = 4  # or this many for each undecided dimension.
 _BLOCK_VALUES = 1 << 18  # Rows are made dense this many values at a time.
 _MAX_NAMED = 10
+
+
+T = TypeVar("T")
+
+
+class SignedRows(Protocol):
+    """What the proof needs of a Source whose outcome is binary."""
+
+    @property
+    def names(self) -> Sequence[str]: ...
+    @property
+    def intercept(self) -> bool: ...
+    @property
+    def rows(self) -> _core.Rows: ...
+    def reduce(self, function: Callable[[_core.Rows], T], combine: Callable[[T, T], T]) -> T: ...
 
 
 @dataclass(frozen=True)
@@ -79,7 +94,7 @@ class _Tally(NamedTuple):
 
 
 def find_separation(
-    source: Source, absent: Mask, threads: int, hint: Floats | None = None
+    source: SignedRows, absent: Mask, threads: int, hint: Floats | None = None
 ) -> Separation | None:
     """The separation of these rows, or None if the maximum likelihood estimate exists.
 
@@ -89,7 +104,7 @@ def find_separation(
     present = ~absent
     has_intercept = source.intercept and bool(present[0])
     working = _WorkingSet(present)
-    working.add(_spread_rows(source.pilot, _batch_size(int(present.sum()))))
+    working.add(_spread_rows(source.rows, _batch_size(int(present.sum()))))
 
     def check(claim: _Claim, dimension: int) -> _Tally:
         limit = _batch_size(dimension)
@@ -114,7 +129,7 @@ def find_separation(
     return None
 
 
-def _conclude(source: Source, diverging: Mask, tally: _Tally) -> Separation | None:
+def _conclude(source: SignedRows, diverging: Mask, tally: _Tally) -> Separation | None:
     if tally.n_separated == 0:
         return None
     first = int(source.intercept)

@@ -1,0 +1,98 @@
+"""The result of `estimate`."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from cylogit.solving.columns import centre_full_columns
+
+if TYPE_CHECKING:
+    from cylogit._core import Floats, Frame, Solver
+    from cylogit.solving.problem import Mask, Problem
+
+
+class Estimate:
+    """The optimum of a problem. Vectors follow the source's names, in the user's units.
+
+    All but `params` is derived when first asked for, so that a tiny fit pays for nothing else.
+    """
+
+    def __init__(
+        self, problem: Problem, solver: Solver, aliased: Mask | None = None, n_iter: int = 0
+    ) -> None:
+        self.problem = problem
+        self.solver = solver
+        self.params = solver.params
+        self._aliased = aliased
+        self.n_iter = n_iter or solver.n_iter
+
+    @property
+    def firth(self) -> bool:
+        return self.problem.firth
+
+    @property
+    def l1(self) -> float:
+        return self.problem.l1
+
+    @property
+    def l2(self) -> float:
+        return self.problem.l2
+
+    @property
+    def aliased(self) -> Mask:
+        """The columns that were left out."""
+        return np.zeros(self.problem.width, bool) if self._aliased is None else self._aliased
+
+    @property
+    def has_aliased(self) -> bool:
+        return self._aliased is not None and bool(self._aliased.any())
+
+    @property
+    def loss(self) -> float:
+        """Minus the log-likelihood, without binomial coefficients."""
+        return self.solver.loss / self.problem.unit
+
+    @property
+    def objective(self) -> float:
+        """The loss and its penalty. Firth's is given up to a constant."""
+        return self.solver.value / self.problem.unit
+
+    @cached_property
+    def working_root(self) -> Floats:
+        """`root`, in the coordinates of the solver's frame."""
+        root = self.solver.root
+        assert root is not None  # Inference refuses penalised fits.
+        return np.asarray(root[:, ~self.solver.absent] * np.sqrt(self.problem.unit))
+
+    @cached_property
+    def _root(self) -> Floats:
+        return self.solver.frame.to_user(np.ascontiguousarray(self.working_root.T)).T
+
+    @property
+    def root(self) -> Floats | None:
+        """A matrix whose product with its transpose is the covariance. None if penalised."""
+        return None if self.l1 or self.l2 else self._root
+
+    def last_sweep(self) -> tuple[Frame, Floats, float, Floats]:
+        """The frame, coefficients, loss and its gradient of the last pass over every column."""
+        return self.solver.frame, *self.solver.last_sweep[:3]
+
+    def is_current(self) -> bool:
+        """Whether the rows still give the loss and gradient that they gave the solver."""
+        problem, origin = self.problem, self.problem.origin
+        frame, coef, loss, gradient = self.last_sweep()
+        try:
+            (origin or problem).source.rows.matrix.check_sparse()
+            if origin is not None:
+                problem = centre_full_columns(origin)
+            sums = problem.sweep(frame, coef=coef, extents=True)
+        except ValueError:  # Not even the structure is the same.
+            return False
+        # The two sweeps may add in different orders.
+        rounding = 1e-13 * (1 + loss) * sums.extents + 1e-300
+        return abs(sums.loss - loss) <= 1e-11 * loss and bool(
+            (np.abs(sums.gradient - gradient) <= rounding).all()
+        )

@@ -1,0 +1,169 @@
+"""The options of a fit, read and checked once for every entry point.
+
+A new option is a field of `FitSpec`, a reader in `_READERS` and a line of `Options`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from inspect import Parameter, signature
+from math import inf
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypedDict, TypeVar
+
+import numpy as np
+
+from cylogit.arguments import check_choice, real_or_nan
+from cylogit.data import read_threads
+from cylogit.errors import InputError
+
+if TYPE_CHECKING:
+    from cylogit._core import Floats
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Options(TypedDict, total=False):
+    """The keywords that every way of fitting takes. `cylogit.fit` describes them."""
+
+    intercept: bool
+    positive: object
+    categorical: Sequence[str | int] | None
+    reference: Mapping[Any, Any] | None
+    trials: Any
+    weights: Any
+    weight_type: Literal["frequency", "sampling"] | None
+    offset: Any
+    missing: Literal["raise", "drop"]
+    l1: float
+    l2: float
+    firth: bool | Literal["if_separated"]
+    start: Any
+    max_iter: int
+    threads: int | None
+    progress: bool | None
+
+
+class FitSpec(NamedTuple):
+    """What to minimise, and how. It holds nothing that depends on the rows.
+
+    `threads` is 0 for as many as are allowed. `start` is checked against the columns once they
+    are known.
+    """
+
+    l1: float = 0.0
+    l2: float = 0.0
+    firth: bool | str = False
+    start: Any = None
+    max_iter: int = 100
+    threads: int = 0
+    progress: bool | None = None
+
+    @property
+    def is_penalised(self) -> bool:
+        """Whether there is a lasso or a ridge term."""
+        return self.l1 > 0 or self.l2 > 0
+
+
+# The options that say how to read the data, with their defaults. The readers check them.
+DATA_OPTIONS: dict[str, Any] = {
+    "intercept": True,
+    **dict.fromkeys(["positive", "categorical", "reference"]),
+    **dict.fromkeys(["trials", "weights", "weight_type", "offset"]),
+    "missing": "raise",
+}
+_PLAIN_FIT = FitSpec()
+
+
+def read_options(options: Mapping[str, Any]) -> tuple[FitSpec, dict[str, Any]]:
+    """Split the keywords of a call into its FitSpec and the options for reading its data."""
+    fields, reading = {}, {}
+    for name, value in options.items():
+        if name in DATA_OPTIONS:
+            reading[name] = value
+        elif name in _READERS:
+            fields[name] = _READERS[name](value)
+        else:
+            raise TypeError(f"unexpected keyword argument {name!r}; see help(cylogit.fit)")
+    if not fields:
+        return _PLAIN_FIT, reading
+    spec = FitSpec(**fields)
+    if spec.firth and spec.is_penalised:
+        raise InputError(
+            "firth cannot be combined with l1 or l2. Choose one of the penalties.", option="firth"
+        )
+    return spec, reading
+
+
+def lists_options(*, but: Sequence[str] = ()) -> Callable[[F], F]:
+    """Decorate an entry point, so that `help` and editors show its `**options` one by one."""
+    defaults = DATA_OPTIONS | FitSpec._field_defaults | {"threads": None}
+
+    def decorate(function: F) -> F:
+        own = signature(function)
+        shared = [
+            Parameter(name, Parameter.KEYWORD_ONLY, default=defaults[name])
+            for name in Options.__annotations__
+            if name not in but
+        ]
+        listed = own.replace(parameters=[*own.parameters.values()][:-1] + shared)
+        function.__signature__ = listed  # type: ignore[attr-defined]
+        return function
+
+    return decorate
+
+
+def read_penalty(value: Any, name: str) -> float:
+    """The strength of a penalty."""
+    if not 0 <= real_or_nan(value) < inf:
+        raise InputError(f"{name} must be a finite number, 0 or more, not {value!r}.", option=name)
+    return float(value)
+
+
+def _read_firth(firth: Any) -> bool | str:
+    check_choice(firth, "firth", (True, False, "if_separated"))
+    return firth if isinstance(firth, str) else bool(firth)
+
+
+def _read_progress(progress: Any) -> bool | None:
+    check_choice(progress, "progress", (True, False, None))
+    return None if progress is None else bool(progress)
+
+
+def read_max_iter(max_iter: Any) -> int:
+    """The most iterations on all of the rows."""
+    if not isinstance(max_iter, Integral) or int(max_iter) < 1:
+        raise InputError(
+            f"max_iter must be a positive whole number, not {max_iter!r}.", option="max_iter"
+        )
+    return min(int(max_iter), 1 << 30)
+
+
+_READERS: dict[str, Callable[[Any], Any]] = {
+    "l1": partial(read_penalty, name="l1"),
+    "l2": partial(read_penalty, name="l2"),
+    "firth": _read_firth,
+    "start": lambda start: start,
+    "max_iter": read_max_iter,
+    "threads": read_threads,
+    "progress": _read_progress,
+}
+
+
+def read_start(start: Any, width: int, intercept: bool) -> Floats:
+    """Starting values, in the order of a fit's `params`."""
+    try:
+        values = np.array(start, np.float64)
+    except (TypeError, ValueError, OverflowError):
+        raise InputError(f"start must be a sequence of numbers, not {start!r}.") from None
+    if values.shape != (width,):
+        order = ", the intercept first" if intercept else ""
+        raise InputError(
+            f"start must hold {width} values{order}, as `params` does, but has shape "
+            f"{values.shape}."
+        )
+    if not np.isfinite(values).all():
+        place = np.flatnonzero(~np.isfinite(values))[0]
+        raise InputError(f"start holds {values[place]} at position {place}. Give finite values.")
+    return values
