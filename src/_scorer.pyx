@@ -17,6 +17,8 @@ from libc.string cimport memcpy
 from cylogit.capi cimport CYLOGIT_CAPSULE, cylogit_model
 from structs cimport BLOCK, SIGMOID, Kernels
 
+from operator import methodcaller
+
 import numpy as np
 
 from cylogit._core import kernel_table

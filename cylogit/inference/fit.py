@@ -39,6 +39,7 @@ class Fit(Model):
     it is unchanged, and refuses otherwise. An aliased column has coefficient 0 and NaN statistics.
     """
 
+    __module__ = "cylogit"  # The name that pickles hold.
     __slots__ = ("_data", "_known")
 
     _data: tuple[Sample, Estimate] | None
@@ -64,7 +65,7 @@ class Fit(Model):
     def from_record(model: Model, record: Record) -> Fit:
         """A Fit that holds no rows, from a record that is complete."""
         fit = Fit.__new__(Fit)
-        fit._assign(model.schema, model.coef, model.intercept, model.labels, model.needs_offset)
+        fit._assign(*model._fields())
         fit._data = None
         fit._known = record
         return fit
@@ -80,16 +81,17 @@ class Fit(Model):
     @property
     def model(self) -> Model:
         """The bare Model, for scoring."""
-        return Model.from_schema(
-            self.schema, self.coef, self.intercept, self.labels, self.needs_offset
-        )
+        return self._bare()
 
     def without_data(self) -> Fit:
         """A Fit that holds no rows. It keeps its summary, default intervals and Wald inference."""
         return Fit.from_record(self, self.to_record())
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Fit.from_record, (self.model, self.to_record())
+    def _describe_fit(self) -> dict[str, Any]:
+        return self.to_record().to_json()
+
+    def _restore_fit(self, data: Any, version: int) -> None:
+        self._data, self._known = None, Record.from_json(data, len(self.coef))
 
     @property
     def _record(self) -> Record:
@@ -352,3 +354,7 @@ class Fit(Model):
         """
         self._record.require_inference("diagnostics")
         return diagnose(self._rows("diagnostics"), self._record.rank)
+
+
+# doctest passes over a class that claims another module.
+__test__ = {"Fit": Fit}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from math import isnan
 from typing import Any
@@ -61,17 +61,26 @@ def align(X: Any, vectors: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     return X, aligned
 
 
-def _score_block(method: Callable[..., Any], dtype: Any, X: Any, offset: Any) -> Any:
+def _score_block(
+    method: Callable[..., Any], dtype: Any, classes: Sequence[Any], X: Any, offset: Any
+) -> Any:
     values = method(X, offset=offset).astype(dtype, copy=False)
     if not hasattr(X, "iloc"):
         return values
-    from pandas import Series
+    from pandas import DataFrame, Series
 
+    if values.ndim == 2:
+        return DataFrame(values, X.index, list(classes))
     return Series(values, X.index, dtype)
 
 
-def score_lazily(method: Callable[..., Any], X: Any, offset: Any, threads: int | None) -> Any:
-    """A scoring method on each partition: a Dask array for an array, and otherwise a series."""
+def score_lazily(
+    method: Callable[..., Any], classes: Sequence[Any], X: Any, offset: Any, threads: int | None
+) -> Any:
+    """A scoring method on each partition.
+
+    An array gives an array. A data frame gives a series, or a frame with a column for each class.
+    """
     X, vectors = align(X, {"offset": offset})
     offset = vectors["offset"]
     method = partial(method, threads=1 if threads is None else threads)
@@ -80,16 +89,21 @@ def score_lazily(method: Callable[..., Any], X: Any, offset: Any, threads: int |
         X = X[:, None]
     # Scoring no rows finds the type of the result, and any fault in the columns or the options.
     empty = np.empty((0, X.shape[1]), X.dtype) if is_array else X._meta
-    dtype = method(empty, offset=0.0 if is_lazy(offset) else offset).dtype
-    block = partial(_score_block, method, object if dtype.kind == "U" and not is_array else dtype)
+    stand_in = 0.0 if is_lazy(offset) else offset
+    sample = method(empty, offset=stand_in)
+    dtype = object if sample.dtype.kind == "U" and not is_array else sample.dtype
+    block = partial(_score_block, method, dtype, classes)
     if not is_array:
         if hasattr(offset, "numblocks"):
             raise InputError("the offset of a Dask data frame must be a series or a column's name.")
-        return X.map_partitions(block, offset, meta=block(empty, 0.0), align_dataframes=False)
+        meta = block(empty, stand_in)
+        return X.map_partitions(block, offset, meta=meta, align_dataframes=False)
     from dask.array import blockwise
 
     if hasattr(offset, "to_dask_array"):
         offset = offset.to_dask_array()
     pairing = "ij"[: offset.ndim] if is_lazy(offset) else None
-    options = {"concatenate": True, "align_arrays": False, "meta": np.empty(0, dtype)}
-    return blockwise(block, "i", X, "ij", offset, pairing, **options)
+    options = {"concatenate": True, "align_arrays": False, "meta": sample}
+    if sample.ndim == 2:
+        options["new_axes"] = {"k": len(classes)}
+    return blockwise(block, "ik"[: sample.ndim], X, "ij", offset, pairing, **options)

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import copyreg
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy import ndarray
 
 from cylogit import data
 from cylogit._core import LOG_ODDS, LOG_PROBABILITY, ODDS, PROBABILITY, is_readable, score
-from cylogit.arguments import real_or_nan
+from cylogit.arguments import check_choice, real_or_nan
 from cylogit.data.columns import first_row
 from cylogit.data.schema import UNKNOWN, Schema
-from cylogit.errors import InputError
+from cylogit.errors import InputError, ModelFileError
+from cylogit.families.links import LINKS, Link
 from cylogit.model.lazy import is_lazy, score_lazily
 
 if TYPE_CHECKING:
@@ -24,7 +26,11 @@ if TYPE_CHECKING:
 
     from cylogit._core import Floats
     from cylogit._scorer import Scorer
+    from cylogit.data.columns import Level
     from cylogit.data.labels import Labels
+    from cylogit.model.description import Description
+
+_BINOMIAL = LINKS["binomial"]
 
 
 class Model:
@@ -45,7 +51,16 @@ class Model:
     threads: the most threads to use.
     """
 
-    __slots__ = ("_array_width", "_coef", "_intercept", "_labels", "_needs_offset", "_schema")
+    __module__ = "cylogit"  # The name that pickles hold.
+    __slots__ = (
+        "_array_width",
+        "_classes",
+        "_coef",
+        "_constants",
+        "_link",
+        "_needs_offset",
+        "_schema",
+    )
 
     def __init__(
         self,
@@ -61,43 +76,118 @@ class Model:
     @staticmethod
     def from_schema(
         schema: Schema,
-        coef: Floats,
-        intercept: float,
-        labels: Labels = (0, 1),
+        coef: ArrayLike,
+        intercept: ArrayLike,
+        labels: Sequence[Level] = (0, 1),
         needs_offset: bool = False,
+        family: str = "binomial",
     ) -> Model:
-        """A model with any terms. `labels` are (negative, positive)."""
-        coef = np.array(coef, np.float64)
-        if coef.shape != (schema.n_columns,):
+        """Build a model of any family, with any terms.
+
+        Parameters
+        ----------
+        schema : Schema
+            The terms, such as another model's `schema`. They make p columns.
+        coef : array_like
+            Of shape (p,), or (K, p) for a multinomial model of K classes.
+        intercept : float or array_like
+            One number; K for a multinomial model; an ordinal model's K - 1 cutpoints; or 0 for
+            a conditional model.
+        labels : sequence
+            The classes in order. Of two, the second is the event.
+        needs_offset : bool
+            Whether scoring needs an offset.
+        family : {"binomial", "multinomial", "ordinal", "conditional"}
+
+        Returns
+        -------
+        Model
+
+        Raises
+        ------
+        InputError
+            If the shapes do not agree, or cutpoints do not rise.
+
+        Examples
+        --------
+        >>> schema = cl.Model({"dose": 0.0}).schema
+        >>> model = cl.Model.from_schema(schema, [1.0], [-1, 1], "abc", family="ordinal")
+        >>> model.probability({"dose": [0.0]}).round(2)
+        array([[0.27, 0.46, 0.27]])
+        """
+        check_choice(family, "family", tuple(LINKS))
+        link, classes = LINKS[family], tuple(labels)
+        coef, constants = np.array(coef, np.float64, order="C"), np.array(intercept, np.float64)
+        shapes = link.shapes(len(classes), schema.n_columns)
+        if (coef.shape, constants.shape) != shapes:
             raise InputError(
-                f"the terms have {schema.n_columns} columns, but coef has {coef.size}."
+                f"the terms have {schema.n_columns:,} columns, so a {family} model of "
+                f"{len(classes):,} classes needs coef of shape {shapes[0]} and "
+                f"{link.constants_name} of shape {shapes[1]}, not {coef.shape} and "
+                f"{constants.shape}."
             )
+        link.check(len(classes), constants)
+        if needs_offset and not link.takes_offset:
+            raise _no_offset(family)
+        constants.setflags(write=False)
         model = Model.__new__(Model)
-        model._assign(schema, coef, float(intercept), labels, needs_offset)
+        numbers = constants if constants.ndim else float(constants)
+        model._assign(schema, coef, numbers, classes, needs_offset, family)
         return model
 
     def _assign(
-        self, schema: Schema, coef: Floats, intercept: float, labels: Labels, needs_offset: bool
+        self,
+        schema: Schema,
+        coef: Floats,
+        constants: float | Floats,
+        classes: tuple[Level, ...],
+        needs_offset: bool,
+        family: str = "binomial",
     ) -> None:
         """Set every field, unchecked. `coef` is contiguous, and becomes read-only."""
         coef.setflags(write=False)
         self._schema = schema
         self._coef = coef
-        self._intercept = intercept
-        self._labels = labels
+        self._constants: Any = constants
+        self._classes = classes
         self._needs_offset = needs_offset
+        self._link: Link = LINKS[family]
         # The width of an array that can go straight to the kernel.
         self._array_width = schema.n_columns if schema.is_plain else -1
 
+    def _fields(self) -> tuple[Schema, Floats, Any, tuple[Level, ...], bool, str]:
+        """The arguments of `_assign` and `from_schema` that make this model again."""
+        numbers = (self._coef, self._constants)
+        return self._schema, *numbers, self._classes, self._needs_offset, self.family
+
+    def _bare(self) -> Model:
+        """The Model alone, without a Fit's rows or statistics."""
+        model = Model.__new__(Model)
+        model._assign(*self._fields())
+        return model
+
+    @property
+    def family(self) -> str:
+        """The family's name: "binomial", "multinomial", "ordinal" or "conditional"."""
+        return self._link.family
+
     @property
     def coef(self) -> Floats:
-        """The coefficients, without the intercept; read-only."""
+        """The coefficients, without the intercept; a row for each class if multinomial."""
         return self._coef
 
     @property
-    def intercept(self) -> float:
-        """The log-odds where every column is 0."""
-        return self._intercept
+    def intercept(self) -> Any:
+        """The log-odds where every column is 0: a float, or an array of them if multinomial."""
+        return self._link.intercept(self._constants)
+
+    @property
+    def cutpoints(self) -> Floats:
+        """An ordinal model's K - 1 cutpoints: P(y <= k) is sigmoid(cutpoints[k] - log_odds)."""
+        if self._link.constants_name != "cutpoints":
+            raise AttributeError(f"a {self.family} model has no cutpoints.")
+        cutpoints: Floats = self._constants
+        return cutpoints
 
     @property
     def feature_names(self) -> tuple[str, ...]:
@@ -110,9 +200,16 @@ class Model:
         return self._schema
 
     @property
+    def classes(self) -> tuple[Level, ...]:
+        """The outcome's classes, in the order of the columns of `probability`."""
+        return self._classes
+
+    @property
     def labels(self) -> Labels:
-        """The outcome's labels: the non-event, then the event."""
-        return self._labels
+        """The labels of an outcome of two classes: the non-event, then the event."""
+        if len(self._classes) != 2:
+            raise AttributeError(f"this model has {len(self._classes):,} classes. Use `classes`.")
+        return self._classes
 
     @property
     def needs_offset(self) -> bool:
@@ -182,18 +279,28 @@ class Model:
         """
         if not 0 <= real_or_nan(threshold) <= 1:
             raise InputError(f"threshold must be a probability from 0 to 1, not {threshold!r}.")
+        if self._link.scores_each_class and threshold != 0.5:
+            raise InputError(
+                f"a {self.family} model gives the likeliest class, so it takes no threshold. "
+                "Compare the columns of probability() yourself.",
+                option="threshold",
+            )
         if is_lazy(X):
             method = partial(self._bare().classify, threshold=threshold, unknown=unknown)
-            return score_lazily(method, X, offset, threads)  # type: ignore[no-any-return]
+            return score_lazily(method, self._classes, X, offset, threads)  # type: ignore[no-any-return]
         probability = self._score(X, PROBABILITY, offset, unknown, None, threads)
-        if (row := first_row(np.isnan(probability))) is not None:
+        each_class = self._link.scores_each_class
+        if (
+            row := first_row(np.isnan(probability[:, 0] if each_class else probability))
+        ) is not None:
             raise InputError(
                 f"row {row} has a missing value (NaN) or an unseen level, so it has no class. "
-                "Remove such rows, or use probability(), which scores them NaN."
+                "Remove such rows, or use probability(), which scores them NaN.",
+                row=row,
             )
-        mixed = isinstance(self._labels[0], str) != isinstance(self._labels[1], str)
-        labels = np.array(self._labels, dtype=object if mixed else None)
-        return labels.take(probability >= threshold)
+        mixed = len({isinstance(label, str) for label in self._classes}) > 1
+        labels = np.array(self._classes, dtype=object if mixed else None)
+        return labels.take(probability.argmax(axis=1) if each_class else probability >= threshold)
 
     def scorer(self, *, unknown: str = "raise") -> Scorer:
         """A compiled, thread-safe function from one row to its probability.
@@ -202,7 +309,7 @@ class Model:
         """
         from cylogit.model.scorer import make_scorer
 
-        return make_scorer(self, unknown)
+        return make_scorer(self._bare(), unknown)
 
     def to_onnx(self, *, unknown: str = "nan") -> Any:
         """The model as an `onnx.ModelProto`, in float64. It needs the "onnx" extra.
@@ -215,19 +322,37 @@ class Model:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write it, without any training row, to a JSON file that `load` restores bit for bit."""
-        from cylogit.storage import save
+        from cylogit.atomic import replacing
+        from cylogit.model import file
 
-        save(self, path)
+        file.check_path(path)
+        description = self._describe(self._schema.to_json())
+        content = file.encode(description)
+        try:
+            self._restored(file.decode(content))
+        except ModelFileError as error:
+            advice = " To keep only what scoring needs, save fit.model." * bool(description["fit"])
+            raise InputError(
+                f"the model was not saved, because the file would not load: {error}{advice}"
+            ) from None
+        with replacing(path) as draft, open(draft, "wb") as written:
+            written.write(content)
 
     def _score(
         self,
         X: Any,
-        link: int,
+        scale: int,
         offset: Any,
         unknown: str,
         out: NDArray[Any] | None,
         threads: int | None,
     ) -> NDArray[Any]:
+        link = self._link
+        if link is not _BINOMIAL:
+            if scale in (PROBABILITY, LOG_PROBABILITY):
+                link.require_probability()
+            if offset is not None and not link.takes_offset:
+                raise _no_offset(link.family)
         if offset is None and self._needs_offset:
             raise InputError(
                 "this model was fitted with an offset, so it needs one to score. Pass offset= "
@@ -245,41 +370,96 @@ class Model:
             and unknown in UNKNOWN
             and (offset is None or _is_column(offset, len(X)))
         ):
-            if out is None:
-                return score(X, self._coef, self._intercept, link, offset, None, n_threads)
-            matrix, n_rows = X, len(X)
+            if out is None and link is _BINOMIAL:
+                return score(X, self._coef, self._constants, scale, offset, None, n_threads)
+            matrix, n_rows, design = X, len(X), None
         elif is_lazy(X):
             if out is not None:
                 raise InputError("out= cannot hold the lazy scores of Dask data. Leave it out.")
-            method = partial(self._bare()._score, link=link, unknown=unknown, out=None)
-            return score_lazily(method, X, offset, threads)  # type: ignore[no-any-return]
+            method = partial(self._bare()._score, scale=scale, unknown=unknown, out=None)
+            return score_lazily(method, self._classes, X, offset, threads)  # type: ignore[no-any-return]
         else:
             design = self._schema.design(X, unknown)
             matrix, n_rows = design.matrix, design.n_rows
             if offset is not None:
                 offset = data.read_offset(offset, design)
-            offset = design.scoring_offset(offset)
+        shape = (n_rows, *link.row_shape(self._constants, scale))
         if out is None:
-            result = np.empty(n_rows, np.float32 if design.is_float32 else np.float64)
+            is_float32 = X.dtype == np.float32 if design is None else design.is_float32
+            result = np.empty(shape, np.float32 if is_float32 else np.float64)
         else:
-            _check_out(out, n_rows)
+            _check_out(out, shape)
             result = np.empty_like(out) if _overlaps(X, out) or _overlaps(offset, out) else out
-        score(matrix, self._coef, self._intercept, link, offset, result, n_threads)
+        link.score(matrix, self._coef, self._constants, scale, offset, result, n_threads)
+        if design is not None and (missing := design.missing_without_a_column()) is not None:
+            result[missing] = np.nan
         if out is None or out is result:
             return result
         out[:] = result
         return out
 
-    def _bare(self) -> Model:
-        """The Model alone, since pickling a Fit would work out its statistics."""
-        return Model.from_schema(*Model.__reduce__(self)[1])
+    def _describe(self, schema: object) -> Description:
+        """The versioned description, given that of the schema. A Fit adds its own part."""
+        from cylogit.model.description import VERSION
+
+        return {
+            "version": VERSION,
+            "family": self.family,
+            "schema": schema,
+            "classes": list(self._classes),
+            "needs_offset": self._needs_offset,
+            self._link.constants_name: np.asarray(self._constants),
+            "coef": self._coef,
+            "fit": self._describe_fit(),
+        }
+
+    def _describe_fit(self) -> dict[str, Any] | None:
+        return None
+
+    def _restore_fit(self, data: Any, version: int) -> None:
+        """Take up what `_describe_fit` gave, in this or an earlier version."""
+
+    @classmethod
+    def _restored(cls, description: Description) -> Self:
+        model = cls.__new__(cls)
+        model.__setstate__(description)
+        return model
+
+    def __setstate__(self, description: Description) -> None:
+        from cylogit.model.description import read_fields
+
+        try:
+            self._assign(*Model.from_schema(*read_fields(description))._fields())
+        except InputError as error:
+            raise ModelFileError(f"its content is not valid: {error}") from None
+        self._restore_fit(description["fit"], description["version"])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        fields = (self._schema, self._coef, self._intercept, self._labels, self._needs_offset)
-        return Model.from_schema, fields
+        try:
+            schema: object = self._schema.to_json()
+        except InputError:  # Python terms are no data, so the schema pickles them itself.
+            schema = self._schema
+        public = next(cls for cls in type(self).__mro__ if not _is_internal(cls))
+        rebuild = copyreg._reconstructor  # type: ignore[attr-defined]
+        return rebuild, (public, object, None), self._describe(schema)
 
     def __repr__(self) -> str:
-        return f"<cylogit.{type(self).__name__}: {len(self._coef):,} coefficients>"
+        return f"<cylogit.{type(self).__name__}: {self._coef.size:,} coefficients>"
+
+
+# doctest passes over a class that claims another module.
+__test__ = {"Model": Model}
+
+
+def _is_internal(cls: type) -> bool:
+    return cls.__module__.startswith("cylogit.")
+
+
+def _no_offset(family: str) -> InputError:
+    return InputError(
+        f"a {family} model takes no offset: one that is added to every class changes nothing.",
+        option="offset",
+    )
 
 
 def _is_column(values: Any, n_rows: int) -> bool:
@@ -290,11 +470,11 @@ def _overlaps(values: object, out: NDArray[Any]) -> bool:
     return isinstance(values, ndarray) and np.may_share_memory(values, out)
 
 
-def _check_out(out: object, n_rows: int) -> None:
+def _check_out(out: object, shape: tuple[int, ...]) -> None:
     if not (
         isinstance(out, ndarray)
-        and out.shape == (n_rows,)
+        and out.shape == shape
         and out.dtype in (np.float32, np.float64)
         and out.flags.writeable
     ):
-        raise InputError(f"out must be a writeable float32 or float64 array of shape ({n_rows},).")
+        raise InputError(f"out must be a writeable float32 or float64 array of shape {shape}.")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,15 +14,18 @@ from cylogit.data.design import match
 from cylogit.data.frames import Frame, index_of, read_column, read_table
 from cylogit.data.schema import check_unknown
 from cylogit.errors import InputError
-from cylogit.model.model import Model
 from cylogit.model.program import Program
+
+if TYPE_CHECKING:
+    from cylogit.model.model import Model
 
 
 def make_scorer(model: Model, unknown: str) -> Scorer:
-    """The scorer of a model. It does not keep a Fit's rows alive."""
+    """The scorer of a model."""
     check_unknown(unknown)
-    bare = Model.from_schema(model.schema, model.coef, model.intercept, (0, 1), model.needs_offset)
-    return Scorer(RowReader(bare, unknown))
+    if model.family != "binomial":
+        raise InputError(f"a {model.family} model has no scorer.")
+    return Scorer(RowReader(model, unknown))
 
 
 class RowReader:
@@ -35,9 +38,6 @@ class RowReader:
             self.program: Program | None = Program(model)
         except InputError:
             self.program = None
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return RowReader, (self.model, self.unknown)
 
     def require_program(self) -> Program:
         """The program, or the error that names the term in its way."""

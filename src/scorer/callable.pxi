@@ -115,7 +115,7 @@ cdef class Scorer:
         return PyCapsule_New(&self.program.model, CYLOGIT_CAPSULE, NULL)
 
     def __reduce__(self):
-        return Scorer, (self.reader,)
+        return methodcaller("scorer", unknown=self.reader.unknown), (self.reader.model,)
 
     def __repr__(self):
         return f"<cylogit scorer of {self.program.model.n_variables:,} variables>"

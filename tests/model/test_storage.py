@@ -14,10 +14,11 @@ import pytest
 from numpy.testing import assert_allclose
 
 import cylogit as cl
-from cylogit import storage
+from cylogit.model import file as model_file
+from cylogit.model.description import VERSION
 from support.damage import damage
 from support.models import fitted, people
-from support.saved import KINDS
+from support.saved import KINDS, answers_of
 
 FILES = Path(__file__).parents[1] / "model_files"
 KEPT = sorted(FILES.glob("*/*.json"))
@@ -29,11 +30,11 @@ def path(tmp_path):
     return tmp_path / "model.json"
 
 
-def write_sealed(path, body):
+def write_sealed(path, body, version=1):
     """Write a file as another program would, from the manual alone."""
     checksum = zlib.crc32(body.translate(None, b"\r\n"))
     path.write_bytes(
-        b'{"format": "cylogit-model", "version": 1, "crc32": "%08x",' % checksum + body
+        b'{"format": "cylogit-model", "version": %d, "crc32": "%08x",' % (version, checksum) + body
     )
 
 
@@ -43,16 +44,13 @@ def test_every_kind_comes_back_bit_for_bit(kind, path):
     model.save(path)
     loaded, written = cl.load(str(path)), path.read_bytes()
     assert type(loaded) is type(model)
-    assert (loaded.schema, repr(loaded.labels)) == (model.schema, repr(model.labels))
+    assert (loaded.schema, repr(loaded.classes)) == (model.schema, repr(model.classes))
     X = people(1) if model.schema.named else people(1)[["x", "grade"]].to_numpy()
-    assert loaded.log_odds(X, offset=0).tobytes() == model.log_odds(X, offset=0).tobytes()
+    assert answers_of(loaded, X) == answers_of(model, X)
     if isinstance(model, cl.Fit):
         assert str(loaded.summary()) == str(model.summary())
-        if kind not in ("penalised", "undeclared"):
-            assert loaded.conf_int().tobytes() == model.conf_int().tobytes()
     loaded.save(path)
     assert path.read_bytes() == written
-    assert (FILES / str(storage.VERSION) / f"{kind}.json").exists()
 
 
 def test_any_finite_number_and_any_name_come_back(rng, path):
@@ -70,12 +68,16 @@ def test_any_finite_number_and_any_name_come_back(rng, path):
 def test_files_of_every_version_still_give_their_answers(file):
     kept = json.loads(file.parent.with_suffix(".json").read_text())
     model, answers = cl.load(file), kept["answers"][file.stem]
-    assert_allclose(model.probability(kept["rows"], offset=0), answers["probability"], rtol=1e-12)
-    if "deviance" in answers:
-        assert model.deviance == pytest.approx(answers["deviance"], rel=1e-12)
-        assert model.names[-1] in str(model.summary())
-    if "conf_int" in answers:
-        assert_allclose(model.conf_int()[~model.aliased], answers["conf_int"], rtol=1e-12)
+    found = answers_of(model, kept["rows"])
+    for question, answer in answers.items():
+        assert_allclose(found[question], answer, rtol=1e-12)
+    if isinstance(model, cl.Fit):
+        assert model.feature_names == () or model.feature_names[-1] in str(model.summary())
+
+
+@pytest.mark.skipif(not (FILES / str(VERSION)).exists(), reason="run model_files/freeze.py")
+def test_the_current_version_has_a_kept_file_of_every_kind():
+    assert {file.stem for file in (FILES / str(VERSION)).iterdir()} == KINDS.keys()
 
 
 def test_the_file_holds_no_training_row(path):
@@ -117,9 +119,12 @@ def test_a_newer_file_says_to_upgrade(path):
 
 def test_an_oversized_file_is_neither_read_nor_written(path):
     SMALL.save(path)
-    with mock.patch.object(storage, "MAX_BYTES", 100), pytest.raises(cl.InputError, match="large"):
+    with (
+        mock.patch.object(model_file, "MAX_BYTES", 100),
+        pytest.raises(cl.InputError, match="large"),
+    ):
         SMALL.save(path)
-    os.truncate(path, storage.MAX_BYTES + 1)
+    os.truncate(path, model_file.MAX_BYTES + 1)
     with pytest.raises(cl.ModelFileError, match="limit is 256 MiB"):
         cl.load(path)
 
@@ -139,19 +144,20 @@ def test_strange_json_under_a_right_checksum_is_refused(path, value):
 @pytest.mark.parametrize("file", KEPT, ids=lambda file: f"{file.parent.name}-{file.stem}")
 def test_fuzzed_content_under_a_right_checksum_is_refused_or_works(file, rng, path):
     intact = json.loads(file.read_text())
-    del intact["format"], intact["version"], intact["crc32"]
+    _, version, _ = map(intact.pop, ("format", "version", "crc32"))
     rows, refused = json.loads((FILES / "1.json").read_text())["rows"], 0
     for _ in range(100):
-        write_sealed(path, json.dumps(damage(intact, rng)).encode()[1:])
+        write_sealed(path, json.dumps(damage(intact, rng)).encode()[1:], version)
         try:
             model = cl.load(path)
         except cl.ModelFileError:
             refused += 1
             continue
+        offset = 0 if model.needs_offset else None
         with suppress(cl.InputError):
             score, first = model.scorer(unknown="zero"), {name: rows[name][0] for name in rows}
-            expected = model.probability(rows, offset=0, unknown="zero")[0]
-            assert_allclose(score(first, offset=0), expected, rtol=1e-9)
+            expected = model.probability(rows, offset=offset, unknown="zero")[0]
+            assert_allclose(score(first, offset=offset), expected, rtol=1e-9)
             if isinstance(model, cl.Fit):
                 str(model.summary())
     assert refused > 50

@@ -18,7 +18,7 @@ PACKAGE = Path(cl.__file__).parent
 LAYERS = (
     *("_core", "_digest", "_scorer"),
     *("errors", "arguments", "extras", "lazy", "atomic", "progress", "quota", "config"),
-    *("data", "model", "spec", "solving", "inference"),
+    *("data", "families", "model", "spec", "solving", "inference"),
     *("storage", "fitting", "path", "batches"),
     *("sklearn", "statsmodels", "dask", "plot"),
     *("__init__", "cli", "__main__"),
@@ -58,7 +58,7 @@ def test_imports_point_one_way():
         layer = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
         allowed = LAYERS[: LAYERS.index(layer) + 1]
         upward |= {(layer, other) for other in imported_layers(path) if other not in allowed}
-    assert upward == {("model", "storage")}  # Model.save
+    assert not upward
 
 
 def public_objects():

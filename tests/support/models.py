@@ -41,6 +41,22 @@ def fitted(terms, **options):
     return cl.fit_formula(f"y ~ {terms}", people(), **options)
 
 
+def with_schema(schema, family, rng):
+    """A model of these terms with random coefficients, and three classes if it can have them."""
+    coef, classes = rng.normal(size=(3, schema.n_columns)), ("low", "mid", "high")
+    numbers = {
+        "binomial": (coef[0], rng.normal()),
+        "conditional": (coef[0], 0),
+        "multinomial": (coef, rng.normal(size=3), classes),
+        "ordinal": (coef[0], np.sort(rng.normal(size=2)), classes),
+    }
+    return cl.Model.from_schema(schema, *numbers[family], family=family)
+
+
+def of_family(terms, family):
+    return with_schema(fitted(terms).schema, family, np.random.default_rng(0))
+
+
 def awkward_people():
     """New rows outside the training range, with missing numbers and unseen levels."""
     table = people(seed=1, n_rows=60)

@@ -1,9 +1,10 @@
 """One model of each kind that a file can hold."""
 
 import warnings
+from contextlib import suppress
 
 import cylogit as cl
-from support.models import FORMULAS, fitted, people
+from support.models import FORMULAS, fitted, of_family, people
 
 
 def _aliased():
@@ -41,4 +42,24 @@ KINDS = {
     "sampling": lambda: fitted("x", weights="z", weight_type="sampling"),
     "undeclared": lambda: fitted("x", weights="z"),
     "clustered": lambda: fitted("x").robust("CR1", clusters=list(range(40)) * 10),
+    "multinomial_model": lambda: of_family("x + town", "multinomial"),
+    "ordinal_model": lambda: of_family("x + town", "ordinal"),
+    "conditional_model": lambda: of_family("x + town", "conditional"),
 }
+
+
+def answers_of(model, rows):
+    """What a model says of some rows and of its fit, leaving out what it refuses to say."""
+    offset = 0 if model.needs_offset else None
+    questions = {
+        "log_odds": lambda: model.log_odds(rows, offset=offset).tolist(),
+        "probability": lambda: model.probability(rows, offset=offset).tolist(),
+    }
+    if isinstance(model, cl.Fit):
+        questions["deviance"] = lambda: model.deviance
+        questions["conf_int"] = lambda: model.conf_int()[~model.aliased].tolist()
+    answers = {}
+    for question, ask in questions.items():
+        with suppress(cl.InputError):
+            answers[question] = ask()
+    return answers
