@@ -11,7 +11,7 @@ from uuid import uuid4
 
 import numpy as np
 
-from cylogit.batches.census import Census, take_census
+from cylogit.batches.first_pass import FirstPass, first_pass_over
 from cylogit.batches.fitting import fit_parts
 from cylogit.batches.reading import VECTOR_OPTIONS, Encoder, Part, Reader, located
 from cylogit.errors import InputError
@@ -128,11 +128,14 @@ class Partitions:
         self._binds = self._client is not None
         self._bound_to: set[str] = set()
 
-    def census(self, reader: Reader, bar: Progress) -> Census:
+    def first_pass(self, reader: Reader, bar: Progress) -> FirstPass:
         count = len(self._blocks)
         shares = count if self._client is None else count * CLUSTER_THINNING
-        takers = [partial(take_census, reader, number=j, shares=shares) for j in range(count)]
-        return self._pass(lambda: self._read_each("census", takers), Census.merge, bar) or Census()
+        takers = [partial(first_pass_over, reader, number=j, shares=shares) for j in range(count)]
+        return (
+            self._pass(lambda: self._read_each("first-pass", takers), FirstPass.merge, bar)
+            or FirstPass()
+        )
 
     def reduce(
         self,

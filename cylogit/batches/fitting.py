@@ -1,4 +1,4 @@
-"""A fit to parts, from the census to the Fit."""
+"""A fit to parts, from the first pass to the Fit."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cylogit.batches.digest import join_digests
-from cylogit.batches.pilot import check_learned_terms, gather, make_pilot
 from cylogit.batches.reading import VECTOR_OPTIONS, Encoder, Reader
+from cylogit.batches.sampled import as_sample, check_learned_terms, gather
 from cylogit.batches.source import PartedSource, Parts
 from cylogit.data import Outcome
 from cylogit.data.labels import Labels, one_class
@@ -27,7 +27,7 @@ from cylogit.solving.products import sampling_root
 from cylogit.spec import DATA_OPTIONS, read_options
 
 if TYPE_CHECKING:
-    from cylogit.batches.census import Census
+    from cylogit.batches.first_pass import FirstPass
 
 
 class FirthFit(Fit):
@@ -48,9 +48,9 @@ def fit_parts(parts: Parts, formula: str | None, options: Mapping[str, Any]) -> 
     """The fit that `fit` or `fit_formula` would give to all of the parts together."""
     spec, reading = read_options(options)
     with Progress("pass 1", spec.progress) as bar:
-        source, census = _open(parts, formula, DATA_OPTIONS | reading, spec.is_penalised, bar)
+        source, first = _open(parts, formula, DATA_OPTIONS | reading, spec.is_penalised, bar)
         result = estimate(source, spec)
-        record = _complete_record(result, source, census)
+        record = _complete_record(result, source, first)
     params = result.params
     coef, constant = (params[1:], params[0]) if source.intercept else (params, 0.0)
     labels, has_offset = source.outcome.labels, source.rows.offset is not None
@@ -60,7 +60,7 @@ def fit_parts(parts: Parts, formula: str | None, options: Mapping[str, Any]) -> 
 
 def _open(
     parts: Parts, formula: str | None, options: dict[str, Any], penalised: bool, bar: Progress
-) -> tuple[PartedSource, Census]:
+) -> tuple[PartedSource, FirstPass]:
     """Make the first pass, which learns all that later passes need to read the parts."""
     vectors = {name: options[name] for name in VECTOR_OPTIONS}
     for name, vector in vectors.items():
@@ -78,29 +78,29 @@ def _open(
         options["weight_type"],
         options["missing"],
     )
-    census = parts.census(reader, bar)
-    survey = census.survey
+    first = parts.first_pass(reader, bar)
+    survey = first.survey
     schema = survey.schema(reference=options["reference"], penalised=penalised)
-    labels = _choose_labels(census, options["positive"])
+    labels = _choose_labels(first, options["positive"])
     reader = reader._replace(intercept=survey.intercept)  # A formula has a say in it.
-    excerpt, multiples = gather(census, labels)
-    if formula is not None and census.n_parts > 1:
-        check_learned_terms(census, reader, excerpt)
-    sampled = make_pilot(excerpt, multiples, schema, labels, survey.intercept)
+    excerpt, multiples = gather(first, labels)
+    if formula is not None and first.n_parts > 1:
+        check_learned_terms(first, reader, excerpt)
+    sampled = as_sample(excerpt, multiples, schema, labels, survey.intercept)
     needs_scan, n_scattered = isinstance(survey.terms, dict), sampled.rows.matrix.n_scattered
-    classes = census.by_class(labels)
+    classes = first.by_class(labels)
     source = PartedSource(
         parts,
         Encoder(reader, schema, labels, survey.variables, needs_scan, n_scattered),
-        _describe_outcome(census, labels, reader.weight_type),
+        _describe_outcome(first, labels, reader.weight_type),
         sampled,
         multiples.mean(),
-        np.r_[census.totals, [sum(s.weight for s in strata) for strata in classes]],
-        join_digests([sum(s.digest for s in strata) for strata in classes]),
+        np.r_[first.totals, [sum(s.weight for s in groups) for groups in classes]],
+        join_digests([sum(s.digest for s in groups) for groups in classes]),
         bar,
         count(2),
     )
-    return source, census
+    return source, first
 
 
 def _context_of(formula: object) -> dict[str, Any]:
@@ -113,36 +113,36 @@ def _context_of(formula: object) -> dict[str, Any]:
     return {word: names[word] for word in re.findall(r"\w+", formula) if word in names}
 
 
-def _choose_labels(census: Census, positive: object) -> Labels:
-    if "trials" in census.form:
+def _choose_labels(first: FirstPass, positive: object) -> Labels:
+    if "trials" in first.form:
         if positive is not None:
             raise InputError("positive= has no meaning when y counts successes. Leave it out.")
         for label, other in enumerate(("success", "failure")):
-            if not census.strata[label].weight:
-                raise one_class(census.survey.name, f"every trial is a {other}")
-    return census.survey.labels(positive)
+            if not first.by_label[label].weight:
+                raise one_class(first.survey.name, f"every trial is a {other}")
+    return first.survey.labels(positive)
 
 
-def _describe_outcome(census: Census, labels: Labels, weight_type: str | None) -> Outcome:
+def _describe_outcome(first: FirstPass, labels: Labels, weight_type: str | None) -> Outcome:
     """The outcome of all the rows, with empty vectors."""
-    weight, empty = float(census.sums[0]), np.zeros(0)
+    weight, empty = float(first.sums[0]), np.zeros(0)
     if not weight < np.inf:
         raise InputError(f"the weights sum to {weight}, which is out of range. Rescale them.")
-    outcome = Outcome(empty, labels, census.survey.name, census.n_rows)
-    outcome.n_dropped = census.n_dropped
-    outcome.trials = empty if "trials" in census.form else None
-    outcome.weights = empty if "weights" in census.form else None
+    outcome = Outcome(empty, labels, first.survey.name, first.n_rows)
+    outcome.n_dropped = first.n_dropped
+    outcome.trials = empty if "trials" in first.form else None
+    outcome.weights = empty if "weights" in first.form else None
     if weight_type == "sampling":
-        outcome.weight_type, outcome.weight_factor = weight_type, census.n_rows / weight
-    elif outcome.weights is not None and census.whole_weights:
+        outcome.weight_type, outcome.weight_factor = weight_type, first.n_rows / weight
+    elif outcome.weights is not None and first.whole_weights:
         outcome.weight_type = "frequency"
         outcome.n_obs = int(weight) if weight.is_integer() else weight
     return outcome
 
 
-def _complete_record(result: Estimate, source: PartedSource, census: Census) -> Record:
+def _complete_record(result: Estimate, source: PartedSource, first: FirstPass) -> Record:
     record = Record.of(result, source.outcome, source.intercept)
     if record.root is None and record.obstacle is None:
         record = record._replace(root=sampling_root(result))
-    sums = source.outcome.weight_factor * census.sums[1:]
+    sums = source.outcome.weight_factor * first.sums[1:]
     return record._replace(totals=Totals(null_loss(source, result.problem.threads), *sums.tolist()))

@@ -13,7 +13,7 @@ from cylogit.batches.reading import Encoder, Part, Reader, changed
 
 if TYPE_CHECKING:
     from cylogit._core import Floats, Rows
-    from cylogit.batches.census import Census
+    from cylogit.batches.first_pass import FirstPass
     from cylogit.data import Outcome, Sample, Schema
     from cylogit.progress import Progress
 
@@ -23,7 +23,7 @@ T = TypeVar("T")
 class Parts(Protocol):
     """A way to visit the parts of the data. Nothing else differs between a stream and Dask."""
 
-    def census(self, reader: Reader, bar: Progress) -> Census:
+    def first_pass(self, reader: Reader, bar: Progress) -> FirstPass:
         """The first pass. Each pass advances the bar by the same amount."""
 
     def reduce(

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from copy import deepcopy
 from functools import reduce
 from sys import getsizeof
-from time import perf_counter
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
-from cylogit.batches.census import Census, take_census
+from cylogit.batches.first_pass import FirstPass, first_pass_over
 from cylogit.batches.fitting import fit_parts
 from cylogit.batches.reading import Encoder, Part, Reader, located
 from cylogit.errors import InputError
@@ -25,11 +23,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-# A source may refill its buffers, so a part is copied if it is to be summed while the next is read.
-# That pays if reading took longer than a copy and a change of thread would.
-COPY_SECONDS = 2e-10  # For each byte.
-HANDOVER_SECONDS = 2e-4
-MOST_COPIED = 1 << 28  # Bytes.
 # Data within this many bytes is kept from the second pass on. Each part counts as a few more.
 MOST_KEPT = 1 << 23
 PART_OVERHEAD = 4096
@@ -70,15 +63,15 @@ class Stream:
             raise InputError(f"source() must yield batches, but gave a {type(batches).__name__}.")
         yield from batches
 
-    def census(self, reader: Reader, bar: Progress) -> Census:
-        census = Census()
+    def first_pass(self, reader: Reader, bar: Progress) -> FirstPass:
+        first = FirstPass()
         with closing(self._batches()) as batches:
             for number, batch in enumerate(batches):
                 with located(f"batch {number}"):
-                    census = census.merge(take_census(reader, batch, number, census))
+                    first = first.merge(first_pass_over(reader, batch, number, first))
                 del batch
                 bar.advance(1)
-        return census
+        return first
 
     def _parts(self, encoder: Encoder, bar: Progress) -> Generator[Part, None, None]:
         kept = []
@@ -106,23 +99,7 @@ class Stream:
             bar.advance()
             return reduce(combine, map(function, self._kept))
         total: T | None = None
-
-        def add(part: Part) -> None:
-            nonlocal total
-            total = function(part) if total is None else combine(total, function(part))
-
-        pending: Future[None] | None = None
-        with ThreadPoolExecutor(1) as helper, closing(self._parts(encoder, bar)) as parts:
-            asked = perf_counter()
+        with closing(self._parts(encoder, bar)) as parts:
             for part in parts:
-                waited, size = perf_counter() - asked, getsizeof(part)
-                if pending is not None:
-                    pending.result()
-                if size <= MOST_COPIED and waited > HANDOVER_SECONDS + COPY_SECONDS * size:
-                    pending = helper.submit(add, deepcopy(part))
-                else:
-                    add(part)
-                asked = perf_counter()
-            if pending is not None:
-                pending.result()
+                total = function(part) if total is None else combine(total, function(part))
         return total

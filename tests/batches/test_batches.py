@@ -13,8 +13,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, stats
 
 import cylogit as cl
-from cylogit.batches.pilot import gather
 from cylogit.batches.reading import VECTOR_OPTIONS, Reader
+from cylogit.batches.sampled import gather
 from cylogit.batches.stream import Stream
 from cylogit.progress import Progress
 from support.batches import assert_same_fit, make_data, make_table
@@ -108,9 +108,9 @@ def test_the_sample_is_bounded_and_uniform(streamed):
     n_rows = 20_000
     source = Counted(50, X=np.arange(n_rows) / n_rows, y=np.arange(n_rows) % 2)
     reader = Reader(None, {}, True, None, dict.fromkeys(VECTOR_OPTIONS), None, "raise")
-    census = Stream(source).census(reader, Progress("", False))
-    assert all(sum(len(p.keys) for p in s.reservoir.pieces) <= 60 for s in census.strata.values())
-    excerpt, multiples = gather(census, (0, 1))
+    first = Stream(source).first_pass(reader, Progress("", False))
+    assert all(sum(len(p.keys) for p in s.reservoir.pieces) <= 60 for s in first.by_label.values())
+    excerpt, multiples = gather(first, (0, 1))
     assert_array_equal(multiples, [250] * 80)
     assert stats.kstest(excerpt.X[:, 0], "uniform").pvalue > 0.01
 
@@ -221,8 +221,7 @@ def test_one_fractional_weight_leaves_the_type_undeclared(rng):
         fit.conf_int()
 
 
-def test_a_source_may_refill_one_buffer_while_it_is_summed(rng, streamed, monkeypatch):
-    monkeypatch.setattr("cylogit.batches.stream.HANDOVER_SECONDS", -1)
+def test_a_source_may_refill_one_buffer(rng, streamed):
     X, y = make_data(rng, 40_000)
     threads = set()
 

@@ -1,4 +1,4 @@
-"""The census's sample as rows in memory, whose fit gives the passes a close start."""
+"""The first pass's sample as rows in memory, whose fit gives the passes a close start."""
 
 from __future__ import annotations
 
@@ -12,38 +12,38 @@ from cylogit.data.labels import Labels, class_of
 
 if TYPE_CHECKING:
     from cylogit._core import Floats
-    from cylogit.batches.census import Census
+    from cylogit.batches.first_pass import FirstPass
     from cylogit.batches.reading import Reader
 
 
-def gather(census: Census, labels: Labels) -> tuple[Excerpt, Floats]:
+def gather(first: FirstPass, labels: Labels) -> tuple[Excerpt, Floats]:
     """The sampled rows, and how many rows each stands for."""
     pieces, multiples = [], []
-    for label, stratum in census.strata.items():
-        (piece,) = stratum.reservoir.settled().pieces
+    for label, group in first.by_label.items():
+        (piece,) = group.reservoir.settled().pieces
         count = len(piece.keys)
-        if "trials" not in census.form:
+        if "trials" not in first.form:
             piece.vectors["events"] = np.full(count, class_of(label, labels) == 1)
         if count:
             pieces.append(piece)
-            multiples.append(np.full(count, stratum.n_rows / count))
-    # Subsamples of the pilot take runs of its rows, so deal the classes evenly through it.
+            multiples.append(np.full(count, group.n_rows / count))
+    # Subsamples of the sample take runs of its rows, so deal the classes evenly through it.
     order = np.argsort(np.concatenate([np.linspace(0, 1, len(m)) for m in multiples]), stable=True)
     return Excerpt.join(pieces).take(order), np.concatenate(multiples)[order]
 
 
-def check_learned_terms(census: Census, reader: Reader, excerpt: Excerpt) -> None:
+def check_learned_terms(first: FirstPass, reader: Reader, excerpt: Excerpt) -> None:
     """Refuse a term such as scale(x), on which batches may agree just by being alike."""
     from cylogit.data.formulas.predictors import FormulaPredictors
 
-    assert reader.formula is not None and isinstance(census.survey.terms, dict)
+    assert reader.formula is not None and isinstance(first.survey.terms, dict)
     weights = excerpt.vectors.get("weights")
-    frequencies = weights if census.whole_weights and reader.weight_type != "sampling" else None
+    frequencies = weights if first.whole_weights and reader.weight_type != "sampling" else None
     predictors = FormulaPredictors(reader.formula, excerpt.X, None, (), reader.context)
-    census.survey.check_against(predictors.outline(None, frequencies))
+    first.survey.check_against(predictors.outline(None, frequencies))
 
 
-def make_pilot(
+def as_sample(
     excerpt: Excerpt, multiples: Floats, schema: Schema, labels: Labels, intercept: bool
 ) -> Sample:
     """The sampled rows, weighted to stand for all of them."""

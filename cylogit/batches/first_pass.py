@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 LEAST_SHARE = 16  # Rows of a class that a part may add to the sample, however many parts there are.
 
 
-class Stratum(NamedTuple):
+class ClassRows(NamedTuple):
     """The rows of one label. With trials, label 1 is the rows that have any success."""
 
     n_rows: int
@@ -33,8 +33,8 @@ class Stratum(NamedTuple):
     digest: int
     reservoir: Reservoir
 
-    def merge(self, other: Stratum) -> Stratum:
-        return Stratum(
+    def merge(self, other: ClassRows) -> ClassRows:
+        return ClassRows(
             self.n_rows + other.n_rows,
             self.weight + other.weight,
             (self.digest + other.digest) % MODULUS,
@@ -42,7 +42,7 @@ class Stratum(NamedTuple):
         )
 
 
-class Census(NamedTuple):
+class FirstPass(NamedTuple):
     """All that is learned from some parts. Which label is the event is settled only at the end.
 
     `form` says what the parts hold besides labels and dense predictors. `totals` is the start of
@@ -51,26 +51,26 @@ class Census(NamedTuple):
 
     survey: Survey = Survey()
     form: frozenset[str] = frozenset()
-    strata: Mapping[Level, Stratum] = {}
+    by_label: Mapping[Level, ClassRows] = {}
     totals: Floats = np.zeros(FIRST_CLASS)
     sums: Floats = np.zeros(3)
     whole_weights: bool = True
     n_parts: int = 0
     n_dropped: int = 0
 
-    def merge(self, other: Census) -> Census:
-        """The census of both sets of parts. `Census()` is that of none."""
+    def merge(self, other: FirstPass) -> FirstPass:
+        """The findings of both sets of parts. `FirstPass()` is that of none."""
         if self.n_parts and other.n_parts and (odd := self.form ^ other.form):
             raise InputError(f"only some batches have {listing(sorted(odd))}. Make them all alike.")
-        merged, strata = self.survey.merge(other.survey), dict(self.strata)
-        for label, stratum in other.strata.items():
-            strata[label] = strata[label].merge(stratum) if label in strata else stratum
-        if len(strata) > 2:
-            _provisional_labels(list(strata), merged.name)
-        return Census(
+        merged, groups = self.survey.merge(other.survey), dict(self.by_label)
+        for label, group in other.by_label.items():
+            groups[label] = groups[label].merge(group) if label in groups else group
+        if len(groups) > 2:
+            _provisional_labels(list(groups), merged.name)
+        return FirstPass(
             merged,
             self.form | other.form,
-            strata,
+            groups,
             self.totals + other.totals,
             self.sums + other.sums,
             self.whole_weights and other.whole_weights,
@@ -81,12 +81,12 @@ class Census(NamedTuple):
     @property
     def n_rows(self) -> int:
         """The number of rows that count."""
-        return sum(stratum.n_rows for stratum in self.strata.values())
+        return sum(group.n_rows for group in self.by_label.values())
 
-    def by_class(self, labels: Labels) -> list[list[Stratum]]:
-        """The strata of the non-events, and of the events. A label may be spelled several ways."""
-        strata = self.strata.items()
-        return [[s for label, s in strata if class_of(label, labels) == c] for c in (0, 1)]
+    def by_class(self, labels: Labels) -> list[list[ClassRows]]:
+        """The groups of the non-events, and of the events. A label may be spelled several ways."""
+        groups = self.by_label.items()
+        return [[s for label, s in groups if class_of(label, labels) == c] for c in (0, 1)]
 
 
 def _provisional_labels(seen: list[Level], name: str) -> Labels:
@@ -96,17 +96,17 @@ def _provisional_labels(seen: list[Level], name: str) -> Labels:
     return choose_labels(seen, seen[-1], name)
 
 
-def take_census(
-    reader: Reader, batch: Any, number: int, earlier: Census | None = None, shares: int = 1
-) -> Census:
-    """The census of one batch, which keeps no reference to it.
+def first_pass_over(
+    reader: Reader, batch: Any, number: int, earlier: FirstPass | None = None, shares: int = 1
+) -> FirstPass:
+    """The findings of one batch, which keeps no reference to it.
 
     It copies only the rows that can enter the sample, given the `earlier` batches, or given that
     it has one of so many `shares` in it.
     """
     X, y, vectors = reader.unpack(batch)
     if is_empty(X, y):
-        return Census()
+        return FirstPass()
     found, predictors, outcome_reader = open_batch(
         X,
         y,
@@ -119,7 +119,7 @@ def take_census(
         **vectors,
     )
     if found.terms is None:
-        return Census(n_dropped=outcome_reader.n_dropped)
+        return FirstPass(n_dropped=outcome_reader.n_dropped)
     labels: Labels = (0, 1)
     if found.seen_labels is not None:
         labels = _provisional_labels(outcome_reader.seen_labels(), found.name)
@@ -138,17 +138,17 @@ def take_census(
     capacity = capacity_for(width)
     keys = np.random.default_rng(number).random(n_rows)
     digests = digest_rows(source, variables, outcome)
-    strata = {}
+    groups = {}
     # With one label, the second entry takes the place of the first, which is empty.
     for c, label in enumerate(labels):
         members = events == c if outcome.keep is None else (events == c) & outcome.keep
-        known = None if earlier is None else earlier.strata.get(label)
+        known = None if earlier is None else earlier.by_label.get(label)
         threshold = 1.0 if known is None else known.reservoir.threshold
         rows = np.flatnonzero(members & (keys < threshold))
         threshold = threshold_for(keys[rows], max(capacity // shares, LEAST_SHARE), threshold)
         rows = rows[keys[rows] < threshold]
         pieces = (copy_rows(source, variables, outcome, rows, keys[rows]),)
-        strata[label] = Stratum(
+        groups[label] = ClassRows(
             int(np.count_nonzero(members)),
             totals[FIRST_CLASS + c],
             digests[c],
@@ -157,10 +157,10 @@ def take_census(
 
     factor = outcome.weight_factor
     weight = outcome.n_obs / factor
-    return Census(
+    return FirstPass(
         found,
         frozenset(form),
-        strata,
+        groups,
         totals[:FIRST_CLASS],
         np.array([weight, *np.divide(binomial_totals(outcome), factor)]),
         outcome.weights is None or outcome.weight_type is not None,
