@@ -7,16 +7,26 @@ cdef extern from "<fenv.h>" nogil:
     int feraiseexcept(int flags)
 
 
+cdef inline bint feeds_back(char** arrays, const cnp.npy_intp* strides) noexcept nogil:
+    """Whether each result of a binary function is the first input of the next.
+
+    NumPy calls the loop like this for `reduce`, `reduceat` and `accumulate`. In any other call
+    it has made sure that no input is overwritten before it is read.
+    """
+    return strides[0] == strides[2] and arrays[0] + strides[0] == arrays[2]
+
+
 cdef bint apply_strided(Function function, Kind kind, char** arrays, const cnp.npy_intp* strides,
                         Py_ssize_t n) noexcept nogil:
     """Apply the function through buffers of doubles. The last array is the output."""
     cdef double[2][BLOCK] buffers
     cdef Py_ssize_t a, count, start = 0, n_inputs = 2 if function == ODDS_RATIO else 1
+    cdef Py_ssize_t most = 1 if n_inputs == 2 and feeds_back(arrays, strides) else BLOCK
     cdef bint invalid = False
     cdef Piece piece = Piece(0, n, NULL, 0, kind, NULL, 0, NULL, 0)
     cdef Column column = Column(&piece, 1)
     while start < n:
-        count = min(<Py_ssize_t>BLOCK, n - start)
+        count = min(most, n - start)
         for a in range(n_inputs):
             piece.data = arrays[a]
             piece.stride = strides[a]

@@ -126,27 +126,30 @@ cdef bint apply(Function function, const double* a, const double* b, double* out
                 Py_ssize_t n) noexcept nogil:
     """Set out[i] = function(a[i], b[i]), and tell whether any input was outside the domain.
 
-    A function of one argument is given a for b. `out` may be an input.
+    A function of one argument is given a for b. The values are taken in rising order, so `out`
+    may be an input, or start before one.
     """
     cdef double[LANES] last_a, last_b
     cdef Py_ssize_t i, whole = n - n % LANES
-    cdef bint invalid = False
-    if whole < n:
-        for i in range(LANES):
-            last_a[i] = a[min(whole + i, n - 1)]
-            last_b[i] = b[min(whole + i, n - 1)]
-        invalid = apply(function, last_a, last_b, last_a, LANES)
-        memcpy(out + whole, last_a, (n - whole) * sizeof(double))
+    cdef bint invalid
     if function == SIGMOID:
-        return apply_whole(SIGMOID, a, b, out, whole)
-    if function == LOG_SIGMOID:
-        return apply_whole(LOG_SIGMOID, a, b, out, whole)
-    if function == EXPONENTIAL:
-        return apply_whole(EXPONENTIAL, a, b, out, whole)
-    if function == LOGIT:
-        return invalid | apply_whole(LOGIT, a, b, out, whole)
-    if function == TO_ODDS:
-        return invalid | apply_whole(TO_ODDS, a, b, out, whole)
-    if function == FROM_ODDS:
-        return invalid | apply_whole(FROM_ODDS, a, b, out, whole)
-    return invalid | apply_whole(ODDS_RATIO, a, b, out, whole)
+        invalid = apply_whole(SIGMOID, a, b, out, whole)
+    elif function == LOG_SIGMOID:
+        invalid = apply_whole(LOG_SIGMOID, a, b, out, whole)
+    elif function == EXPONENTIAL:
+        invalid = apply_whole(EXPONENTIAL, a, b, out, whole)
+    elif function == LOGIT:
+        invalid = apply_whole(LOGIT, a, b, out, whole)
+    elif function == TO_ODDS:
+        invalid = apply_whole(TO_ODDS, a, b, out, whole)
+    elif function == FROM_ODDS:
+        invalid = apply_whole(FROM_ODDS, a, b, out, whole)
+    else:
+        invalid = apply_whole(ODDS_RATIO, a, b, out, whole)
+    if whole < n:
+        store(last_a, load_last(a + whole, n - whole))
+        store(last_b, load_last(b + whole, n - whole))
+        invalid |= apply(function, last_a, last_b, last_a, LANES)
+        for i in range(whole, n):
+            out[i] = last_a[i - whole]
+    return invalid

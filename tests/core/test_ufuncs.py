@@ -1,6 +1,7 @@
 """The six ufuncs against mpmath."""
 
 import pickle
+from itertools import accumulate
 
 import mpmath as mp
 import numpy as np
@@ -115,3 +116,27 @@ def test_they_are_numpy_ufuncs():
     assert series.to_dict() == {"a": 1, "b": 3}
     assert_array_equal(cl.odds_ratio([[0.5], [0.75]], [0.5, 0.75]), [[1, 1 / 3], [3, 1]])
     assert pickle.loads(pickle.dumps(cl.sigmoid)) is cl.sigmoid
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("n", [3, 12, 601])
+@pytest.mark.parametrize("shift", [-9, -1, 0, 1, 9])
+@pytest.mark.parametrize("step", [1, 2, -1])
+def test_output_may_overlap_an_input(step, shift, n, dtype, rng):
+    for function in EXACT:
+        p = rng.uniform(0.1, 0.9, 2 * n + 40).astype(dtype)[::step]
+        inputs = [p[10 : 10 + n], p[11 : 11 + n]][: function.nin]
+        expected = function(*(each.copy() for each in inputs))
+        assert_array_equal(function(*inputs, out=p[10 + shift :][:n]), expected)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_reductions_chain_their_results(dtype, rng):
+    p = rng.uniform(0.51, 0.53, (300, 3)).astype(dtype)
+    p[0] = 0.01
+    chained = np.array(list(accumulate(p, cl.odds_ratio)))
+    for layout in (p, np.asfortranarray(p)):
+        assert_array_equal(cl.odds_ratio.accumulate(layout), chained)
+        assert_array_equal(cl.odds_ratio.reduce(layout), chained[-1])
+    assert cl.odds_ratio.reduce(p[:, 0]) == chained[-1, 0]
+    assert cl.odds_ratio.reduceat(p[:, 0], [0, 299])[0] == chained[-2, 0]
