@@ -1,30 +1,40 @@
 """The processor quota of the container, which OpenMP runtimes ignore."""
 
 import os
+from collections.abc import Iterator
 
 
 def cpu_quota(root: str = "/sys/fs/cgroup", membership: str = "/proc/self/cgroup") -> int | None:
-    """The tightest quota on this process's control groups, in whole processors rounded up."""
-    groups = {"/"}
-    for line in _words(membership):
-        group = line.split(":", 2)[-1]
-        while group.startswith("/") and group not in groups:
-            groups.add(group)
-            group = os.path.dirname(group)
+    """The tightest quota on this process's control groups, in whole processors rounded up.
+
+    Each line of `membership` reads "number:controllers:path" (see cgroups(7)). Version 2 has one
+    hierarchy, which lists no controllers. In version 1 only the path of the hierarchy with the cpu
+    controller says anything about processors.
+    """
     limits = []
-    for group in groups:
-        old = f"{root}/cpu{group}/cpu.cfs"
-        limit = _words(f"{root}{group}/cpu.max") or (
-            _words(f"{old}_quota_us") + _words(f"{old}_period_us")
-        )
-        if len(limit) == 2 and limit[0].isdigit():  # no limit is "max", or -1 in version 1
-            limits.append(-(-int(limit[0]) // int(limit[1])))
-    return min(limits, default=None)
+    for line in _read(membership).splitlines():
+        controllers, _, path = line.partition(":")[2].partition(":")
+        for group in _lineage(path):
+            if not controllers:
+                limits.append(_read(f"{root}{group}/cpu.max").split())
+            elif "cpu" in controllers.split(","):
+                files = (f"{root}/cpu{group}/cpu.cfs_{name}_us" for name in ("quota", "period"))
+                limits.append([word for file in files for word in _read(file).split()])
+    # No limit is written as "max" in version 2, and as -1 in version 1.
+    set_limits = (limit for limit in limits if len(limit) == 2 and limit[0].isdigit())
+    return min((-(-int(quota) // int(period)) for quota, period in set_limits), default=None)
 
 
-def _words(path: str) -> list[str]:
+def _lineage(group: str) -> Iterator[str]:
+    """The group and all above it, whose quotas bind it too."""
+    yield group
+    if (parent := os.path.dirname(group)) != group:
+        yield from _lineage(parent)
+
+
+def _read(path: str) -> str:
     try:
         with open(path, "rb") as file:
-            return os.fsdecode(file.read()).split()
+            return os.fsdecode(file.read())
     except OSError:
-        return []
+        return ""

@@ -70,10 +70,16 @@ def test_threadpoolctl_limits_the_default():
         ({"a/cpu.max": "300000 100000", "a/b/cpu.max": "800000 100000"}, 3),
         ({"cpu/cpu.cfs_quota_us": "50000", "cpu/cpu.cfs_period_us": "100000"}, 1),
         ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, None),
+        ({"cpu/c d/cpu.cfs_quota_us": "200000", "cpu/c d/cpu.cfs_period_us": "100000"}, 2),
+        # These are the groups of other hierarchies, which this process is not in here.
+        ({"cpu/e/cpu.cfs_quota_us": "50000", "cpu/e/cpu.cfs_period_us": "100000"}, None),
+        ({"cpu/a/cpu.cfs_quota_us": "50000", "cpu/a/cpu.cfs_period_us": "100000"}, None),
+        ({"e/cpu.max": "100000 100000"}, None),
     ],
 )
 def test_container_quota(files, expected, tmp_path):
-    for name, text in {"self": "0::/a/b", **files}.items():
+    membership = "5:cpuset:/e\n4:cpu,cpuacct:/c d\n3:memory:/e\n0::/a/b"
+    for name, text in {"self": membership, **files}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
     assert cpu_quota(str(tmp_path), str(tmp_path / "self")) == expected
