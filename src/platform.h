@@ -6,7 +6,7 @@
 #include <sched.h>
 #include <stddef.h>
 
-#ifdef __x86_64__
+#if HAS_X86_KERNELS /* set by setup.py */
 #define has_avx2() (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
 #define has_avx512() \
     (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") && \
