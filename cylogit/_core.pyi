@@ -36,6 +36,12 @@ PROBABILITY: int
 ODDS: int
 LOG_PROBABILITY: int
 
+# Places in what `survey` returns.
+TOTAL_WEIGHT: int
+TOTAL_ROWS: int
+TOTAL_OFFSET: int
+FIRST_CLASS: int
+
 sigmoid: np.ufunc
 log_sigmoid: np.ufunc
 logit: np.ufunc
@@ -79,7 +85,7 @@ class Matrix:
 def score(
     X: Matrix | NDArray[Any],
     coef: Floats,
-    intercept: float,
+    intercept: float | Floats,
     link: int,
     offset: Column | None = None,
     out: NDArray[Any] | None = None,
@@ -87,8 +93,20 @@ def score(
 ) -> NDArray[Any]:
     """link(X @ coef + intercept + offset), where X is a Matrix or a readable 2-D array.
 
-    `out` is a writeable 1-D float32 or float64 array. Left out, it is float32 for a float32
+    With a row of `coef` and an intercept for each of K classes, the result is (n, K): the linear
+    predictors, or their softmax as probabilities, logarithms or odds.
+
+    `out` is a writeable float32 or float64 array. Left out, it is float32 for a float32
     array and otherwise float64. threads=0 means as many as are allowed.
+    """
+
+def row_derivatives(
+    rows: Rows, coef: Floats, intercept: float | Floats, threads: int = 0
+) -> tuple[Floats, Floats]:
+    """Each row's residuals w (p - y) and curvatures w p (1 - p); 0 where it is deleted.
+
+    The coefficients are the user's, as for `score`. With a row of them for each equation, the
+    results have a column for each.
     """
 
 def binary_events(y: NDArray[Any]) -> tuple[NDArray[np.bool_], int] | None:
@@ -99,11 +117,19 @@ class Rows:
 
     `events` holds successes (0 to 1, or 0 to `trials`), or class numbers if n_classes > 1.
     Rows of weight 0, of 0 trials, or with keep False act as deleted, whatever they hold.
+
+    `family` is "binomial" or "multinomial"; left out, it follows from n_classes. A multinomial has
+    an equation for each class, or with `reference` for each but class 0. `strata` holds the first
+    row of each stratum, then the number of rows: a sweep never divides one.
     """
 
     matrix: Matrix
     intercept: bool
+    family: str
     n_classes: int
+    n_equations: int
+    reference: bool
+    strata: NDArray[np.int64] | None
     events: Column | None
     trials: Column | None
     weights: Column | None
@@ -119,6 +145,9 @@ class Rows:
         offset: Column | None = None,
         keep: NDArray[np.bool_] | None = None,
         n_classes: int = 1,
+        family: str | None = None,
+        reference: bool = False,
+        strata: NDArray[np.int64] | None = None,
     ) -> None: ...
     def outcome(self, start: int, stop: int) -> tuple[Floats, Floats, Floats]:
         """Weighted successes, weighted failures and offsets of these rows; 0 where deleted."""
@@ -146,6 +175,7 @@ class Sums:
     loss: float
     extents: Floats
     gradient: Floats
+    diagonal: Floats
     hessian: Floats
     def __add__(self, other: Sums) -> Sums: ...
 
@@ -157,7 +187,9 @@ def sweep(
     basis: Floats | None = None,
     weight_scale: float = 1,
     coef: Floats | None = None,
+    vector: Floats | None = None,
     hessian: bool = False,
+    diagonal: bool = False,
     extents: bool = False,
     floor: float = 0,
     root: Floats | None = None,

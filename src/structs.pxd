@@ -39,11 +39,20 @@ cdef struct Predictors:
     const int32_t* indices
     const int64_t* indptr
 
+cdef enum Family:
+    BINOMIAL, MULTINOMIAL, N_FAMILIES  # each has a file in kernels/families
+
 cdef struct Data:
     Predictors x
     Column events, trials, weights, offset, keep
     bint intercept
-    Py_ssize_t n_classes        # linear predictors a row: 1, or the classes of a multinomial
+    Family family
+    Py_ssize_t n_classes        # that `events` numbers, or 1 if it counts successes
+    Py_ssize_t n_equations      # linear predictors a row, each with a coefficient for every column
+    Py_ssize_t n_extra          # parameters that belong to no column, such as cutpoints
+    # Stratum s is the rows from strata[s] up to strata[s + 1]. No tile or chunk divides one.
+    const int64_t* strata       # or NULL
+    Py_ssize_t n_strata, largest_stratum
 
 # The working columns are the scattered ones, then the intercept and the centred dense ones. A
 # basis replaces the latter two by `n_mixed` combinations of all of them.
@@ -54,13 +63,16 @@ cdef struct Coordinates:
     double weight_scale
 
 cdef enum Task:
-    SURVEY        # weight of each class, in the gradient's place; reads no predictors
+    # These sum a vector with an entry for each parameter, and perhaps a Hessian.
     LIKELIHOOD    # loss, gradient and Hessian; Firth's augmented ones if there is a root
     PRODUCT       # the Hessian times a vector, from the cache of the last LIKELIHOOD
     GRAM          # X'w and X'WX
     PRESENCE      # the same with every nonzero weight taken as 1
+    # These do not.
+    SURVEY        # the totals, and the weight of each class; reads no predictors
     GROUPS        # X'w within each group
-    SCORE         # for each row, link(x . coef + offset)
+    SCORE         # for each row, the inverse link of its linear predictors
+    DERIVATIVES   # for each row, its residuals and curvatures
     VARIANCES     # for each row, x'Vx
     FLAGS         # for each row, whether it holds a NaN or an infinity
     UNPACK        # the rows themselves
@@ -82,10 +94,15 @@ cdef struct Request:
     Hessian hessian
     Py_ssize_t stride           # read every stride-th block
     bint extents                # note the largest magnitude in each column
-    const double* coef          # class after class
+    const double* coef          # equation after equation, then the extra parameters
+    const double* intercepts    # one for each equation, if they are not in `coef`; or NULL
     bint has_step               # `coef` is followed by a step, whose move is wanted
     double floor                # curvature is at least this multiple of |residual|
-    double* cache               # per class and row, what PRODUCT needs; or NULL
+    # Each of these is NULL, or has a value for every row, equation after equation. Those of
+    # deleted rows may be left unwritten.
+    double* cache               # what PRODUCT needs: a binomial's curvatures, or the probabilities
+    double* residuals           # the derivatives of the row's loss by its linear predictors
+    double* curvatures          # the second derivatives
     # V, as x'Vx = |root x|^2 + s' inner s, where s is the scattered part of x. `root` has a row
     # for each dense working column, and is zero to the right of that column.
     const double* root
@@ -93,24 +110,27 @@ cdef struct Request:
     Py_ssize_t root_stride, inner_stride
     double firth                # the weight of Firth's pseudo-observations
     Link link
-    double shift                # added to every score
     const int64_t* groups       # GROUPS sums those in [first_group, first_group + n_groups)
     Py_ssize_t first_group, n_groups
     char* out                   # results by row or by group
-    Py_ssize_t out_stride
+    Py_ssize_t out_stride       # bytes from one row's results to the next's
+    Py_ssize_t out_step         # and from one result of a row to the next
+    Py_ssize_t first_row        # whose results come first in `out`
     Kind out_kind
 
 # A sweep's sums are one array: first what merges by maximum, then what merges by addition.
 cdef struct Layout:
     Py_ssize_t width            # working columns
-    Py_ssize_t size             # coefficients: width times classes
-    Py_ssize_t extents, totals, gradient, hessian, length
+    Py_ssize_t size             # parameters: width times equations, and the extra ones
+    Py_ssize_t extents, totals  # where each part starts
+    Py_ssize_t bend             # under Firth's method, the sum of leverages times x'Vx, halved
+    Py_ssize_t gradient, hessian, length
     Py_ssize_t stride           # between rows of the Hessian, of which the lower half is valid
 
 cdef enum:
     MOVE = 0                    # the first entry
 cdef enum:
-    LOSS, WEIGHT, COUNT, OFFSET, N_TOTALS  # entries from Layout.totals on
+    LOSS, WEIGHT, COUNT, OFFSET, N_TOTALS  # from Layout.totals on; SURVEY adds one for each class
 
 cdef struct Job:
     const Data* data
@@ -144,6 +164,18 @@ cdef inline Py_ssize_t matrix_stride(Py_ssize_t size) noexcept nogil:
 
 cdef inline Py_ssize_t sampled_blocks(Py_ssize_t n_rows, Py_ssize_t stride) noexcept nogil:
     return (n_rows + BLOCK * stride - 1) // (BLOCK * stride)
+
+
+cdef inline Py_ssize_t stratum_from(const Data* data, Py_ssize_t row) noexcept nogil:
+    """The first stratum that starts at this row or later; `n_strata` if there is none."""
+    cdef Py_ssize_t middle, low = 0, high = data.n_strata
+    while low < high:
+        middle = (low + high) // 2
+        if data.strata[middle] < row:
+            low = middle + 1
+        else:
+            high = middle
+    return low
 
 
 cdef inline Column dense_column(const Predictors* x, Py_ssize_t j, Piece* spare) noexcept nogil:

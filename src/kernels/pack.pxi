@@ -1,10 +1,11 @@
 # Brings a tile's outcome and predictors into cache, as doubles.
 
 cdef void load_outcome(const Job* job, Tile* tile) noexcept nogil:
-    """Read successes, failures, weights and offsets, all 0 in deleted and padding rows."""
+    """Read the outcome, weights and offsets, all 0 in deleted and padding rows."""
     cdef const Data* data = job.data
     cdef Py_ssize_t i, n = tile.n_rows, padded = tile.padded
-    cdef double* successes = tile.successes
+    cdef bint counted = data.n_classes == 1
+    cdef double* successes = tile.successes if counted else tile.label
     cdef double* failures = tile.failures
     cdef double* weights = tile.weight
     cdef double* offsets = tile.offset
@@ -12,7 +13,6 @@ cdef void load_outcome(const Job* job, Tile* tile) noexcept nogil:
     cdef double* keep = tile.spare + tile.pitch
     cdef bint weighted = data.weights.n_pieces, grouped = data.trials.n_pieces
     cdef bint masked = data.keep.n_pieces, shifted = data.offset.n_pieces
-    cdef bint binomial = data.n_classes == 1
     cdef double scale = job.coordinates.weight_scale
     cdef vec weight, total, events, deleted, n_deleted = splat(0)
 
@@ -49,7 +49,7 @@ cdef void load_outcome(const Job* job, Tile* tile) noexcept nogil:
         if masked:
             deleted = either(deleted, equal(load(keep + i), splat(0)))
         store(weights + i, unless(deleted, weight * total))
-        store(successes + i, unless(deleted, weight * events if binomial else events))
+        store(successes + i, unless(deleted, weight * events if counted else events))
         store(failures + i, unless(deleted, weight * (total - events)))
         if shifted:
             store(offsets + i, unless(deleted, load(offsets + i)))

@@ -21,9 +21,12 @@ cdef void load_predictors(const Job* job, Tile* tile) noexcept nogil:
 
 
 cdef void project(const Job* job, Tile* tile, const double* coef, Py_ssize_t count) noexcept nogil:
-    """Set the first `count` columns of eta to X times as many vectors of coefficients."""
-    cdef Py_ssize_t a, width = job.layout.width, p = job.data.x.n_dense
-    cdef const double* dense = coef + width - p
+    """Set the first `count` columns of eta to X times as many vectors of coefficients.
+
+    Only a family with one equation has extra parameters, so the vectors are evenly spaced.
+    """
+    cdef Py_ssize_t a, p = job.data.x.n_dense, width = job.layout.width + job.data.n_extra
+    cdef const double* dense = coef + job.layout.width - p
     cdef const char** rows = <const char**>tile.spare
     if tile.access == PACKED:
         combine(tile.panel, tile.n_panel, tile.pitch, tile.padded, coef + tile.n_scattered, width,
@@ -60,12 +63,12 @@ cdef inline double column_sum(const double* column, Py_ssize_t padded) noexcept 
 
 
 cdef void accumulate_gradient(const Job* job, Tile* tile, double* gradient) noexcept nogil:
-    """Add X' times each class's column of residuals."""
+    """Add X' times each equation's column of residuals."""
     cdef Py_ssize_t a, i, j, width = job.layout.width, p = job.data.x.n_dense
     cdef const char** rows = <const char**>tile.spare
     if tile.access == PACKED:
         for j in range(0, tile.n_panel, 4):
-            cross(tile.residual, job.data.n_classes, tile.panel + j * tile.pitch, tile.pitch,
+            cross(tile.residual, job.data.n_equations, tile.panel + j * tile.pitch, tile.pitch,
                   tile.padded, gradient + tile.n_scattered + j, width)
     else:
         if job.data.intercept:
@@ -77,28 +80,36 @@ cdef void accumulate_gradient(const Job* job, Tile* tile, double* gradient) noex
         else:
             accumulate_rows[float](0, tile, rows, p, gradient + width - p)
     if tile.n_scattered:
-        for a in range(job.data.n_classes):
+        for a in range(job.data.n_equations):
             for i in range(tile.n_rows):
                 add_scattered_row(tile, i, tile.residual[a * tile.pitch + i], gradient + a * width)
 
 
-cdef void accumulate_hessian(const Job* job, Tile* tile, double* out) noexcept nogil:
-    """Add X' diag(curvature) X, or only its diagonal and X' curvature, as the request says."""
-    cdef Py_ssize_t j, stride = job.layout.stride
+cdef void add_gram(const Job* job, Tile* tile, const double* weights, double* out) noexcept nogil:
+    """Add X' diag(weights) X to the lower half of a block of the Hessian."""
+    cdef Py_ssize_t stride = job.layout.stride
+    add_panel_gram(&job.data.x, tile, weights, out + tile.n_scattered * (stride + 1), stride)
+    if tile.n_scattered:
+        add_scattered_gram(tile, weights, out, stride)
+
+
+cdef void add_weighted_gram(const Job* job, Tile* tile, double* hessian) noexcept nogil:
+    """Add X' diag(curvature) X: the whole Hessian of a family with one equation."""
+    add_gram(job, tile, tile.curvature, hessian)
+
+
+cdef void add_moments(const Job* job, Tile* tile, const double* weights,
+                      double* out) noexcept nogil:
+    """Add one equation's part of a DIAGONAL_HESSIAN."""
+    cdef Py_ssize_t j
     cdef const double* column
-    if job.request.hessian == FULL_HESSIAN:
-        add_panel_gram(&job.data.x, tile, tile.curvature, out + tile.n_scattered * (stride + 1),
-                       stride)
-        if tile.n_scattered:
-            add_scattered_gram(tile, tile.curvature, out, stride)
-    elif job.request.hessian == DIAGONAL_HESSIAN:
-        for j in range(tile.n_panel):
-            column = tile.panel + j * tile.pitch
-            multiply(column, tile.curvature, tile.spare, tile.padded)
-            out[tile.n_scattered + j] += dot(column, tile.spare, tile.padded)
-            out[job.layout.size + tile.n_scattered + j] += column_sum(tile.spare, tile.padded)
-        if tile.n_scattered:
-            add_scattered_moments(tile, tile.curvature, out + job.layout.size, out)
+    for j in range(tile.n_panel):
+        column = tile.panel + j * tile.pitch
+        multiply(column, weights, tile.spare, tile.padded)
+        out[tile.n_scattered + j] += dot(column, tile.spare, tile.padded)
+        out[job.layout.size + tile.n_scattered + j] += column_sum(tile.spare, tile.padded)
+    if tile.n_scattered:
+        add_scattered_moments(tile, weights, out + job.layout.size, out)
 
 
 cdef void note_extents(const Job* job, const Tile* tile, double* extents) noexcept nogil:

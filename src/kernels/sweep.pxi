@@ -1,16 +1,9 @@
 # The one loop over rows, and the tasks that it can do on each tile.
 
 cdef void survey(const Job* job, const Tile* tile, double* sums) noexcept nogil:
-    cdef double* by_class = sums + job.layout.gradient
     cdef vec count = splat(0)
     cdef Py_ssize_t i
-    if job.data.n_classes == 1:
-        by_class[0] += column_sum(tile.failures, tile.padded)
-        by_class[1] += column_sum(tile.successes, tile.padded)
-    else:
-        for i in range(tile.n_rows):
-            if 0 <= tile.successes[i] < job.data.n_classes:
-                by_class[<Py_ssize_t>tile.successes[i]] += tile.weight[i]
+    families[<int>job.data.family].tally(job, tile, sums + job.layout.totals + N_TOTALS)
     if tile.has_deleted:
         for i from 0 <= i < tile.padded by LANES:
             count += unless(equal(load(tile.weight + i), splat(0)), splat(1))
@@ -29,7 +22,55 @@ cdef void sum_gram(const Job* job, Tile* tile, double* sums) noexcept nogil:
         store(tile.residual + i, weight)
         store(tile.curvature + i, weight)
     accumulate_gradient(job, tile, sums + job.layout.gradient)
-    accumulate_hessian(job, tile, sums + job.layout.hessian)
+    if job.request.hessian == FULL_HESSIAN:
+        add_weighted_gram(job, tile, sums + job.layout.hessian)
+    elif job.request.hessian == DIAGONAL_HESSIAN:
+        add_moments(job, tile, tile.curvature, sums + job.layout.hessian)
+
+
+cdef void find_linear_predictors(const Job* job, Tile* tile) noexcept nogil:
+    """Set eta, without the offset."""
+    cdef const Request* request = &job.request
+    cdef Py_ssize_t a, i
+    cdef double* eta
+    project(job, tile, request.coef, job.data.n_equations * (1 + request.has_step))
+    for a in range(job.data.n_equations if request.intercepts != NULL else 0):
+        eta = tile.eta + a * tile.pitch
+        for i from 0 <= i < tile.n_rows by LANES:
+            store(eta + i, load(eta + i) + request.intercepts[a])
+
+
+cdef void sum_likelihood(const Job* job, Tile* tile, double* sums) noexcept nogil:
+    cdef const FamilyKernels* family = &families[<int>job.data.family]
+    cdef const Request* request = &job.request
+    cdef Py_ssize_t a
+    find_linear_predictors(job, tile)
+    family.differentiate(job, tile, sums)
+    keep_by_row(job, tile, tile.residual, request.residuals)
+    keep_by_row(job, tile, tile.curvature, request.curvatures)
+    if request.task == DERIVATIVES:
+        return
+    accumulate_gradient(job, tile, sums + job.layout.gradient)
+    if request.hessian == FULL_HESSIAN:
+        family.add_hessian(job, tile, sums + job.layout.hessian)
+    elif request.hessian == DIAGONAL_HESSIAN:
+        for a in range(job.data.n_equations):
+            add_moments(job, tile, tile.curvature + a * tile.pitch,
+                        sums + job.layout.hessian + a * job.layout.width)
+
+
+cdef void sum_product(const Job* job, Tile* tile, double* sums) noexcept nogil:
+    """Add the Hessian times the request's vector."""
+    cdef Py_ssize_t a
+    cdef double* cached
+    find_linear_predictors(job, tile)
+    for a in range(job.data.n_equations):
+        cached = tile.residual + a * tile.pitch
+        memcpy(cached, job.request.cache + a * job.data.x.n_rows + tile.start,
+               tile.n_rows * sizeof(double))
+        fill(cached + tile.n_rows, 0, tile.padded - tile.n_rows)
+    families[<int>job.data.family].multiply(job, tile)
+    accumulate_gradient(job, tile, sums + job.layout.gradient)
 
 
 cdef void add_rows(const Job* job, const Tile* tile) noexcept nogil:
@@ -38,10 +79,11 @@ cdef void add_rows(const Job* job, const Tile* tile) noexcept nogil:
     cdef Py_ssize_t i, j, group
     cdef double* out
     for i in range(tile.n_rows):
-        group = request.groups[tile.start + i] if request.task == GROUPS else tile.start + i
-        group -= request.first_group
-        if not 0 <= group < request.n_groups:
-            continue
+        group = tile.start + i - request.first_row
+        if request.task == GROUPS:
+            group = request.groups[tile.start + i] - request.first_group
+            if not 0 <= group < request.n_groups:
+                continue
         out = <double*>(request.out + group * request.out_stride)
         for j in range(tile.n_panel):
             out[tile.n_scattered + j] += tile.weight[i] * tile.panel[j * tile.pitch + i]
@@ -76,35 +118,25 @@ cdef void flag_rows(const Job* job, const Tile* tile) noexcept nogil:
                 out[i] |= (isnan(tile.value[j]) != 0) | 2 * (isinf(tile.value[j]) != 0)
 
 
-cdef inline void write_eta(const Request* request, const Tile* tile) noexcept nogil:
-    write_values(tile.eta, tile.n_rows, request.out_kind,
-                 request.out + tile.start * request.out_stride, request.out_stride)
-
-
-cdef void write_outcome(const Request* request, const Tile* tile) noexcept nogil:
-    cdef char* out = request.out + 8 * (tile.start - request.first_group)
-    memcpy(out, tile.successes, 8 * tile.n_rows)
-    memcpy(out + request.out_stride, tile.failures, 8 * tile.n_rows)
-    memcpy(out + 2 * request.out_stride, tile.offset, 8 * tile.n_rows)
+cdef inline void write_result(const Request* request, const Tile* tile, Py_ssize_t number,
+                              const double* column) noexcept nogil:
+    """Write a column as each row's result of this number."""
+    cdef char* out = request.out + (tile.start - request.first_row) * request.out_stride
+    write_values(column, tile.n_rows, request.out_kind, out + number * request.out_step,
+                 request.out_stride)
 
 
 cdef void score_tile(const Job* job, Tile* tile) noexcept nogil:
-    cdef const Request* request = &job.request
-    cdef Py_ssize_t i, whole = round_up(tile.n_rows, LANES)
-    cdef double* eta = tile.eta
-    project(job, tile, request.coef, 1)
+    cdef Py_ssize_t c, count = job.data.n_equations
+    find_linear_predictors(job, tile)
     if job.data.offset.n_pieces:
         read_column(&job.data.offset, tile.start, tile.n_rows, 0, tile.offset)
-        add_multiple(eta, 1, tile.offset, tile.n_rows)
-    for i from 0 <= i < whole by LANES:
-        store(eta + i, load(eta + i) + request.shift)
-    if request.link == LINK_PROBABILITY:
-        apply(SIGMOID, eta, eta, eta, whole)
-    elif request.link == LINK_LOG_PROBABILITY:
-        apply(LOG_SIGMOID, eta, eta, eta, whole)
-    elif request.link == LINK_ODDS:
-        apply(EXPONENTIAL, eta, eta, eta, whole)
-    write_eta(request, tile)
+        add_multiple(tile.eta, 1, tile.offset, tile.n_rows)
+    if job.request.link != LINK_LOG_ODDS:
+        families[<int>job.data.family].invert_link(job, tile)
+        count = job.data.n_classes
+    for c in range(count):
+        write_result(&job.request, tile, c, tile.eta + c * tile.pitch)
 
 
 cdef void visit_tile(const Job* job, Tile* tile, double* sums) noexcept nogil:
@@ -116,7 +148,9 @@ cdef void visit_tile(const Job* job, Tile* tile, double* sums) noexcept nogil:
     if task != SCORE and task != VARIANCES and task != FLAGS:
         load_outcome(job, tile)
         if task == OUTCOME:
-            write_outcome(request, tile)
+            write_result(request, tile, 0, tile.successes)
+            write_result(request, tile, 1, tile.failures)
+            write_result(request, tile, 2, tile.offset)
             return
         if tile.has_deleted and largest_magnitude(tile.weight, tile.padded) == 0:
             return
@@ -129,14 +163,9 @@ cdef void visit_tile(const Job* job, Tile* tile, double* sums) noexcept nogil:
     load_predictors(job, tile)
     if tile.access == PACKED and request.hessian != FULL_HESSIAN:
         fetch_share(&job.data.x, tile, 0, 1)
-    if task == LIKELIHOOD:
-        project(job, tile, request.coef, job.data.n_classes * (1 + request.has_step))
-        if job.data.n_classes == 1:
-            sum_binomial(job, tile, sums)
-        else:
-            sum_multinomial(job, tile, sums)
+    if task == LIKELIHOOD or task == DERIVATIVES:
+        sum_likelihood(job, tile, sums)
     elif task == PRODUCT:
-        project(job, tile, request.coef, job.data.n_classes)
         sum_product(job, tile, sums)
     elif task == SCORE:
         score_tile(job, tile)
@@ -144,7 +173,7 @@ cdef void visit_tile(const Job* job, Tile* tile, double* sums) noexcept nogil:
         sum_gram(job, tile, sums)
     elif task == VARIANCES:
         find_variances(request, tile, tile.eta)
-        write_eta(request, tile)
+        write_result(request, tile, 0, tile.eta)
     elif task == FLAGS:
         flag_rows(job, tile)
     else:
@@ -153,22 +182,45 @@ cdef void visit_tile(const Job* job, Tile* tile, double* sums) noexcept nogil:
         note_extents(job, tile, sums + job.layout.extents)
 
 
+cdef void visit_rows(const Job* job, Tile* tile, Py_ssize_t first, Py_ssize_t last,
+                     Py_ssize_t gap, double* sums) noexcept nogil:
+    """Visit a run of rows, or the strata that start in it. The next run is `gap` rows further."""
+    cdef const Data* data = job.data
+    if data.strata != NULL:
+        first = data.strata[stratum_from(data, first)]
+        last = data.strata[stratum_from(data, last)]
+    tile.start = first
+    while tile.start < last:
+        tile.n_rows = min(tile.height, last - tile.start)
+        if data.strata != NULL:
+            fit_strata(data, tile)
+        tile.padded = round_up(tile.n_rows, STRIP)
+        tile.gap = gap if tile.start + tile.n_rows == last else 0
+        aim_lookahead(&data.x, tile, tile.start + tile.n_rows + tile.gap)
+        visit_tile(job, tile, sums)
+        tile.start += tile.n_rows
+
+
+cdef inline void fit_strata(const Data* data, Tile* tile) noexcept nogil:
+    """Shorten the tile so that it ends where a stratum does."""
+    cdef Py_ssize_t stop = tile.start + tile.n_rows, following = stratum_from(data, stop)
+    following -= data.strata[following] > stop
+    tile.first_stratum = stratum_from(data, tile.start)
+    tile.n_strata = following - tile.first_stratum
+    tile.n_rows = data.strata[following] - tile.start
+
+
 cdef void sweep(const Job* job, Py_ssize_t first, Py_ssize_t last, double* scratch,
                 double* sums) noexcept nogil:
     """Do the job's task on the rows from `first` up to `last`, adding to sums.
 
     With a stride, those are the starts of blocks, and the blocks between are skipped.
     """
-    cdef const Predictors* x = &job.data.x
-    cdef Py_ssize_t following
+    cdef Py_ssize_t start, span = job.request.stride * BLOCK
     cdef Tile tile
     open_tile(job, &tile, scratch)
-    tile.start = first
-    while tile.start < last:
-        tile.n_rows = min(tile.height, last - tile.start)
-        tile.padded = round_up(tile.n_rows, STRIP)
-        tile.gap = 0 if (tile.start + tile.n_rows) % BLOCK else (job.request.stride - 1) * BLOCK
-        following = tile.start + tile.n_rows + tile.gap
-        aim_lookahead(x, &tile, following)
-        visit_tile(job, &tile, sums)
-        tile.start = following
+    if span == BLOCK:
+        visit_rows(job, &tile, first, last, 0, sums)
+    else:
+        for start from first <= start < last by span:
+            visit_rows(job, &tile, start, min(start + BLOCK, last), span - BLOCK, sums)

@@ -33,13 +33,15 @@ cdef struct Tile:
     const int64_t* starts
     const int32_t* index
     const double* value
-    double* successes      # weighted; for a multinomial, the class number
+    Py_ssize_t first_stratum, n_strata  # those of the data that it holds, each whole
     double* weight         # times the trials
+    double* successes      # weighted, if the outcome counts them
     double* failures
+    double* label          # the class number, if the outcome is that
     double* offset
-    double* eta            # a column for each class, then one for each class's step
-    double* residual       # a column for each class
-    double* curvature
+    double* eta            # a column for each equation, then one for each equation's step
+    double* residual       # a column for each equation; it and eta have a free one before them
+    double* curvature      # a column for each equation
     double* spare          # SPARE_COLUMNS for any kernel's own use
     double* staging        # eight rows of float32 input, widened
     Lookahead ahead
@@ -56,10 +58,11 @@ cdef inline bint is_row_major(const Predictors* x) noexcept nogil:
 
 cdef inline Access choose_access(const Job* job) noexcept nogil:
     cdef const Request* request = &job.request
-    if not (request.task == LIKELIHOOD or request.task == PRODUCT or request.task == SCORE):
+    if not (request.task == LIKELIHOOD or request.task == PRODUCT or request.task == SCORE
+            or request.task == DERIVATIVES):
         return PACKED
     if (request.hessian != NO_HESSIAN or request.root != NULL or job.coordinates.basis != NULL
-            or job.data.n_classes > 1):
+            or job.data.n_equations > 1):
         return PACKED
     if is_row_major(&job.data.x):
         return BY_ROW if job.data.x.n_dense >= 8 else PACKED
@@ -76,7 +79,7 @@ cdef inline double* carve(double* scratch, Py_ssize_t* used, Py_ssize_t n) noexc
 cdef Py_ssize_t lay_out_tile(const Job* job, Tile* tile, double* scratch) noexcept nogil:
     """Size the tile and place its arrays in scratch. Returns the doubles that they take."""
     cdef const Predictors* x = &job.data.x
-    cdef Py_ssize_t used = 0, classes = job.data.n_classes
+    cdef Py_ssize_t used = 0, equations = job.data.n_equations
     tile.access = choose_access(job)
     tile.n_scattered = x.n_scattered
     tile.n_dense = x.n_dense
@@ -92,7 +95,7 @@ cdef Py_ssize_t lay_out_tile(const Job* job, Tile* tile, double* scratch) noexce
     tile.height = BLOCK
     while tile.height > least and tile.height * tile.n_raw > room:
         tile.height //= 2
-    tile.height = min(tile.height, round_up(x.n_rows, STRIP))
+    tile.height = round_up(min(max(tile.height, job.data.largest_stratum), x.n_rows), STRIP)
     tile.pitch = tile.height + 8  # a power of two would map all columns to a few cache sets
     cdef bint packs = tile.access != BY_ROW and job.request.task != SURVEY
     tile.raw = carve(scratch, &used, (tile.n_raw + 3) * tile.pitch * packs)
@@ -103,9 +106,11 @@ cdef Py_ssize_t lay_out_tile(const Job* job, Tile* tile, double* scratch) noexce
     tile.weight = carve(scratch, &used, tile.pitch)
     tile.failures = carve(scratch, &used, tile.pitch)
     tile.offset = carve(scratch, &used, tile.pitch)
-    tile.eta = carve(scratch, &used, 2 * classes * tile.pitch)
-    tile.residual = carve(scratch, &used, classes * tile.pitch)
-    tile.curvature = carve(scratch, &used, tile.pitch)
+    tile.label = carve(scratch, &used, tile.pitch)
+    used += tile.pitch
+    tile.eta = carve(scratch, &used, (2 * equations + 1) * tile.pitch)
+    tile.residual = carve(scratch, &used, equations * tile.pitch)
+    tile.curvature = carve(scratch, &used, equations * tile.pitch)
     tile.spare = carve(scratch, &used, SPARE_COLUMNS * tile.pitch)
     tile.staging = carve(scratch, &used, 8 * x.n_dense)
     tile.centre = carve(scratch, &used, x.n_dense)

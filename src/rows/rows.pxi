@@ -1,5 +1,28 @@
 # Predictors with their outcome.
 
+FAMILY_NUMBERS = {"binomial": BINOMIAL, "multinomial": MULTINOMIAL}
+
+
+cdef int set_family(Data* data, name, Py_ssize_t n_classes, bint reference) except -1:
+    """Say which likelihood the data has, and so how many parameters."""
+    data.family = MULTINOMIAL if n_classes > 1 else BINOMIAL
+    if name is not None:
+        data.family = FAMILY_NUMBERS[name]
+    if n_classes < 1 or (n_classes == 1) != (data.family == BINOMIAL):
+        raise ValueError(f"the {name} family cannot have {n_classes} classes")
+    data.n_classes = n_classes
+    data.n_equations = n_classes - reference if data.family == MULTINOMIAL else 1
+    return 0
+
+
+cdef int set_strata(Data* data, const int64_t[::1] starts) except -1:
+    sizes = np.diff(starts)
+    if sizes.sum() != data.x.n_rows or starts[0] != 0 or sizes.min(initial=1) < 1:
+        raise ValueError("the starts of strata must rise from 0 to the number of rows")
+    data.strata, data.n_strata, data.largest_stratum = &starts[0], len(sizes), sizes.max(initial=0)
+    return 0
+
+
 @cython.final
 cdef class Rows:
     """What a sweep reads. The stub describes the arguments."""
@@ -7,19 +30,24 @@ cdef class Rows:
     cdef Data data
     cdef Buffer memory
     cdef readonly Matrix matrix
-    cdef readonly object events, trials, weights, offset, keep
-    cdef readonly bint intercept
-    cdef readonly Py_ssize_t n_classes
+    cdef readonly object events, trials, weights, offset, keep, strata
+    cdef readonly bint intercept, reference
+    cdef readonly Py_ssize_t n_classes, n_equations
 
     def __init__(self, Matrix matrix not None, events, bint intercept=True, trials=None,
-                 weights=None, offset=None, keep=None, Py_ssize_t n_classes=1):
-        if n_classes < 1 or n_classes > 1 and (trials is not None or offset is not None):
+                 weights=None, offset=None, keep=None, Py_ssize_t n_classes=1, family=None,
+                 bint reference=False, strata=None):
+        set_family(&self.data, family, n_classes, reference)
+        if self.data.family == MULTINOMIAL and (trials is not None or offset is not None):
             raise ValueError("a multinomial takes neither trials nor an offset")
         self.matrix, self.events, self.trials = matrix, events, trials
         self.weights, self.offset, self.keep = weights, offset, keep
         self.data.x = matrix.x
         self.data.intercept = self.intercept = intercept
-        self.data.n_classes = self.n_classes = n_classes
+        self.n_classes, self.n_equations = n_classes, self.data.n_equations
+        self.reference, self.strata = reference, strata
+        if strata is not None:
+            set_strata(&self.data, strata)
         self.memory = Buffer.__new__(Buffer)
         cdef Py_ssize_t n = matrix.n_rows
         cdef Piece* pieces = <Piece*>self.memory.reserve(sizeof(Piece) * (
@@ -31,25 +59,33 @@ cdef class Rows:
         pieces = view_column(offset, n, &self.data.offset, pieces)
         view_column(keep, n, &self.data.keep, pieces)
 
+    @property
+    def family(self):
+        return list(FAMILY_NUMBERS)[self.data.family]
+
     def __reduce__(self):
         return Rows, (self.matrix, self.events, self.intercept, self.trials, self.weights,
-                      self.offset, self.keep, self.n_classes)
+                      self.offset, self.keep, self.n_classes, self.family, self.reference,
+                      self.strata)
 
     def with_matrix(self, Matrix matrix):
         """The same outcome with other predictors."""
-        return Rows(matrix, self.events, self.intercept, self.trials, self.weights, self.offset,
-                    self.keep, self.n_classes)
+        return Rows(matrix, *self.__reduce__()[1][1:])
 
     def outcome(self, Py_ssize_t start, Py_ssize_t stop):
         """Weighted successes, weighted failures and offsets of these rows; 0 where deleted."""
+        if self.n_classes > 1:
+            raise ValueError("an outcome of classes has no successes and failures")
         stop = min(stop, self.matrix.n_rows)
         if not 0 <= start <= stop:
             raise IndexError("the rows are out of range")
         out = np.empty((3, stop - start))
         cdef Sweeper sweeper = Sweeper.over(&self.data, OUTCOME, 1)
-        sweeper.job.request.out = cnp.PyArray_BYTES(out)
-        sweeper.job.request.out_stride = 8 * (stop - start)
-        sweeper.job.request.first_group = start
+        sweeper.own_data = self.data
+        sweeper.own_data.strata = NULL  # so that the range may divide one
+        sweeper.job.data = &sweeper.own_data
+        sweeper.aim_at(out.T)
+        sweeper.job.request.first_row = start
         sweeper.run_range(start, stop)
         return tuple(out)
 
@@ -65,3 +101,18 @@ def binary_events(y):
     with nogil:
         count = kernels.read_events(&column, piece.stop, out)
     return (events, count) if count >= 0 else None
+
+
+cdef void start_at_null(const Data* data, const double* totals, Py_ssize_t width,
+                        double* start) noexcept nogil:
+    """Set the intercepts among zeroed parameters to the base rates in the totals of a SURVEY."""
+    cdef const double* by_class = totals + N_TOTALS
+    cdef double* intercepts = start + data.x.n_scattered
+    cdef Py_ssize_t a, skipped = data.n_classes - data.n_equations
+    cdef double base = by_class[0 if skipped else data.n_classes - 1]
+    if data.family == BINOMIAL:
+        intercepts[0] = (log(by_class[1]) - log(by_class[0])
+                         - totals[<int>OFFSET] / totals[<int>WEIGHT])
+    else:
+        for a in range(data.n_equations):
+            intercepts[a * width] = log(by_class[a + skipped]) - log(base)

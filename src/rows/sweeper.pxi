@@ -19,15 +19,13 @@ cdef Layout lay_out_sums(const Job* job) noexcept nogil:
     layout.width = data.x.n_scattered + (
         job.coordinates.n_mixed if job.coordinates.basis != NULL
         else data.intercept + data.x.n_dense)
-    layout.size = layout.width * data.n_classes
+    layout.size = layout.width * data.n_equations + data.n_extra
     layout.stride = matrix_stride(layout.size)
     layout.extents = 1
     layout.totals = layout.extents + layout.width * request.extents
-    layout.gradient = layout.totals + N_TOTALS
-    layout.hessian = layout.gradient
-    if request.task == SURVEY:
-        layout.hessian += max(data.n_classes, 2)
-    elif request.task <= PRESENCE:
+    layout.bend = layout.totals + N_TOTALS + max(data.n_classes, 2) * (request.task == SURVEY)
+    layout.gradient = layout.hessian = layout.bend + (request.task == LIKELIHOOD)
+    if request.task <= PRESENCE:
         layout.hessian = round_up(layout.gradient + layout.size + SLACK, 8)
     layout.length = layout.hessian
     if request.hessian != NO_HESSIAN:
@@ -37,7 +35,7 @@ cdef Layout lay_out_sums(const Job* job) noexcept nogil:
 
 cdef double row_cost(const Job* job, Hessian hessian) noexcept nogil:
     cdef const Predictors* x = &job.data.x
-    cdef double classes = job.data.n_classes, dense = job.layout.width - x.n_scattered
+    cdef double classes = job.data.n_equations, dense = job.layout.width - x.n_scattered
     cdef double entries = x.n_factors
     if job.request.task == SURVEY:
         return 1
@@ -253,12 +251,17 @@ cdef class Sweeper:
             self.run(sums)
         return 0
 
-    cdef write_to(self, cnp.ndarray out):
-        """Run a task whose result is one value a row."""
-        cdef double[1 + N_TOTALS] sums
+    cdef void aim_at(self, cnp.ndarray out) noexcept:
+        """Have results written to an array, which has an entry or a row for each row."""
         self.job.request.out = cnp.PyArray_BYTES(out)
         self.job.request.out_stride = cnp.PyArray_STRIDE(out, 0)
+        self.job.request.out_step = cnp.PyArray_STRIDE(out, cnp.PyArray_NDIM(out) - 1)
         self.job.request.out_kind = <Kind>kind_of(out)
+
+    cdef write_to(self, cnp.ndarray out):
+        """Run a task whose results are by row."""
+        cdef double[1 + N_TOTALS] sums
+        self.aim_at(out)
         self.run_from_python(sums)
         return out
 
@@ -275,6 +278,6 @@ cdef Sweeper sweeper_over(const Predictors* x, bint intercept, Task task, int th
     cdef Sweeper sweeper = Sweeper.over(NULL, task, threads)
     sweeper.own_data.x = x[0]
     sweeper.own_data.intercept = intercept
-    sweeper.own_data.n_classes = 1
+    sweeper.own_data.n_classes = sweeper.own_data.n_equations = 1
     sweeper.job.data = &sweeper.own_data
     return sweeper

@@ -5,32 +5,82 @@ PROBABILITY = LINK_PROBABILITY
 ODDS = LINK_ODDS
 LOG_PROBABILITY = LINK_LOG_PROBABILITY
 
+# Places in what `survey` returns.
+TOTAL_WEIGHT = WEIGHT
+TOTAL_ROWS = COUNT
+TOTAL_OFFSET = OFFSET
+FIRST_CLASS = N_TOTALS
 
-def score(X, coef, double intercept, int link, offset=None, out=None, int threads=0):
-    """link(X @ coef + intercept + offset), where X is a Matrix or a readable 2-D array."""
+
+cdef set_model(Sweeper sweeper, positions, coef, intercept, double* single):
+    """Hand the user's coefficients to a sweep. Returns what must stay alive meanwhile.
+
+    An intercept that is a plain number is kept in `single`.
+    """
+    cdef const Data* data = sweeper.job.data
+    if positions is not None:
+        coef = np.take(coef, positions, axis=-1)
+    sweeper.job.request.coef = doubles_in(
+        coef, data.n_equations * (data.x.n_scattered + data.x.n_dense))
+    if cnp.PyArray_NDIM(coef) == 1 and data.n_equations == 1:
+        single[0] = intercept
+        sweeper.job.request.intercepts = single
+    else:
+        sweeper.job.request.intercepts = doubles_in(intercept, data.n_equations)
+    return coef
+
+
+def score(X, cnp.ndarray coef not None, intercept, int link, offset=None, out=None, int threads=0):
+    """link(X @ coef.T + intercept + offset), where X is a Matrix or a readable 2-D array."""
     cdef Predictors x
+    cdef double single
+    positions = None
     if isinstance(X, Matrix):
-        x = (<Matrix>X).x
-        if (<Matrix>X).positions is not None:
-            coef = coef[(<Matrix>X).positions]
+        x, positions = (<Matrix>X).x, (<Matrix>X).positions
     else:
         memset(&x, 0, sizeof(x))
         view_grid(X, &x)
     cdef Sweeper sweeper = sweeper_over(&x, False, SCORE, threads)
+    cdef int n_dimensions = 1 + (cnp.PyArray_NDIM(coef) > 1)
+    cdef cnp.npy_intp[2] shape = [x.n_rows, cnp.PyArray_DIM(coef, 0)]
+    if n_dimensions == 2:
+        if offset is not None or shape[1] == 0:
+            raise ValueError("several classes take no offset, and need a row of coef each")
+        sweeper.own_data.family = MULTINOMIAL
+        sweeper.own_data.n_classes = sweeper.own_data.n_equations = shape[1]
     cdef Buffer pieces
     if offset is not None:
         pieces = Buffer()
         view_column(offset, x.n_rows, &sweeper.own_data.offset,
                     <Piece*>pieces.reserve(count_pieces(offset) * sizeof(Piece)))
-    sweeper.job.request.coef = doubles_in(coef, x.n_scattered + x.n_dense)
-    sweeper.job.request.shift = intercept
+    coef = set_model(sweeper, positions, coef, intercept, &single)
     sweeper.job.request.link = <Link>link
     if out is None:
-        out = new_vector(x.n_rows, cnp.NPY_FLOAT if x.grid.kind == FLOAT32 else cnp.NPY_DOUBLE)
-    elif not (0 <= kind_of(out) <= FLOAT32 and cnp.PyArray_NDIM(out) == 1
-              and cnp.PyArray_DIM(out, 0) == x.n_rows and cnp.PyArray_ISWRITEABLE(out)):
-        raise ValueError(f"out must be a writeable float array of {x.n_rows} values")
+        out = cnp.PyArray_EMPTY(n_dimensions, shape,
+                                cnp.NPY_FLOAT if x.grid.kind == FLOAT32 else cnp.NPY_DOUBLE, 0)
+    elif not (0 <= kind_of(out) <= FLOAT32 and cnp.PyArray_NDIM(out) == n_dimensions
+              and cnp.PyArray_CompareLists(cnp.PyArray_DIMS(out), shape, n_dimensions)
+              and cnp.PyArray_ISWRITEABLE(out)):
+        raise ValueError(f"out must be a writeable float array with a result for each of "
+                         f"{x.n_rows} rows")
     return sweeper.write_to(out)
+
+
+def row_derivatives(Rows rows not None, cnp.ndarray coef not None, intercept, int threads=0):
+    """Each row's residuals and curvatures at the user's coefficients. See the stub."""
+    cdef Sweeper sweeper = Sweeper.over(&rows.data, DERIVATIVES, threads)
+    cdef double[1 + N_TOTALS] sums
+    cdef double single
+    sweeper.own_data = rows.data
+    sweeper.own_data.intercept = False
+    sweeper.job.data = &sweeper.own_data
+    coef = set_model(sweeper, rows.matrix.positions, coef, intercept, &single)
+    shape = (rows.n_equations,) * (cnp.PyArray_NDIM(coef) > 1) + (rows.matrix.n_rows,)
+    residuals, curvatures = np.zeros(shape), np.zeros(shape)
+    sweeper.job.request.residuals = <double*>cnp.PyArray_DATA(residuals)
+    sweeper.job.request.curvatures = <double*>cnp.PyArray_DATA(curvatures)
+    sweeper.run_from_python(sums)
+    return residuals.T, curvatures.T
 
 
 cdef unpack_rows(Matrix matrix, const Py_ssize_t[::1] rows):
@@ -45,8 +95,7 @@ cdef unpack_rows(Matrix matrix, const Py_ssize_t[::1] rows):
         if not 0 <= rows[i] <= matrix.n_rows - count:
             raise IndexError("a row is out of range")
         sweeper.job.request.out = cnp.PyArray_BYTES(out) + 8 * i * matrix.n_columns
-        sweeper.job.request.first_group = rows[i]
-        sweeper.job.request.n_groups = count
+        sweeper.job.request.first_row = rows[i]
         sweeper.run_range(rows[i], rows[i] + count)
         i += count
     return out
@@ -55,8 +104,9 @@ cdef unpack_rows(Matrix matrix, const Py_ssize_t[::1] rows):
 def survey(Rows rows not None, int threads=0):
     """Totals over the rows, which add across batches.
 
-    They are: 0, the total weight times trials, the number of rows not deleted, the weighted sum
-    of offsets, and then the weight of each class (failures, successes).
+    TOTAL_WEIGHT is the place of the weights times the trials, TOTAL_ROWS of the number of rows not
+    deleted, and TOTAL_OFFSET of the weighted offsets. From FIRST_CLASS on comes the weight of each
+    class, or of the failures and the successes.
     """
     cdef Py_ssize_t length = N_TOTALS + max(rows.n_classes, 2)
     cdef cnp.ndarray sums = new_vector(1 + length)
@@ -91,6 +141,11 @@ cdef class Sums:
     @property
     def gradient(self):
         return self.values[self.layout.gradient:self.layout.gradient + self.layout.size]
+
+    @property
+    def diagonal(self):
+        """Of the Hessian, if only that was asked for."""
+        return self.values[self.layout.hessian:self.layout.hessian + self.layout.size]
 
     @property
     def hessian(self):
@@ -129,23 +184,24 @@ cdef int place(Sweeper sweeper, centre, basis) except -1:
     return 0
 
 
-TASKS = {"likelihood": LIKELIHOOD, "gram": GRAM, "presence": PRESENCE}
+TASKS = {"likelihood": LIKELIHOOD, "gram": GRAM, "presence": PRESENCE, "product": PRODUCT}
 
 
 def sweep(Rows rows not None, task, *, centre=None, basis=None, double weight_scale=1, coef=None,
-          bint hessian=False, bint extents=False, double floor=0, root=None, inner=None,
-          double firth=0, int threads=0):
+          vector=None, bint hessian=False, bint diagonal=False, bint extents=False,
+          double floor=0, root=None, inner=None, double firth=0, int threads=0):
     """Sum one of TASKS over the rows, in the given coordinates.
 
     `coef` holds working coefficients, and in a second row it may hold the step that led to them.
+    A "product" is the Hessian at `coef` times `vector`, and comes in the gradient's place.
     """
     cdef Sweeper sweeper = Sweeper.over(&rows.data, TASKS[task], threads)
     cdef Request* request = &sweeper.job.request
-    if request.task != LIKELIHOOD:  # it reads only the weights
+    if request.task == GRAM or request.task == PRESENCE:  # it reads only the weights
         sweeper.own_data = rows.data
-        sweeper.own_data.n_classes = 1
+        sweeper.own_data.n_equations, sweeper.own_data.n_extra = 1, 0
         sweeper.job.data = &sweeper.own_data
-    request.hessian = FULL_HESSIAN if hessian else NO_HESSIAN
+    request.hessian = FULL_HESSIAN if hessian else DIAGONAL_HESSIAN if diagonal else NO_HESSIAN
     request.extents = extents
     request.floor = floor
     request.firth = firth
@@ -153,12 +209,18 @@ def sweep(Rows rows not None, task, *, centre=None, basis=None, double weight_sc
     place(sweeper, centre, basis)
     cdef Sums sums = Sums.__new__(Sums)
     sums.layout = sweeper.job.layout
-    if request.task == LIKELIHOOD:
+    if request.task == LIKELIHOOD or request.task == PRODUCT:
         request.has_step = np.shape(coef) == (2, sums.layout.size)
         request.coef = doubles_in(coef, sums.layout.size * (1 + request.has_step))
     if root is not None:
         set_root(sweeper, root, inner)
     sums.values = new_vector(sums.layout.length)
+    if request.task == PRODUCT:
+        cache = np.zeros(rows.matrix.n_rows * rows.n_equations)
+        request.task, request.cache = DERIVATIVES, <double*>cnp.PyArray_DATA(cache)
+        sweeper.run_from_python(<double*>cnp.PyArray_DATA(sums.values))
+        request.task, request.has_step = PRODUCT, False
+        request.coef = doubles_in(vector, sums.layout.size)
     sweeper.run_from_python(<double*>cnp.PyArray_DATA(sums.values))
     return sums
 

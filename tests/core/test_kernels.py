@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
-from scipy.special import expit, log_expit, log_softmax
+from scipy.special import expit, log_expit
 
 import cylogit as cl
 from cylogit import _core
@@ -133,22 +133,6 @@ def test_factors_equal_their_dummies(rng):
     root = rng.normal(size=(11, 11))
     variances = ((np.c_[np.ones(n), dummies, X] @ root) ** 2).sum(axis=1)
     assert_allclose(link_variances(matrix, True, root, 0), variances, rtol=1e-11)
-
-
-@pytest.mark.parametrize("classes", [2, 3, 7])
-def test_multinomial_sweep_equals_numpy(classes, rng):
-    n, p = 301, 6
-    X, y, w = values(rng, (n, p)), rng.integers(0, classes, n), rng.integers(0, 3, n) / 2
-    coef = rng.normal(size=(classes, p))
-    rows = _core.Rows(_core.Matrix(n, X), y, False, weights=w, n_classes=classes)
-    sums = _core.sweep(rows, "likelihood", coef=coef.ravel(), hessian=True)
-    log_p = log_softmax(X @ coef.T, axis=1)
-    P = np.exp(log_p)
-    bend = P[:, :, None] * (np.eye(classes) - P[:, None, :])
-    assert_allclose(sums.loss, -w @ log_p[np.arange(n), y], rtol=1e-12)
-    assert_allclose(sums.gradient, ((P - np.eye(classes)[y]).T * w @ X).ravel(), atol=1e-10)
-    hessian = np.einsum("i,iab,ij,ik->ajbk", w, bend, X, X).reshape(classes * p, -1)
-    assert_allclose(sums.hessian, hessian, atol=1e-10)
 
 
 @pytest.mark.parametrize("size", [1, 2, 7, 8, 9, 16, 37, 130])

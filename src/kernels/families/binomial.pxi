@@ -1,0 +1,109 @@
+# The binomial family: a row's successes and failures, with log-odds eta.
+
+cdef inline double weigh_binomial(bint unit_weights, bint firth, const Job* job,
+                                  Tile* tile) noexcept nogil:
+    """Set the residuals w (p - y) and the curvature w p (1 - p), and return the loss.
+
+    With t = exp(-|eta|), the likelier outcome has probability 1 / (1 + t) and the other t times
+    that. Neither is formed by subtraction, so both tails keep their digits.
+
+    With weights of 0 or 1, the sum of log(1 + t) is the logarithm of one product. It is carried
+    as its excess over 1, so that tiny terms count.
+
+    For Firth's method the variances x'Vx are in the fourth spare column. Each row then gains half
+    its leverage as successes and half as failures. The loss is known by then, and the result is
+    the sum of half the leverages times x'Vx, which bounds how far the prior can bend it.
+    """
+    cdef double* etas = tile.eta
+    cdef double* residuals = tile.residual
+    cdef double* curvatures = tile.curvature
+    cdef const double* all_successes = tile.successes
+    cdef const double* all_failures = tile.failures
+    cdef const double* offsets = tile.offset
+    cdef const double* variances = tile.spare + 3 * tile.pitch
+    cdef Py_ssize_t i, padded = tile.padded
+    cdef vec eta, t, negative, likely, unlikely, right, wrong, weight, extra, residual
+    cdef vec loss = splat(0), excess = splat(0)
+    cdef double floor = job.request.floor
+    for i from 0 <= i < padded by LANES:  # a loop of its own, so that more iterations overlap
+        eta = load(etas + i) + load(offsets + i)
+        store(etas + i, eta)
+        store(residuals + i, tail_odds(magnitude(eta)))
+    for i from 0 <= i < padded by LANES:
+        eta = load(etas + i)
+        t = load(residuals + i)
+        negative = less(eta, splat(0))
+        right = choose(negative, load(all_failures + i), load(all_successes + i))
+        wrong = choose(negative, load(all_successes + i), load(all_failures + i))
+        weight = right + wrong
+        likely = splat(1) / (1 + t)
+        unlikely = t * likely
+        if firth:
+            extra = (0.5 * job.request.firth) * weight * likely * unlikely * load(variances + i)
+            right += extra
+            wrong += extra
+            weight = right + wrong
+            loss += extra * load(variances + i)
+        elif unit_weights:
+            loss += wrong * magnitude(eta)
+            excess = excess * (1 + weight * t) + weight * t
+        else:
+            loss += wrong * magnitude(eta) + weight * log_one_plus(t)
+        residual = wrong * likely - right * unlikely
+        store(residuals + i, choose(negative, -residual, residual))
+        store(curvatures + i, larger(floor * magnitude(residual), weight * likely * unlikely))
+    return lane_sum(loss + log_one_plus(excess))
+
+
+cdef double binomial_move(const Tile* tile) noexcept nogil:
+    """The largest change in log-odds that the step made."""
+    cdef vec eta, change, wrong, settled, top = splat(0)
+    cdef Py_ssize_t i
+    for i from 0 <= i < tile.padded by LANES:
+        eta = load(tile.eta + i)
+        change = magnitude(load(tile.eta + tile.pitch + i))
+        wrong = choose(less(eta, splat(0)), load(tile.successes + i), load(tile.failures + i))
+        settled = only(equal(wrong, splat(0)), less(SATURATION + change, magnitude(eta)))
+        top = larger(unless(either(settled, equal(load(tile.weight + i), splat(0))), change), top)
+    return lane_max(top)
+
+
+cdef void differentiate_binomial(const Job* job, Tile* tile, double* sums) noexcept nogil:
+    cdef double* loss = sums + job.layout.totals + LOSS
+    if job.request.root != NULL:
+        find_variances(&job.request, tile, tile.spare + 3 * tile.pitch)
+        sums[job.layout.bend] += weigh_binomial(False, True, job, tile)
+        loss[0] = sums[job.layout.bend]
+    elif (job.data.weights.n_pieces or job.data.trials.n_pieces
+          or job.coordinates.weight_scale != 1):
+        loss[0] += weigh_binomial(False, False, job, tile)
+    else:
+        loss[0] += weigh_binomial(True, False, job, tile)
+    if job.request.has_step:
+        sums[MOVE] = max(sums[MOVE], binomial_move(tile))
+    keep_by_row(job, tile, tile.curvature, job.request.cache)
+
+
+cdef void multiply_binomial(const Job* job, Tile* tile) noexcept nogil:
+    multiply(tile.residual, tile.eta, tile.residual, tile.padded)
+
+
+cdef void invert_binomial_link(const Job* job, Tile* tile) noexcept nogil:
+    cdef Link link = job.request.link
+    cdef Function function = (SIGMOID if link == LINK_PROBABILITY
+                              else EXPONENTIAL if link == LINK_ODDS else LOG_SIGMOID)
+    apply(function, tile.eta, tile.eta, tile.eta, round_up(tile.n_rows, LANES))
+
+
+cdef void tally_binomial(const Job* job, const Tile* tile, double* by_class) noexcept nogil:
+    by_class[0] += column_sum(tile.failures, tile.padded)
+    by_class[1] += column_sum(tile.successes, tile.padded)
+
+
+families[<int>BINOMIAL] = FamilyKernels(
+    differentiate=differentiate_binomial,
+    add_hessian=add_weighted_gram,
+    multiply=multiply_binomial,
+    invert_link=invert_binomial_link,
+    tally=tally_binomial,
+)

@@ -1,0 +1,52 @@
+# The seam between the sweep and the likelihoods. To add a family, give it a name in `Family` and
+# a file here that fills its entry of `families`.
+#
+# The sweep hands over a tile whose `eta` has a column of linear predictors for each equation, and
+# then, if the request has a step, as many columns of the changes that the step made. It goes on
+# to multiply X' by whatever the family leaves in `residual`, and for a DIAGONAL_HESSIAN in
+# `curvature`. Both must be 0 in rows of weight 0. Sums for the extra parameters are the family's
+# own work.
+
+cdef struct FamilyKernels:
+    # Set `residual`, and `curvature` if `wants_curvature`. Add the loss and the move to the sums,
+    # and fill the request's cache.
+    void (*differentiate)(const Job* job, Tile* tile, double* sums) noexcept nogil
+    # After that, add to the lower half of the full Hessian.
+    void (*add_hessian)(const Job* job, Tile* tile, double* hessian) noexcept nogil
+    # Given the cache in `residual`, replace it by each row's second derivatives times its `eta`.
+    void (*multiply)(const Job* job, Tile* tile) noexcept nogil
+    # Replace `eta` by the probabilities, their logarithms or the odds: a column for each class.
+    void (*invert_link)(const Job* job, Tile* tile) noexcept nogil
+    # Add the weight of each class.
+    void (*tally)(const Job* job, const Tile* tile, double* by_class) noexcept nogil
+
+cdef FamilyKernels[<int>N_FAMILIES] families
+
+# A row fitted correctly beyond these log-odds has no residual, no curvature and no say in the
+# move. Cutting all three off together keeps the proof of existence sound, and sums normal.
+cdef enum:
+    SATURATION = 700
+
+
+cdef inline vec tail_odds(vec distance) noexcept nogil:
+    return unless(less(splat(SATURATION), distance), scaled_exp(-distance, 0))
+
+
+cdef inline bint wants_curvature(const Request* request) noexcept nogil:
+    return request.hessian != NO_HESSIAN or request.curvatures != NULL
+
+
+cdef inline void keep_by_row(const Job* job, const Tile* tile, const double* columns,
+                             double* out) noexcept nogil:
+    """Copy a column for each equation to an array over all rows, unless that is NULL."""
+    cdef Py_ssize_t a
+    for a in range(job.data.n_equations if out != NULL else 0):
+        memcpy(out + a * job.data.x.n_rows + tile.start, columns + a * tile.pitch,
+               tile.n_rows * sizeof(double))
+
+
+cdef void tally_labels(const Job* job, const Tile* tile, double* by_class) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(tile.n_rows):
+        if 0 <= tile.label[i] < job.data.n_classes:
+            by_class[<Py_ssize_t>tile.label[i]] += tile.weight[i]

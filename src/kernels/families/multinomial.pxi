@@ -1,0 +1,173 @@
+# The multinomial family: a row's class has probability softmax(eta).
+#
+# With one equation fewer than classes, class 0 is the reference, whose linear predictor is 0. It
+# borrows the column that the tile leaves free before `eta` and before `residual`, and so costs
+# no product with X.
+
+cdef double NEAR_CERTAIN = 0.75  # above this, 1 - p is found as the sum of the other classes' p
+
+
+cdef inline Py_ssize_t reference_room(const Job* job, const Tile* tile) noexcept nogil:
+    """How far before the first equation's column the first class's lies."""
+    return (job.data.n_classes - job.data.n_equations) * tile.pitch
+
+
+cdef inline vec largest_of_classes(const double* etas, Py_ssize_t classes,
+                                   Py_ssize_t pitch) noexcept nogil:
+    cdef vec top = load(etas)
+    cdef Py_ssize_t c
+    for c in range(1, classes):
+        top = larger(load(etas + c * pitch), top)
+    return top
+
+
+cdef double weigh_multinomial(const Job* job, Tile* tile) noexcept nogil:
+    """Turn eta into probabilities, set the residuals w (p - y), and return the loss.
+
+    The observed class's residual is minus the sum of the others', and the loss takes the
+    logarithm of 1 plus the odds against the likeliest class, so that neither cancels.
+    """
+    cdef Py_ssize_t c, i, pitch = tile.pitch, classes = job.data.n_classes
+    cdef double* etas = tile.eta - reference_room(job, tile)
+    cdef double* residuals = tile.residual - reference_room(job, tile)
+    cdef vec eta, top, own, rest, ties, others, is_top, is_own, odds, share, weight, label
+    cdef vec loss = splat(0)
+    fill(etas, 0, tile.eta - etas)
+    for i from 0 <= i < tile.padded by LANES:
+        label = load(tile.label + i)
+        weight = load(tile.weight + i)
+        top = largest_of_classes(etas + i, classes, pitch)
+        own = rest = others = splat(0)
+        ties = splat(-1)
+        for c in range(classes):
+            eta = load(etas + c * pitch + i)
+            odds = tail_odds(top - eta)
+            store(etas + c * pitch + i, odds)
+            is_top = equal(eta, top)
+            is_own = equal(label, splat(c))
+            rest += unless(is_top, odds)
+            ties += only(is_top, splat(1))
+            own += only(is_own, eta)
+            others += unless(is_own, odds)
+        rest += ties
+        loss += weight * (top - own + log_one_plus(rest))
+        share = splat(1) / (1 + rest)
+        for c in range(classes):
+            odds = load(etas + c * pitch + i)
+            store(etas + c * pitch + i, odds * share)
+            store(residuals + c * pitch + i,
+                  weight * share * choose(equal(label, splat(c)), -others, odds))
+    return lane_sum(loss)
+
+
+cdef double multinomial_move(const Job* job, const Tile* tile) noexcept nogil:
+    """The largest change that the step made in the log-odds between two classes."""
+    cdef Py_ssize_t a, i, equations = job.data.n_equations
+    cdef const double* changes = tile.eta + equations * tile.pitch
+    cdef vec change, low, high, top = splat(0)
+    for i from 0 <= i < tile.padded by LANES:
+        low = high = splat(0) if equations < job.data.n_classes else load(changes + i)
+        for a in range(equations):
+            change = load(changes + a * tile.pitch + i)
+            low = smaller(change, low)
+            high = larger(change, high)
+        top = larger(unless(equal(load(tile.weight + i), splat(0)), high - low), top)
+    return lane_max(top)
+
+
+cdef void find_class_curvatures(const Job* job, Tile* tile) noexcept nogil:
+    """Set each equation's curvature w p (1 - p), from the probabilities in eta."""
+    cdef Py_ssize_t c, i, pitch = tile.pitch
+    cdef const double* shares = tile.eta - reference_room(job, tile)
+    cdef vec p, doubt, limit = splat(NEAR_CERTAIN)
+    for i from 0 <= i < tile.padded by LANES:
+        doubt = splat(0)
+        for c in range(job.data.n_classes):
+            p = load(shares + c * pitch + i)
+            doubt += unless(less(limit, p), p)
+        for c in range(job.data.n_equations):
+            p = load(tile.eta + c * pitch + i)
+            store(tile.curvature + c * pitch + i,
+                  load(tile.weight + i) * p * choose(less(limit, p), doubt, 1 - p))
+
+
+cdef void differentiate_multinomial(const Job* job, Tile* tile, double* sums) noexcept nogil:
+    if job.request.has_step:
+        sums[MOVE] = max(sums[MOVE], multinomial_move(job, tile))
+    sums[job.layout.totals + LOSS] += weigh_multinomial(job, tile)
+    keep_by_row(job, tile, tile.eta, job.request.cache)
+    if wants_curvature(&job.request):
+        find_class_curvatures(job, tile)
+
+
+cdef void add_multinomial_hessian(const Job* job, Tile* tile, double* hessian) noexcept nogil:
+    """Each pair of equations has a symmetric block, of which only the lower half is summed."""
+    cdef Py_ssize_t a, b, i, pitch = tile.pitch, stride = job.layout.stride
+    cdef double* weights
+    for a in range(job.data.n_equations):
+        weights = tile.curvature + a * pitch
+        for b in range(a, -1, -1):
+            for i from 0 <= i < (tile.padded if b < a else 0) by LANES:
+                store(weights + i, -load(tile.weight + i) * load(tile.eta + a * pitch + i)
+                      * load(tile.eta + b * pitch + i))
+            add_gram(job, tile, weights, hessian + (a * stride + b) * job.layout.width)
+
+
+cdef void multiply_multinomial(const Job* job, Tile* tile) noexcept nogil:
+    """Set the residuals to w p (eta - p . eta).
+
+    Measuring eta from that of a class near certainty keeps the other classes' digits.
+    """
+    cdef Py_ssize_t a, i, equations = job.data.n_equations, pitch = tile.pitch
+    cdef vec p, mean, pivot, left
+    for i from 0 <= i < tile.padded by LANES:
+        pivot = splat(0)
+        left = splat(1)  # ends as the reference class's probability
+        for a in range(equations):
+            p = load(tile.residual + a * pitch + i)
+            pivot += only(less(splat(NEAR_CERTAIN), p), load(tile.eta + a * pitch + i))
+            left -= p
+        mean = -left * pivot if equations < job.data.n_classes else splat(0)
+        for a in range(equations):
+            mean += load(tile.residual + a * pitch + i) * (load(tile.eta + a * pitch + i) - pivot)
+        for a in range(equations):
+            store(tile.residual + a * pitch + i,
+                  load(tile.weight + i) * load(tile.residual + a * pitch + i)
+                  * (load(tile.eta + a * pitch + i) - pivot - mean))
+
+
+cdef void invert_multinomial_link(const Job* job, Tile* tile) noexcept nogil:
+    """The softmax, from each class's odds against the likeliest. Every class has an equation."""
+    cdef Py_ssize_t c, i, classes = job.data.n_classes, pitch = tile.pitch
+    cdef Link link = job.request.link
+    cdef vec top, gap, odds, rest, ties, is_top, log_total
+    for i from 0 <= i < tile.n_rows by LANES:
+        top = largest_of_classes(tile.eta + i, classes, pitch)
+        rest = splat(0)
+        ties = splat(-1)
+        for c in range(classes):
+            is_top = equal(load(tile.eta + c * pitch + i), top)
+            gap = unless(is_top, top - load(tile.eta + c * pitch + i))  # which top = inf needs
+            odds = exp_negative(gap)
+            store(tile.eta + c * pitch + i, -gap if link == LINK_LOG_PROBABILITY else odds)
+            rest += unless(is_top, odds)
+            ties += only(is_top, splat(1))
+        rest += ties
+        if link == LINK_LOG_PROBABILITY:
+            log_total = log_one_plus(rest)
+            for c in range(classes):
+                store(tile.eta + c * pitch + i, load(tile.eta + c * pitch + i) - log_total)
+        else:
+            for c in range(classes):
+                odds = load(tile.eta + c * pitch + i)
+                store(tile.eta + c * pitch + i,
+                      odds / ((1 - odds if link == LINK_ODDS else splat(1)) + rest))
+
+
+families[<int>MULTINOMIAL] = FamilyKernels(
+    differentiate=differentiate_multinomial,
+    add_hessian=add_multinomial_hessian,
+    multiply=multiply_multinomial,
+    invert_link=invert_multinomial_link,
+    tally=tally_labels,
+)
