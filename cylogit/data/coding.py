@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import product
 from typing import Any, NamedTuple, TypeAlias
 
@@ -11,8 +11,9 @@ import numpy as np
 from cylogit.data.columns import Level, Mask, as_level, listing
 from cylogit.data.expressions import Expression, evaluate_coded
 from cylogit.data.frames import Frame
+from cylogit.data.levels import as_written, sort_levels
 from cylogit.data.schema import Schema
-from cylogit.data.terms import MAX_COLUMNS, Basis, Block, Factor, Numeric, Part, lay_out
+from cylogit.data.terms import MAX_COLUMNS, Basis, Block, Cells, Factor, Numeric, Part, lay_out
 from cylogit.errors import InputError
 
 
@@ -54,13 +55,8 @@ _Scope: TypeAlias = dict[str, bool]
 def find_levels(name: str, expression: Expression, frame: Frame, keep: Mask | None) -> Levels:
     """The levels of a factor in the kept rows."""
     column = evaluate_coded(expression, frame)
-    order = [level for level in column.levels if level is not None] if column.declared else ()
-    return Levels(name, expression, frozenset(column.observed(keep)), tuple(dict.fromkeys(order)))
-
-
-def sort_levels(levels: Iterable[Level]) -> tuple[Level, ...]:
-    """Numbers in order, and then text."""
-    return tuple(sorted(levels, key=lambda level: (isinstance(level, str), level)))
+    seen = frozenset(map(as_written, column.observed(keep)))
+    return Levels(name, expression, seen, tuple(map(as_written, column.order())))
 
 
 def _sort(factor: Levels) -> tuple[Level, ...]:
@@ -106,7 +102,7 @@ def expressions_in(outline: Outline) -> list[Expression]:
     """The distinct expressions that the terms are made of."""
     drafts = [draft for parts in outline.values() for draft in parts]
     parts = [p for d in drafts for p in ((d,) if isinstance(d, Levels) else _code(d, False))]
-    return list(dict.fromkeys(part.expression for part in parts))
+    return list(dict.fromkeys(p.expression for p in parts if not isinstance(p, Cells)))
 
 
 def _absorb(scopes: list[_Scope]) -> list[_Scope]:

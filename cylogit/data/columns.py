@@ -30,15 +30,38 @@ class Coded(NamedTuple):
     """A column whose row i holds levels[codes[i]]. Code -1 and level None mean missing.
 
     Levels may repeat or go unused. `declared` says that their order is the user's choice.
+    `blanks` has the code and the text of each level that is missing because it was blank.
+    If `levels` leaves out unused ones, `all_levels` gives the whole list.
     """
 
     codes: NDArray[Any]
     levels: Sequence[Level | None]
     declared: bool = False
+    blanks: Sequence[tuple[int, str]] = ()
+    all_levels: Callable[[], Iterable[Any]] | None = None
+
+    def order(self) -> tuple[Level, ...]:
+        """The declared levels in their order, used or not; none if the order is not the user's."""
+        if not self.declared:
+            return ()
+        every = self.all_levels
+        levels = self.levels if every is None else coded(self.codes, every(), "a factor").levels
+        return tuple(dict.fromkeys(level for level in levels if level is not None))
+
+    def filled(self, level: Level) -> Coded:
+        """The column with this level in place of each missing value, as one more code."""
+        codes = np.where(self.codes < 0, np.int32(len(self.levels)), self.codes)
+        levels = [level if other is None else other for other in (*self.levels, None)]
+        return Coded(codes, levels, self.declared)
 
     def spread(self, per_level: Sequence[Any] | NDArray[Any], missing: Any, dtype: Any) -> Any:
         """For each row, its level's entry of `per_level`."""
         return np.array([*per_level, missing], dtype=dtype)[self.codes]
+
+    def first(self, flags: Sequence[bool], keep: Mask | None = None) -> tuple[int, Any] | None:
+        """The first kept row whose level is flagged, and that level."""
+        row = first_row(self.spread(flags, False, bool), keep) if any(flags) else None
+        return None if row is None else (row, self.levels[self.codes[row]])
 
     def observed(self, keep: Mask | None = None) -> list[Level]:
         """The distinct levels that occur in the kept rows, in the order of `levels`."""
@@ -54,7 +77,7 @@ class Coded(NamedTuple):
 
 def listing(items: Iterable[object], limit: int = 8) -> str:
     """The first few items, quoted, for a message."""
-    items = list(items)
+    items = items if isinstance(items, Sequence) else list(items)
     more = f" and {len(items) - limit:,} more" if len(items) > limit else ""
     return ", ".join(repr(item) for item in items[:limit]) + more
 
@@ -98,14 +121,14 @@ def count_ticks(times: Any, what: str) -> NDArray[np.int64]:
 
 def as_level(value: object, what: str) -> Level | None:
     """The plain Python form of a level, in which 5000.0 is 5000; None if it is missing."""
-    if type(value) is str or type(value) is int or type(value) is bool or value is None:
+    if isinstance(value, str):
+        return str.__str__(value) if value.strip() else None
+    if type(value) is int or type(value) is bool or value is None:
         return value
     if type(value) is float:
         return None if value != value else int(value) if value.is_integer() else value
     if isinstance(value, np.bool_):
         return bool(value)
-    if isinstance(value, str):
-        return str.__str__(value)
     if isinstance(value, Number) and not isinstance(value, complex | np.timedelta64):
         number: Any = value
         if number != number:
@@ -120,9 +143,17 @@ def as_level(value: object, what: str) -> Level | None:
 
 def coded(codes: NDArray[Any], levels: Iterable[Any], what: str, declared: bool = False) -> Coded:
     """A Coded column from another library's codes and levels."""
-    if isinstance(levels, np.ndarray) and levels.dtype != np.float32:
-        levels = levels.tolist()
-    return Coded(codes, [as_level(level, what) for level in levels], declared)
+    given = levels.tolist() if isinstance(levels, np.ndarray) else list(levels)
+    plain = [v if type(v) is str and v.strip() else _as_exact_level(v, what) for v in given]
+    if None not in plain:
+        return Coded(codes, plain, declared)
+    blanks = [(k, str(v)) for k, v in enumerate(given) if isinstance(v, str) and not v.strip()]
+    return Coded(codes, plain, declared, blanks)
+
+
+def _as_exact_level(value: object, what: str) -> Level | None:
+    """Data keeps every bit of a float32, since that is how it is matched with a level."""
+    return as_level(float(value) if type(value) is np.float32 else value, what)
 
 
 def code_two_levels(
@@ -192,7 +223,7 @@ def from_array(array: NDArray[Any], what: str) -> Values:
 def from_objects(column: Coded, what: str) -> Values:
     """Python objects that are all numbers make a numeric column, and not a factor."""
     present = [level for level in column.levels if level is not None]
-    if any(isinstance(level, str) for level in present):
+    if any(isinstance(level, str) for level in present) or (column.blanks and not present):
         return column
     dtype = np.array(present).dtype
     if dtype.hasobject or (dtype.kind == "f" and present and float not in map(type, present)):
@@ -246,13 +277,12 @@ def as_numbers(values: Values, what: str) -> Column:
     """The column as numbers; text is refused."""
     if not isinstance(values, Coded):
         return values
-    for level in values.observed():
-        if isinstance(level, str):
-            row = first_row(values.spread([item == level for item in values.levels], False, bool))
-            raise InputError(
-                f"{what} must hold numbers, but row {row} holds the text {level!r}. "
-                "Convert it to numbers."
-            )
+    if found := values.first([isinstance(level, str) for level in values.levels]):
+        raise InputError(
+            f"{what} must hold numbers, but row {found[0]} holds the text {found[1]!r}. "
+            "Convert it to numbers.",
+            row=found[0],
+        )
     levels = [None if isinstance(level, str) else level for level in values.levels]
     numbers: Floats = values.spread(levels, None, np.float64)
     return numbers

@@ -1,96 +1,102 @@
-"""A schema as JSON data, and its strict reading. Nothing that is read is ever run as code."""
+"""Terms as JSON data, and their strict reading. Nothing that is read is ever run as code.
+
+The fields that version 2 of the model file added are left out where they are None, so one reader
+serves both versions.
+"""
 
 from __future__ import annotations
 
 from itertools import pairwise
-from math import isfinite
+from math import isfinite, prod
 from typing import Any
 
 from cylogit.data.columns import Level
 from cylogit.data.expressions import OPERATIONS, Expression
-from cylogit.data.schema import Schema, array_names
 from cylogit.data.terms import (
+    MAX_CELLS,
     MAX_COLUMNS,
     MAX_WIDTH,
     Basis,
     Block,
+    Cells,
     Factor,
     Grid,
     Numeric,
     Part,
+    Term,
     lay_out,
 )
 from cylogit.errors import InputError, ModelFileError
 
 MAX_DEPTH = 100
 MAX_PARTS = 32
-_KINDS: dict[str, Any] = {"numeric": Numeric, "basis": Basis, "factor": Factor}
+_KINDS: dict[str, Any] = {"numeric": Numeric, "basis": Basis, "factor": Factor, "cells": Cells}
+_OPTIONAL = {"missing", "other", "seen"}
 
 
-def describe(schema: Schema) -> dict[str, Any]:
-    """The schema as dicts, lists, text and finite numbers."""
-    if schema.is_plain:
-        return {"columns": list(schema.variables) if schema.named else schema.n_columns}
-    terms = []
-    for term in schema.terms:
-        blocks = [[_describe_part(part) for part in block] for block in term.blocks]
-        terms.append({"label": term.label, "blocks": blocks})
-        try:
-            _term(terms[-1])
-        except ModelFileError as error:
-            raise InputError(
-                f"the term {term.label!r} cannot be saved, because it needs Python code, holds "
-                f"a number that is not finite, or nests more than {MAX_DEPTH} operations. "
-                "Compute it as a column of the data and fit again."
-            ) from error
-    return {"named": schema.named, "terms": terms}
+def describe_term(term: Term) -> dict[str, Any]:
+    """A term as dicts, lists, text and finite numbers."""
+    description = {"label": term.label, "blocks": _describe(term.blocks)}
+    if term.seen is not None:
+        description["seen"] = _describe(term.seen)
+    try:
+        _term(description)
+    except ModelFileError as error:
+        raise InputError(
+            f"the term {term.label!r} cannot be saved, because it needs Python code, holds "
+            f"a number that is not finite, or nests more than {MAX_DEPTH} operations. "
+            "Compute it as a column of the data and fit again."
+        ) from error
+    return description
 
 
-def _describe_part(part: Part) -> dict[str, Any]:
-    fields = {field: _lists(value) for field, value in part._asdict().items()}
-    return {"kind": type(part).__name__.lower(), **fields}
+def _describe(value: Any) -> Any:
+    if type(value) is tuple:
+        return [_describe(item) if isinstance(item, tuple) else item for item in value]
+    if not isinstance(value, Part):
+        return value
+    fields = {name: _describe(item) for name, item in value._asdict().items() if item is not None}
+    return {"kind": type(value).__name__.lower(), **fields}
 
 
-def _lists(value: Any) -> Any:
-    return [_lists(item) for item in value] if isinstance(value, tuple) else value
+def read_columns(data: Any) -> tuple[int, tuple[str, ...] | None]:
+    """The number of a plain schema's columns, and their names if they have any."""
+    if type(data) is int:
+        require(0 <= data <= MAX_WIDTH, "the number of columns is out of range")
+        return data, None
+    return len(names := _distinct(_texts(data), "column names")), names
 
 
-def restore(data: Any) -> Schema:
-    """The schema that `describe` wrote."""
-    if isinstance(data, dict) and data.keys() == {"columns"}:
-        columns = data["columns"]
-        if type(columns) is int:
-            _require(0 <= columns <= MAX_WIDTH, "the number of columns is out of range")
-            return Schema(columns)
-        return Schema(len(names := _distinct(_texts(columns), "column names")), names)
+def read_terms(data: Any) -> tuple[tuple[Term, ...], bool]:
+    """The terms of any other schema, and whether its variables are named."""
     _fields(data, "named", "terms")
-    named = _typed(data["named"], bool)
     terms = lay_out([_term(term) for term in _typed(data["terms"], list)])
     _distinct(tuple(term.label for term in terms), "terms")
-    _require(not terms or terms[-1].columns.stop <= MAX_COLUMNS, "it has too many columns")
-    schema = Schema.from_terms(terms, named)
-    by_position = named or schema.variables == array_names(schema.n_variables)
-    _require(by_position, "the variables of an array must be x0, x1, ... in order")
-    return schema
+    require(not terms or terms[-1].columns.stop <= MAX_COLUMNS, "it has too many columns")
+    return terms, _typed(data["named"], bool)
 
 
-def _require(condition: object, fault: str) -> None:
+def require(condition: object, fault: str) -> None:
+    """Refuse a description that breaks a condition."""
     if not condition:
         raise ModelFileError(f"the description of the model is damaged: {fault}.")
 
 
 def _typed(value: Any, *types: type) -> Any:
-    expected = " or ".join(kind.__name__ for kind in types)
-    _require(type(value) in types, f"expected {expected}, found {type(value).__name__}")
+    if type(value) not in types:
+        expected = " or ".join(kind.__name__ for kind in types)
+        require(False, f"expected {expected}, found {type(value).__name__}")
     return value
 
 
 def _fields(data: Any, *fields: str) -> None:
-    _require(_typed(data, dict).keys() == set(fields), f"expected the fields {', '.join(fields)}")
+    allowed = set(fields)
+    is_whole = allowed - _OPTIONAL <= _typed(data, dict).keys() <= allowed
+    require(is_whole, f"expected the fields {', '.join(fields)}")
 
 
 def _distinct(items: tuple[Any, ...], what: str) -> tuple[Any, ...]:
-    _require(len(set(items)) == len(items), f"some {what} repeat")
+    require(len(set(items)) == len(items), f"some {what} repeat")
     return items
 
 
@@ -99,7 +105,7 @@ def _texts(data: Any) -> tuple[str, ...]:
 
 
 def _number(value: Any) -> float:
-    _require(abs(_typed(value, float, int)) < 2**1024 - 2**970, "a number is not finite")
+    require(abs(_typed(value, float, int)) < 2**1024 - 2**970, "a number is not finite")
     return float(value)
 
 
@@ -116,7 +122,7 @@ def _grid(data: Any) -> Grid:
 
 def _level(value: Any) -> Level:
     level: Level = _typed(value, str, int, float, bool)
-    _require(not isinstance(level, float) or isfinite(level), "a level is not finite")
+    require(not isinstance(level, float) or isfinite(level), "a level is not finite")
     return level
 
 
@@ -126,40 +132,76 @@ def read_levels(data: Any) -> tuple[Level, ...]:
 
 
 def _expression(data: Any, depth: int = 0) -> Expression:
-    _require(_typed(data, list) and depth < MAX_DEPTH, "an expression is empty or too deep")
+    require(_typed(data, list) and depth < MAX_DEPTH, "an expression is empty or too deep")
     kind, operands = _typed(data[0], str), data[1:]
-    if kind == "column" and len(operands) == 1:
+    if kind in ("column", "missing") and len(operands) == 1:
         return kind, _typed(operands[0], str)
     if kind == "constant" and len(operands) == 1:
         return kind, _number(operands[0])
     if kind == "in" and len(operands) == 2:
         return kind, _typed(operands[0], str), read_levels(operands[1])
+    if kind == "hash" and len(operands) == 2:
+        require(0 < _typed(operands[1], int) <= MAX_COLUMNS, "a hash has no buckets, or too many")
+        return kind, _typed(operands[0], str), operands[1]
     known = kind in OPERATIONS and OPERATIONS[kind][0] == len(operands)
-    _require(known, f"there is no operation {kind[:40]!r} with {len(operands)} operands")
+    require(known, f"there is no operation {kind[:40]!r} with {len(operands)} operands")
     return kind, *(_expression(operand, depth + 1) for operand in operands)
 
 
-def _part(data: Any) -> Part:
+def _rising(values: tuple[Any, ...], what: str) -> tuple[Any, ...]:
+    require(all(a < b for a, b in pairwise(values)), f"the {what} do not rise")
+    return values
+
+
+def _cut(data: list[Any]) -> Expression:
+    require(len(data) == 5, "a cut has the wrong shape")
+    breaks = _rising(read_numbers(data[2]), "breaks of a cut")
+    levels = tuple(None if level is None else _level(level) for level in _typed(data[3], list))
+    require(len(levels) == len(breaks) + 1, "a cut has the wrong shape")
+    return "cut", _expression(data[1], 1), breaks, levels, _typed(data[4], bool)
+
+
+def _part(data: Any, *kinds: str) -> Any:
     kind = _typed(_typed(data, dict).get("kind"), str)
-    _require(kind in _KINDS, "a part is of an unknown kind")
+    require(kind in (kinds or _KINDS), "a part is of an unknown kind")
     _fields(data, "kind", *_KINDS[kind]._fields)
-    name, expression = _typed(data["name"], str), _expression(data["expression"])
+    name = _typed(data["name"], str)
     if kind == "numeric":
-        return Numeric(name, expression)
-    labels = _texts(data["labels"])
-    if kind == "factor":
-        levels, reference = read_levels(data["levels"]), _level(data["reference"])
-        contrasts = _grid(data["contrasts"])
-        _require(reference in levels, "a reference is not among its factor's levels")
-        shaped = len(contrasts) == len(labels) and all(len(c) == len(levels) for c in contrasts)
-        _require(shaped, "a factor's contrasts have the wrong shape")
-        reduced = _typed(data["reduced"], bool)
-        return Factor(name, expression, levels, reference, reduced, labels, contrasts)
-    breaks, origins = read_numbers(data["breaks"]), read_numbers(data["origins"])
+        return Numeric(name, _expression(data["expression"]))
+    return {"factor": _factor, "basis": _basis, "cells": _cells}[kind](name, data)
+
+
+def _factor(name: str, data: dict[str, Any]) -> Factor:
+    tree = _typed(data["expression"], list)
+    expression = _cut(tree) if tree[:1] == ["cut"] else _expression(tree)
+    levels, reference = read_levels(data["levels"]), _level(data["reference"])
+    labels, contrasts = _texts(data["labels"]), _grid(data["contrasts"])
+    missing, other = (_level(data[key]) if key in data else None for key in ("missing", "other"))
+    require(reference in levels, "a reference is not among its factor's levels")
+    require(other is None or other in levels, "a pooled level is not among its factor's levels")
+    shaped = len(contrasts) == len(labels) and all(len(c) == len(levels) for c in contrasts)
+    require(shaped, "a factor's contrasts have the wrong shape")
+    reduced = _typed(data["reduced"], bool)
+    return Factor(name, expression, levels, reference, reduced, labels, contrasts, missing, other)
+
+
+def _cells(name: str, data: dict[str, Any]) -> Cells:
+    require(2 <= len(_typed(data["factors"], list)) <= MAX_PARTS, "cells need some factors")
+    factors = tuple(_part(factor, "factor") for factor in data["factors"])
+    keys = _rising(tuple(_typed(key, int) for key in _typed(data["keys"], list)), "keys of cells")
+    size = prod(len(factor.levels) for factor in factors)
+    inside = size <= MAX_CELLS and (not keys or 0 <= keys[0] <= keys[-1] < size)
+    require(inside, "the key of a cell is out of range")
+    return Cells(name, factors, keys)
+
+
+def _basis(name: str, data: dict[str, Any]) -> Basis:
+    expression, labels = _expression(data["expression"]), _texts(data["labels"])
+    breaks = _rising(read_numbers(data["breaks"]), "breaks of a basis")
+    origins = read_numbers(data["origins"])
     coefficients = tuple(map(_grid, _typed(data["coefficients"], list)))
     orders = {len(piece) for column in coefficients for piece in column}
-    _require(all(a < b for a, b in pairwise(breaks)), "the breaks of a basis do not rise")
-    _require(
+    require(
         len(labels) == len(coefficients)
         and {len(origins), *map(len, coefficients)} == {len(breaks) + 1}
         and len(orders) == 1
@@ -170,14 +212,15 @@ def _part(data: Any) -> Part:
 
 
 def _block(data: Any) -> Block:
-    _require(0 < len(_typed(data, list)) <= MAX_PARTS, "a block is empty or has too many parts")
+    require(0 < len(_typed(data, list)) <= MAX_PARTS, "a block is empty or has too many parts")
     block, size = tuple(map(_part, data)), 1
     for part in block:
         size *= max(part.width, 1)  # An empty part must not hide the size of the others.
-    _require(size <= MAX_COLUMNS, "it has too many columns")
+    require(size <= MAX_COLUMNS, "it has too many columns")
     return block
 
 
-def _term(data: Any) -> tuple[str, tuple[Block, ...]]:
-    _fields(data, "label", "blocks")
-    return _typed(data["label"], str), tuple(map(_block, _typed(data["blocks"], list)))
+def _term(data: Any) -> tuple[str, tuple[Block, ...], Cells | None]:
+    _fields(data, "label", "blocks", "seen")
+    seen = _part(data["seen"], "cells") if "seen" in data else None
+    return _typed(data["label"], str), tuple(map(_block, _typed(data["blocks"], list))), seen

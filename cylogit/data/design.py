@@ -16,13 +16,14 @@ from cylogit.data.columns import (
     is_masked,
     listing,
 )
-from cylogit.data.encoding import Encoded, assemble, encode_term
+from cylogit.data.encoding import Encoded, TermEncoder, multiply
 from cylogit.data.frames import (
     Frame,
     array_frame,
     fill_rows,
     index_of,
     is_series,
+    named_row,
     read_array,
     read_column,
     read_table,
@@ -39,17 +40,20 @@ HOLDS_NAN = 1  # The bit of Matrix.flag_nonfinite.
 
 
 class Design:
-    """A matrix, the schema of its columns, and the array, Frame or sparse matrix it views."""
+    """A matrix, the schema of its columns, and the array, Frame or sparse matrix it views.
 
-    __slots__ = ("_encoded", "matrix", "schema", "source")
+    `columns` is None, unless the design is compact: the matrix then has only the columns that its
+    rows can use, and columns[j] is the place of its column j in the schema.
+    """
 
-    def __init__(
-        self, matrix: Matrix, schema: Schema, source: Any, encoded: list[Encoded] | None = None
-    ) -> None:
+    __slots__ = ("_encoded", "columns", "matrix", "schema", "source")
+
+    def __init__(self, matrix: Matrix, schema: Schema, source: Any) -> None:
         self.matrix = matrix
         self.schema = schema
         self.source = source
-        self._encoded = encoded
+        self.columns: NDArray[np.intp] | None = None
+        self._encoded: list[Encoded] | None = None
 
     @property
     def n_rows(self) -> int:
@@ -94,15 +98,18 @@ class Design:
             return schema.design(replace_column(self.source, schema.n_variables, position, change))
         factor = schema.factors.get(name)
         if factor is not None and np.isscalar(value) and value not in factor.levels:
-            raise InputError(f"{name!r} has no level {value!r}; it has {listing(factor.levels)}.")
+            raise InputError(
+                f"{name!r} has no level {value!r}; it has {listing(factor.levels)}.", column=name
+            )
         frame = frame.replaced(name, values)
         if self._encoded is None:
             return encode(schema, frame, "nan")
+        encoder = TermEncoder(frame, schema.lookups, "nan", None, False)
         encoded = [
-            encode_term(term, frame, "nan") if name in term.variables else columns
+            encoder.encode(term) if name in term.variables else columns
             for term, columns in zip(schema.terms, self._encoded, strict=True)
         ]
-        return Design(assemble(self.n_rows, encoded), schema, frame, encoded)
+        return _assemble(schema, frame, encoded, False)
 
     def missing_without_a_column(self) -> Mask | None:
         """The rows that should be NaN, if one-level factors leave no column to say so."""
@@ -124,20 +131,24 @@ class Design:
         row = first_row(self.matrix.flag_nonfinite() != 0 if missing is None else missing, keep)
         if row is None:
             return
-        values = self.matrix.take(np.array([row], np.intp))[0]
-        bad = np.flatnonzero(~np.isfinite(values))
         if self.schema.is_plain:
-            raise nonfinite(f"column {self.schema.variables[bad[0]]!r}", row, values[bad[0]])
-        for name in self.schema.variables:
+            values = self.matrix.take(np.array([row], np.intp))[0]
+            bad = np.flatnonzero(~np.isfinite(values))
+            name = self.schema.variables[bad[0]]
+            raise nonfinite(f"column {name!r}", row, values[bad[0]], column=name)
+        # One term may fill in a variable's gaps, so look only at those of the term at fault.
+        terms = zip(self.schema.terms, self._encoded or (), strict=True)
+        term = next(term for term, encoded in terms if _spoils(encoded, self.n_rows, row))
+        for name in term.variables:
             value = self._value_at(name, row)
             if value is None or (isinstance(value, float) and not np.isfinite(value)):
-                raise nonfinite(f"column {name!r}", row, value)
-        terms = self.schema.terms
-        term = next((term for term in terms if len(bad) and bad[0] in term.columns), terms[0])
+                raise nonfinite(f"column {name!r}", row, value, column=name)
         inputs = ", ".join(f"{name} = {self._value_at(name, row)}" for name in term.variables)
         raise InputError(
             f"the term {term.label!r} is NaN or infinite in row {row}, where {inputs}. "
-            "Change the transform or remove such rows."
+            "Change the transform or remove such rows.",
+            row=row,
+            column=term.variables[0] if len(term.variables) == 1 else None,
         )
 
     def _value_at(self, name: str, row: int) -> Any:
@@ -147,23 +158,61 @@ class Design:
             return str(self._frame().native(self._frame().position(name))[row])
 
 
-def nonfinite(what: str, row: int, value: Any = None) -> InputError:
-    """The error for a missing or infinite value."""
+def _spoils(encoded: Encoded, n_rows: int, row: int) -> bool:
+    """Whether a term is NaN or infinite in a row."""
+    matrix = Matrix(n_rows, [c for c, _ in encoded.dense], [f for f, _ in encoded.factors])
+    return any(rows[row] for rows in encoded.spoiled) or bool(matrix.flag_nonfinite()[row])
+
+
+def nonfinite(what: str, row: int, value: Any = None, **place: Any) -> InputError:
+    """The error for a missing or infinite value. `place` has its column or its option."""
     if value is not None and np.isinf(value):
-        return InputError(f"{what} is infinite ({value}) in row {row}. Correct or remove that row.")
-    return InputError(
-        f"{what} has a missing value (NaN) in row {row}. Fill it in, or pass "
-        'missing="drop" to leave out such rows.'
-    )
+        fault = f"is infinite ({value}) in row {row}. Correct or remove that row."
+    else:
+        fault = (
+            f'has a missing value (NaN) in row {row}. Fill it in, or pass missing="drop" to leave '
+            "out such rows."
+        )
+    return InputError(f"{what} {fault}", row=row, **place)
 
 
-def encode(schema: Schema, frame: Frame, unknown: str, keep: Mask | None = None) -> Design:
+def encode(
+    schema: Schema, frame: Frame, unknown: str, keep: Mask | None = None, compact: bool = False
+) -> Design:
     """The design of a frame that holds the schema's variables under their names."""
     if schema.is_plain:
         dense = [frame.numbers(name) for name in schema.variables]
         return Design(Matrix(frame.n_rows, dense), schema, frame)
-    encoded = [encode_term(term, frame, unknown, keep) for term in schema.terms]
-    return Design(assemble(frame.n_rows, encoded), schema, frame, encoded)
+    encoder = TermEncoder(frame, schema.lookups, unknown, keep, compact)
+    return _assemble(schema, frame, list(map(encoder.encode, schema.terms)), compact)
+
+
+def _assemble(schema: Schema, frame: Frame, terms: list[Encoded], compact: bool) -> Design:
+    """The design of all the terms. The kernels store the factors' columns before the others."""
+    dense, factors, spoiled = [], [], []
+    dense_positions: list[int] = []
+    runs: list[Any] = []
+    for term in terms:
+        for column, position in term.dense:
+            dense.append(column)
+            dense_positions.append(position)
+        for factor, run in term.factors:
+            factors.append(factor)
+            runs.append(np.arange(run.start, run.stop, run.step) if type(run) is range else run)
+        spoiled += term.spoiled
+    if spoiled:
+        rows = np.any(spoiled, axis=0)
+        if dense:
+            dense[0] = multiply(dense[0], np.where(rows, np.nan, 1.0))
+        elif factors:
+            codes: Any = factors[0][0]
+            factors[0] = (np.where(rows, -1, codes.astype(np.int32)), *factors[0][1:])
+    positions = np.concatenate([*runs, np.array(dense_positions, np.intp)])
+    in_order = compact or not (positions[1:] < positions[:-1]).any()
+    matrix = Matrix(frame.n_rows, dense, factors, None, None if in_order else positions)
+    design = Design(matrix, schema, frame)
+    design._encoded, design.columns = terms, positions if compact else None
+    return design
 
 
 def _check_width(schema: Schema, width: int) -> None:
@@ -177,9 +226,9 @@ def _check_width(schema: Schema, width: int) -> None:
 def _series_frame(schema: Schema, series: Any) -> Frame | None:
     """A pandas row is matched by its labels; any series is a one-variable model's column."""
     index = index_of(series)
-    labelled = index is not None and len(index) and isinstance(index[0], str)
-    if labelled and schema.named and (schema.n_variables != 1 or schema.variables[0] in index):
-        return Frame([str(label) for label in index], 1, series.tolist().__getitem__, read_column)
+    is_row = schema.n_variables != 1 or (index is not None and schema.variables[0] in index)
+    if schema.named and is_row and (fields := named_row(series)) is not None:
+        return read_table(fields)
     if schema.n_variables == 1:
         return Frame(schema.variables, len(series), lambda _: series, read_column, index)
     return None

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from cylogit._core import Matrix
-from cylogit.data.columns import BLOCK, Mask, as_floats, as_numbers, first_row, listing
-from cylogit.data.expressions import evaluate, evaluate_coded, evaluate_floats
-from cylogit.data.terms import Basis, Block, Factor, Numeric, Term, block_width
+from cylogit.data.columns import BLOCK, Mask, as_floats, first_row, listing
+from cylogit.data.expressions import evaluate_coded, evaluate_floats, evaluate_numbers
+from cylogit.data.levels import MISSING, UNSEEN, index_levels, match_levels
+from cylogit.data.terms import Basis, Block, Cells, Factor, Numeric, Term, block_width
 from cylogit.errors import InputError
 
 if TYPE_CHECKING:
@@ -22,28 +22,54 @@ if TYPE_CHECKING:
     from cylogit._core import Column, Floats
     from cylogit.data.frames import Frame
 
-# The slots of a level without a column, and of one that makes its row NaN.
-NO_COLUMN, MISSING = -1, -2
+# The slot of a level without a column. That of a level that makes its row NaN is MISSING.
+NO_COLUMN = -1
+_ADVICE = 'pass unknown="nan" to score such rows NaN, or unknown="zero" to add nothing.'
 
 
 class Encoded(NamedTuple):
     """The columns of one term, each beside its position in the model.
 
-    `spoiled` flags the rows that a factor of one level, and so of no column, must make NaN.
+    `spoiled` flags rows that must be NaN though no column says so, as under a factor of one level.
     """
 
     dense: list[tuple[Column, int]]
-    factors: list[tuple[_core.Factor, NDArray[np.intp]]]
+    factors: list[tuple[_core.Factor, Sequence[int] | NDArray[np.intp]]]
     spoiled: list[Mask]
 
 
 class _Indicators(NamedTuple):
+    """Row i has a 1 in slot slots[codes[i]], whose column is offsets[slot] into its block."""
+
     codes: NDArray[Any]
     slots: NDArray[np.int32]
-    offsets: NDArray[np.intp]  # Of each slot's column from the start of the block.
+    offsets: range | NDArray[np.intp]
 
     def per_row(self) -> Any:
-        return np.append(self.slots, np.int32(MISSING))[self.codes]
+        return _per_row(self.codes, self.slots)
+
+
+def _per_row(codes: NDArray[Any], slots: Sequence[int] | NDArray[np.int32]) -> Any:
+    return np.concatenate([slots, [MISSING]], dtype=np.int32, casting="unsafe")[codes]
+
+
+def _shifted(per_row: NDArray[Any], offsets: range | NDArray[np.intp]) -> _Indicators:
+    """Indicators from each row's slot. Adding 1 turns MISSING into the missing code."""
+    return _Indicators(per_row + 1, np.arange(NO_COLUMN, len(offsets), dtype=np.int32), offsets)
+
+
+def _cross(first: _Indicators, second: _Indicators) -> _Indicators:
+    """The indicators of every pair of columns."""
+    a, b = first.per_row(), second.per_row()
+    least = np.minimum(a, b)
+    offsets = np.add.outer(second.offsets, first.offsets).ravel()
+    return _shifted(np.where(least < 0, least, a + len(first.offsets) * b), offsets)
+
+
+def multiply(first: Column, second: Column) -> Column:
+    """The product of two columns, as float64."""
+    with np.errstate(all="ignore"):
+        return as_floats(first, "") * as_floats(second, "")
 
 
 def evaluate_basis(basis: Basis, x: Floats) -> Floats:
@@ -68,105 +94,149 @@ def evaluate_basis(basis: Basis, x: Floats) -> Floats:
     return result
 
 
-def _match_levels(
-    factor: Factor, frame: Frame, unknown: str, keep: Mask | None
-) -> tuple[NDArray[Any], NDArray[np.int32]]:
-    """The data's codes, and the slot of each: its indicator, or its level under contrasts."""
-    column = evaluate_coded(factor.expression, frame)
-    slot_of: dict[object, int] = {None: MISSING, factor.reference: NO_COLUMN}
-    levels = factor.levels if factor.contrasts else factor.indicated
-    slot_of.update(zip(levels, range(len(levels)), strict=True))
-    if unknown == "raise" and not all(map(slot_of.__contains__, column.levels)):
-        unseen = [level for level in column.observed(keep) if level not in slot_of]
-        if unseen:
-            hits = column.spread([level == unseen[0] for level in column.levels], False, bool)
-            raise InputError(
-                f"{factor.name!r} has the unseen level {unseen[0]!r} in row "
-                f"{first_row(hits, keep)}; the model knows {listing(factor.levels)}. Correct it, "
-                'or pass unknown="nan" to score such rows NaN, or unknown="zero" to add nothing.'
-            )
-    otherwise = NO_COLUMN if unknown == "zero" else MISSING
-    slots = [slot_of.get(level, otherwise) for level in column.levels]
-    return column.codes, np.array(slots, np.int32)
+class TermEncoder:
+    """Computes the columns of terms in one frame. Rows outside `keep` are never an error.
 
+    `lookups` is the schema's store of tables that depend on a part alone, under the part's id.
+    If `compact`, a factor of more levels than the frame holds gets columns for just those.
+    """
 
-def _cross(first: _Indicators, second: _Indicators) -> _Indicators:
-    """The indicators of every pair of columns."""
-    a, b = first.per_row(), second.per_row()
-    least = np.minimum(a, b)
-    slot = np.where(least < 0, least, a + len(first.offsets) * b)
-    offsets = np.add.outer(second.offsets, first.offsets).ravel()
-    # Shifting by one turns MISSING into the missing code, and NO_COLUMN into code 0.
-    return _Indicators(slot + 1, np.arange(NO_COLUMN, len(offsets), dtype=np.int32), offsets)
+    __slots__ = ("compact", "frame", "keep", "lookups", "unknown")
 
+    def __init__(
+        self, frame: Frame, lookups: dict[int, Any], unknown: str, keep: Mask | None, compact: bool
+    ) -> None:
+        self.frame, self.lookups, self.unknown = frame, lookups, unknown
+        self.keep, self.compact = keep, compact
 
-def _multiply(first: Column, second: Column) -> Column:
-    with np.errstate(all="ignore"):
-        return as_floats(first, "") * as_floats(second, "")
-
-
-def _encode_block(
-    block: Block, start: int, frame: Frame, unknown: str, keep: Mask | None, into: Encoded
-) -> None:
-    indicators: list[_Indicators] = []
-    numeric: list[list[tuple[Column, int]]] = []
-    stride = 1
-    for part in block:
-        columns: Sequence[Column] | Floats = ()
-        if isinstance(part, Numeric):
-            columns = [as_numbers(evaluate(part.expression, frame), f"column {part.name!r}")]
-        elif isinstance(part, Basis):
-            columns = evaluate_basis(part, evaluate_floats(part.expression, frame))
-        else:
-            codes, slots = _match_levels(part, frame, unknown, keep)
-            found = _Indicators(codes, slots, np.arange(part.width) * stride)
-            if (
-                not part.width
-                and first_row(spoiled := found.per_row() == MISSING, keep) is not None
-            ):
-                into.spoiled.append(spoiled)
-            if part.contrasts:
-                table = np.array([(*contrast, np.nan, 0.0) for contrast in part.contrasts])
-                columns = table[:, found.per_row()]
+    def encode(self, term: Term) -> Encoded:
+        """The columns of a term."""
+        encoded, start = Encoded([], [], []), term.columns.start
+        gate = None if term.seen is None else self._gate(term.seen, encoded)
+        for block in term.blocks:
+            first = block[0]
+            if len(block) == 1 and type(first) is Numeric and gate is None:
+                encoded.dense.append((evaluate_numbers(first.expression, self.frame), start))
+                start += 1
             else:
-                indicators.append(found)
-        if len(columns):
-            numeric.append([(column, j * stride) for j, column in enumerate(columns)])
-        stride *= part.width
-    if not stride:
-        return
-    crossed = reduce(_cross, indicators) if indicators else None
-    for choice in product(*numeric):
-        multiplier = reduce(_multiply, [column for column, _ in choice]) if choice else None
-        position = start + sum(offset for _, offset in choice)
-        if crossed is not None:
-            factor = (crossed.codes, crossed.slots, len(crossed.offsets), multiplier)
-            into.factors.append((factor, position + crossed.offsets))
-        elif multiplier is not None:
-            into.dense.append((multiplier, position))
+                self._add_block(block, start, gate, encoded)
+                start += block_width(block)
+        return encoded
 
+    def _positions(self, factor: Factor) -> tuple[NDArray[Any], list[int], int]:
+        """The data's codes; the position of each among the levels; and that of the reference."""
+        if id(factor) not in self.lookups:
+            self.lookups[id(factor)] = index_levels(factor.levels), factor.kind
+        index, kind = self.lookups[id(factor)]
+        column = evaluate_coded(factor.expression, self.frame)
+        positions = match_levels(column, index, kind, factor.variable or factor.name, self.keep)
+        if factor.missing is not None:
+            column = column.filled(factor.missing)
+            stand_in = index.get(factor.missing, UNSEEN)
+            positions = [stand_in if at == MISSING else at for at in (*positions, MISSING)]
+        if UNSEEN in positions:
+            otherwise = UNSEEN if self.unknown == "zero" else MISSING
+            if factor.other is not None:
+                otherwise = index[factor.other]
+            elif self.unknown == "raise" and (
+                found := column.first([at == UNSEEN for at in positions], self.keep)
+            ):
+                raise InputError(
+                    f"{factor.name!r} has the unseen level {found[1]!r} in row {found[0]}; the "
+                    f"model knows {listing(factor.levels)}. Correct it, or {_ADVICE}",
+                    row=found[0],
+                    column=factor.variable,
+                    option="unknown",
+                )
+            positions = [otherwise if at == UNSEEN else at for at in positions]
+        return column.codes, positions, index[factor.reference]
 
-def encode_term(term: Term, frame: Frame, unknown: str, keep: Mask | None = None) -> Encoded:
-    """A term's columns. Unseen levels outside the kept rows are never an error."""
-    encoded, start = Encoded([], [], []), term.columns.start
-    for block in term.blocks:
-        _encode_block(block, start, frame, unknown, keep, encoded)
-        start += block_width(block)
-    return encoded
+    def _find_cells(self, cells: Cells) -> tuple[NDArray[np.int32], Mask]:
+        """Each row's slot among the cells, and whether its levels are known but its cell is not."""
+        if id(cells) not in self.lookups:
+            self.lookups[id(cells)] = np.array([*cells.keys, np.iinfo(np.int64).max])
+        listed = self.lookups[id(cells)]
+        keys, least = np.zeros(self.frame.n_rows, np.int64), np.zeros(self.frame.n_rows, np.int32)
+        for factor, stride in zip(cells.factors, cells.strides, strict=True):
+            positions = _per_row(*self._positions(factor)[:2])
+            keys += positions * np.int64(stride)
+            np.minimum(least, positions, out=least)
+        slots = listed.searchsorted(keys).astype(np.int32)
+        unlisted = (listed[slots] != keys) & (least == 0)
+        slots[unlisted] = NO_COLUMN
+        return np.where(least < 0, least, slots), unlisted
 
+    def _gate(self, seen: Cells, into: Encoded) -> Floats | None:
+        """Treat the rows of empty cells as unseen. Returns any multiplier of the term's columns."""
+        empty = self._find_cells(seen)[1]
+        if (row := first_row(empty, self.keep)) is None:
+            return None
+        if self.unknown == "raise":
+            columns = [evaluate_coded(factor.expression, self.frame) for factor in seen.factors]
+            cell = tuple(column.levels[column.codes[row]] for column in columns)
+            raise InputError(
+                f"{seen.name!r} has the unseen level {cell!r} in row {row}: no row fitted had that "
+                f"combination. Leave out the interaction, or {_ADVICE}",
+                row=row,
+                option="unknown",
+            )
+        if self.unknown == "zero":
+            return np.where(empty, 0.0, 1.0)
+        into.spoiled.append(empty)
+        return None
 
-def assemble(n_rows: int, terms: Sequence[Encoded]) -> Matrix:
-    """The matrix of all the terms."""
-    dense = [column for term in terms for column, _ in term.dense]
-    factors = [factor for term in terms for factor, _ in term.factors]
-    if spoiled := [rows for term in terms for rows in term.spoiled]:
-        rows = np.any(spoiled, axis=0)
-        if dense:
-            dense[0] = _multiply(dense[0], np.where(rows, np.nan, 1.0))
-        elif factors:
-            codes: Any = factors[0][0]
-            factors[0] = (np.where(rows, -1, codes.astype(np.int32)), *factors[0][1:])
-    dense_positions = np.array([at for term in terms for _, at in term.dense], np.intp)
-    positions = np.concatenate([*(at for term in terms for _, at in term.factors), dense_positions])
-    in_order = (positions == np.arange(len(positions))).all()
-    return Matrix(n_rows, dense, factors, None, None if in_order else positions)
+    def _indicators(self, part: Factor | Cells, stride: int) -> _Indicators:
+        offsets = range(0, part.width * stride, stride or 1)
+        slots: Any
+        if isinstance(part, Cells):
+            slots = self._find_cells(part)[0]
+            if not (self.compact and 0 < len(slots) < len(offsets)):
+                return _shifted(slots, offsets)
+            codes = np.arange(len(slots))
+        else:
+            codes, slots, reference = self._positions(part)
+            if part.reduced:
+                slots = [NO_COLUMN if at == reference else at - (at > reference) for at in slots]
+            slots = np.array(slots, np.int32)
+        if self.compact and 0 < len(slots) < len(offsets):  # Each code gets a slot of its own.
+            own = np.where(slots < 0, slots, np.arange(len(slots), dtype=np.int32))
+            return _Indicators(codes, own, np.maximum(slots, 0, dtype=np.intp) * stride)
+        return _Indicators(codes, slots, offsets)
+
+    def _add_block(self, block: Block, start: int, gate: Floats | None, into: Encoded) -> None:
+        indicators: list[_Indicators] = []
+        numeric: list[list[tuple[Column, int]]] = [] if gate is None else [[(gate, 0)]]
+        stride = 1
+        for part in block:
+            columns: Sequence[Column] | Floats = ()
+            if isinstance(part, Numeric):
+                columns = [evaluate_numbers(part.expression, self.frame)]
+            elif isinstance(part, Basis):
+                columns = evaluate_basis(part, evaluate_floats(part.expression, self.frame))
+            elif isinstance(part, Factor) and part.contrasts:
+                table = np.array([(*contrast, np.nan, 0.0) for contrast in part.contrasts])
+                columns = table[:, _per_row(*self._positions(part)[:2])]
+            else:
+                indicators.append(self._indicators(part, stride))
+            if len(columns):
+                numeric.append([(column, j * stride) for j, column in enumerate(columns)])
+            stride *= part.width
+        if not stride:
+            missing = (found.per_row() == MISSING for found in indicators)
+            into.spoiled.extend(rows for rows in missing if first_row(rows, self.keep) is not None)
+            return
+        crossed = reduce(_cross, indicators) if indicators else None
+        for choice in product(*numeric):
+            multiplier, position = None, start
+            for column, offset in choice:
+                multiplier = column if multiplier is None else multiply(multiplier, column)
+                position += offset
+            if crossed is not None:
+                codes, slots, offsets = crossed
+                if isinstance(offsets, range):
+                    offsets = range(position, position + offsets.stop, offsets.step)
+                else:
+                    offsets = position + offsets
+                into.factors.append(((codes, slots, len(offsets), multiplier), offsets))
+            elif multiplier is not None:
+                into.dense.append((multiplier, position))

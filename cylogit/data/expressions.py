@@ -3,11 +3,20 @@
     ("column", name)            the variable, as numbers
     ("constant", number)
     ("in", name, levels)        1 if the variable is one of the levels, else 0
+    ("missing", name)           1 if the text variable is missing, else 0
+    ("hash", name, n)           the variable's bucket, from 0 to n - 1
     (operation, *operands)      a key of OPERATIONS, applied to expressions
     ("python", function)        anything else: a PythonTerm, which cannot be saved
 
-Everything is float64, truth values are 0 and 1, and an operation on NaN gives NaN. The one
-exception is the branch that "where" does not take.
+Everything is float64, truth values are 0 and 1, and an operation on NaN gives NaN. The exceptions
+are "isnan", and the branch that "where" does not take.
+
+One more gives levels, and stands only as the whole expression of a Factor:
+
+    ("cut", operand, breaks, levels, right)
+
+Its value is levels[i], where i breaks lie below the operand, or if not `right`, at or below it.
+A level of None is a missing value.
 """
 
 from __future__ import annotations
@@ -17,10 +26,11 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from cylogit.data.columns import Coded, Values, as_coded, as_floats
+from cylogit.data.columns import Coded, Values, as_coded, as_floats, find_missing
+from cylogit.data.levels import MISSING, UNSEEN, bucket, index_levels, kind_of, match_levels
 
 if TYPE_CHECKING:
-    from cylogit._core import Floats
+    from cylogit._core import Column, Floats
     from cylogit.data.frames import Frame
 
 Expression: TypeAlias = tuple[Any, ...]
@@ -42,7 +52,7 @@ def _power(base: Any, exponent: Any) -> Any:
 
 
 _UNARY = "negative absolute sign sqrt exp expm1 log log1p log2 log10 sin cos tan tanh arctan "
-_UNARY += "arcsinh floor ceil"
+_UNARY += "arcsinh floor ceil rint"
 _BINARY = "add subtract multiply divide floor_divide remainder minimum maximum"
 TESTS: tuple[str, ...] = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
 TESTS += ("logical_and", "logical_or")
@@ -52,30 +62,49 @@ OPERATIONS: dict[str, tuple[int, Callable[..., Any]]] = {
     **{name: (1, getattr(np, name)) for name in _UNARY.split()},
     **{name: (2, getattr(np, name)) for name in _BINARY.split()},
     **{name: (2, _strict(getattr(np, name))) for name in TESTS},
+    "isnan": (1, lambda a: np.isnan(a).astype(np.float64)),
     "power": (2, _power),
     "where": (3, _where),
 }
 
 
+def leaves(expression: Expression) -> Iterator[Expression]:
+    """The parts of an expression that read variables, from left to right."""
+    kind = expression[0]
+    if kind in ("column", "in", "missing", "hash", "python"):
+        yield expression
+    elif kind != "constant":
+        for operand in expression[1:2] if kind == "cut" else expression[1:]:
+            yield from leaves(operand)
+
+
 def variables_in(expression: Expression) -> Iterator[str]:
     """The variables that an expression reads, from left to right, with repeats."""
-    kind = expression[0]
-    if kind in ("column", "in"):
-        yield expression[1]
-    elif kind == "python":
-        yield from expression[1].variables
-    elif kind != "constant":
-        for operand in expression[1:]:
-            yield from variables_in(operand)
+    for kind, source, *_ in leaves(expression):
+        yield from source.variables if kind == "python" else (source,)
 
 
 def evaluate(expression: Expression, frame: Frame) -> Values:
     """The expression's column. A bare variable is not copied."""
-    if expression[0] == "column":
+    kind = expression[0]
+    if kind == "column":
         return frame.values(expression[1])
-    if expression[0] == "python":
+    if kind == "python":
         values: Values = expression[1](frame)
         return values
+    if kind == "cut":
+        _, operand, breaks, levels, right = expression
+        x = evaluate_floats(operand, frame)
+        codes = np.searchsorted(breaks, x, "left" if right else "right").astype(np.int32)
+        codes[np.isnan(x)] = -1
+        return Coded(codes, levels, declared=True)
+    return evaluate_floats(expression, frame)
+
+
+def evaluate_numbers(expression: Expression, frame: Frame) -> Column:
+    """The expression's column, which must not hold text. A bare variable is not copied."""
+    if expression[0] == "column":
+        return frame.numbers(expression[1])
     return evaluate_floats(expression, frame)
 
 
@@ -98,11 +127,19 @@ def _compute(expression: Expression, frame: Frame) -> Any:
     if kind == "constant":
         return np.float64(operands[0])
     if kind == "column":
-        return as_floats(frame.values(operands[0]), f"column {operands[0]!r}")
+        return as_floats(frame.numbers(operands[0]), "")
     if kind == "python":
         return as_floats(operands[0](frame), f"the term {operands[0].label!r}")
+    if kind == "missing":
+        return find_missing(frame.values(operands[0])).astype(np.float64)
+    if kind == "hash":
+        column = frame.coded(operands[0])
+        buckets = [None if v is None else bucket(v, operands[1]) for v in column.levels]
+        return column.spread(buckets, None, np.float64)
     if kind == "in":
-        column, wanted = frame.coded(operands[0]), set(operands[1])
-        hits = [None if level is None else level in wanted for level in column.levels]
+        name, levels = operands
+        column = frame.coded(name)
+        positions = match_levels(column, index_levels(levels), kind_of(levels), name, None)
+        hits = [None if position == MISSING else position != UNSEEN for position in positions]
         return column.spread(hits, None, np.float64)
     return OPERATIONS[kind][1](*(_compute(operand, frame) for operand in operands))

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from copy import copy
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -39,6 +40,7 @@ class Frame:
 
     __slots__ = (
         "_coded",
+        "_places",
         "_position",
         "_values",
         "computed",
@@ -65,6 +67,7 @@ class Frame:
         self._position = {name: j for j, name in enumerate(names)}
         if len(self._position) < len(names):
             self._position.update({name: -1 for name, n in Counter(names).items() if n > 1})
+        self._places: list[int] | None = None
         self._values: dict[str, Values] = {}
         self._coded: dict[str, Coded] = {}
         self.computed: dict[object, Any] = {}
@@ -80,20 +83,27 @@ class Frame:
 
             close = get_close_matches(name, self.names, 1)
             hint = f"Did you mean {close[0]!r}?" if close else f"It has {listing(self.names)}."
-            raise InputError(f"the column {name!r} is missing from the data. {hint}")
+            raise InputError(f"the column {name!r} is missing from the data. {hint}", column=name)
         if position < 0:
-            raise InputError(f"the data has duplicate columns named {name!r}. Rename or drop one.")
+            raise InputError(
+                f"the data has duplicate columns named {name!r}. Rename or drop one.", column=name
+            )
         return position
 
     def values(self, name: str) -> Values:
         """The column of this name."""
         values = self._values.get(name)
         if values is None:
-            values = self.read(self.native(self.position(name)), f"column {name!r}")
+            try:
+                values = self.read(self.native(self.position(name)), f"column {name!r}")
+            except InputError as error:
+                error.column = name
+                raise
             if count_rows(values) != self.n_rows:
                 raise InputError(
                     f"column {name!r} has {count_rows(values):,} rows, but the others have "
-                    f"{self.n_rows:,}. Give columns of one length."
+                    f"{self.n_rows:,}. Give columns of one length.",
+                    column=name,
                 )
             self._values[name] = values
         return values
@@ -101,7 +111,11 @@ class Frame:
     def numbers(self, name: str) -> Column:
         """The column of this name, which must not hold text."""
         values = self.values(name)
-        return as_numbers(values, f"column {name!r}") if isinstance(values, Coded) else values
+        try:
+            return as_numbers(values, f"column {name!r}") if isinstance(values, Coded) else values
+        except InputError as error:
+            error.column = name
+            raise
 
     def coded(self, name: str) -> Coded:
         """The column of this name, as a factor."""
@@ -111,11 +125,20 @@ class Frame:
 
     def renamed(self, names: Sequence[str]) -> Frame:
         """The same columns under other names."""
-        return Frame(names, self.n_rows, self.native, self.read, self.index)
+        places = self._places
+        native = self.native if places is None else lambda j: self.native(places[j])
+        return Frame(names, self.n_rows, native, self.read, self.index)
+
+    def set_aside(self, names: Collection[str]) -> Frame:
+        """Take these columns out of `names`, so that only asking by name finds them."""
+        self._places = [j for j, name in enumerate(self.names) if name not in names]
+        self.names = [self.names[j] for j in self._places]
+        return self
 
     def replaced(self, name: str, values: Values) -> Frame:
         """A frame in which this column holds other values."""
-        frame = self.renamed(self.names)
+        frame = copy(self)
+        frame.computed = {}
         frame._values = {**self._values, name: values}
         frame._coded = {other: column for other, column in self._coded.items() if other != name}
         return frame
@@ -204,19 +227,64 @@ def is_series(data: object) -> bool:
     return bool(_library(data)) and (one_column or getattr(data, "ndim", None) == 1)
 
 
-def read_table(data: Any) -> Frame | None:
-    """The frame of a table, a dict of columns, a list of dicts or a structured array."""
-    if isinstance(data, np.ndarray):
-        fields = data.dtype.names
-        return None if fields is None else _from_mapping({name: data[name] for name in fields})
-    if isinstance(data, list | tuple):
-        if not data or not all(isinstance(row, dict) for row in data):
+def named_row(row: Any) -> Mapping[Any, Any] | None:
+    """A row's values under their names, if it has names."""
+    if isinstance(row, Mapping):
+        return row
+    if isinstance(row, np.ndarray | np.void):
+        names = None if row.ndim else row.dtype.names
+        return names and {name: row[name] for name in names}  # type: ignore[return-value]
+    if _library(row):
+        index = index_of(row) if is_series(row) else None
+        names = None if index is None else index.tolist()
+        if names is None or names == list(range(len(names))):  # pandas' stand-in for no names.
             return None
-        keys = dict.fromkeys(key for row in data for key in row)
-        return _from_mapping({key: [row.get(key) for row in data] for key in keys})
-    if isinstance(data, Mapping):
-        return _from_mapping(data)
+    elif isinstance(row, Sequence):  # A named tuple, or a row from a database or from Spark.
+        names = getattr(row, "_fields", None) or getattr(row, "__fields__", None)
+        names = names or (row.keys() if hasattr(row, "keys") else None)
+    else:
+        return {name: row[name] for name in row.keys()} if _has_keys(row) else None  # noqa: SIM118
+    if not names:
+        return None
+    fields = dict(zip(names, row, strict=True))
+    if len(fields) < len(names):
+        name = str(Counter(names).most_common(1)[0][0])
+        raise InputError(f"a row has duplicate columns named {name!r}. Rename one.", column=name)
+    return fields
+
+
+def _has_keys(row: object) -> bool:
+    cls = type(row)
+    return hasattr(cls, "keys") and not hasattr(cls, "shape") and not hasattr(cls, "columns")
+
+
+def _from_rows(rows: Sequence[Any]) -> Frame | None:
+    """The frame of rows that have names. Without names, they are left to be read as an array."""
+    if set(map(type, rows)) <= {list, tuple, float, int, np.ndarray}:
+        return None
+    fields = [row if type(row) is dict else named_row(row) for row in rows]
+    named = [row for row in fields if row is not None]
+    if named and len(named) < len(fields):
+        row = fields.index(None)
+        raise InputError(f"row {row} has no names, but others have. Make them alike.", row=row)
+    keys = dict.fromkeys(key for row in named for key in row)
+    return _from_mapping({key: [row.get(key) for row in named] for key in keys}) if named else None
+
+
+def read_table(data: Any) -> Frame | None:
+    """The frame of a table, a dict of columns, a structured array, or rows that have names."""
+    if isinstance(data, np.ndarray):
+        if data.dtype.names is not None:
+            return _from_mapping({name: data[name] for name in data.dtype.names})
+        is_of_rows = data.dtype.hasobject and data.ndim == 1 and not is_masked(data)
+        return (
+            _from_rows(data.tolist()) if is_of_rows and len(data) and named_row(data[0]) else None
+        )
     library = _library(data)
+    if not library and (fields := named_row(data)) is not None:
+        return _from_mapping(fields)
+    if not library and isinstance(data, Sequence):
+        return None if isinstance(data, str | bytes) else _from_rows(data)
     if library == "pandas" and getattr(data, "ndim", None) == 2:
         names = [str(name) for name in data.columns.tolist()]
         # The public route builds a Series a column, which costs more than scoring a small table.
@@ -224,12 +292,32 @@ def read_table(data: Any) -> Frame | None:
         arrays = [column(j) for j in range(len(names))]
         return Frame(names, len(data), arrays.__getitem__, from_pandas, data.index)
     if library == "polars" and hasattr(data, "get_columns"):
-        return Frame(data.columns, data.height, data.get_columns().__getitem__, from_polars)
+        frame = Frame(data.columns, data.height, data.to_series, from_polars)
+        return _without_index(frame, ())
     if library == "pyarrow" and hasattr(data, "column_names"):
-        return Frame(data.column_names, data.num_rows, data.column, from_arrow)
+        frame = Frame(data.column_names, data.num_rows, data.column, from_arrow)
+        return _without_index(frame, (data.schema.pandas_metadata or {}).get("index_columns", ()))
     if is_series(data) or not (hasattr(type(data), "columns") or hasattr(data, "schema")):
         return None
     return read_table(_through_narwhals(data))
+
+
+def _without_index(frame: Frame, listed: Sequence[Any]) -> Frame:
+    """pandas stores its index as columns, which its metadata lists. They are not predictors."""
+    stored = [name for name in frame.names if name in listed or name.startswith("__index_level_")]
+    return frame.set_aside(stored) if stored else frame
+
+
+def hold(data: Any) -> Any:
+    """An object whose life keeps pandas from writing over the buffers that we view in `data`.
+
+    Under Copy-on-Write, pandas copies before it writes only if it knows of another user.
+    """
+    if isinstance(data, dict):
+        return list(map(hold, data.values()))
+    if _library(data) == "narwhals":
+        return hold(data.to_native())
+    return data.copy(deep=False) if index_of(data) is not None else None
 
 
 def _through_narwhals(data: Any) -> Any:

@@ -7,7 +7,10 @@ reached through each library's own interface. A library is imported only once it
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
+from operator import methodcaller
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -26,9 +29,11 @@ from cylogit.data.columns import (
 from cylogit.errors import InputError
 
 if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
     from cylogit._core import Piece
 
-
+_to_list = methodcaller("to_list")
 _POLARS_READABLE = {"Boolean", "Float32", "Float64"}
 _POLARS_READABLE |= {f"{sign}Int{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)}
 
@@ -43,8 +48,7 @@ def from_pandas(array: Any, what: str) -> Values:
         levels = dtype.categories
         if isinstance(levels, pd.IntervalIndex):
             levels = levels.astype(str)
-        levels = levels.to_numpy() if levels.dtype.kind == "f" else levels.tolist()
-        return coded(array.codes, levels, what, declared=True)
+        return _categorical(array.codes, levels, levels.take, _to_list, what, declared=True)
     if isinstance(array, pd.arrays.ArrowExtensionArray):
         return from_arrow(array.__arrow_array__(), what)
     if isinstance(array, pd.arrays.IntegerArray | pd.arrays.FloatingArray | pd.arrays.BooleanArray):
@@ -82,14 +86,15 @@ def from_polars(series: Any, what: str) -> Values:
                 return from_polars(series.cast(pl.Int64), what)
         return from_polars(series.cast(pl.Float64), what)
     if dtype == pl.Enum:
-        return Coded(_codes(series), dtype.categories.to_list(), declared=True)
+        levels = dtype.categories
+        return _categorical(_codes(series), levels, levels.gather, _to_list, what, declared=True)
     if dtype == pl.Categorical:
         # Its codes index a list that the whole process shares.
         used = series.unique().drop_nulls()
         numbers = used.to_physical().to_numpy()
         renumber = np.full(int(numbers.max(initial=0)) + 2, -1, np.int32)
         renumber[numbers] = np.arange(len(used))
-        return Coded(renumber[_codes(series)], used.to_list())
+        return coded(renumber[_codes(series)], used.to_list(), what)
     if dtype == pl.String:
         return _from_polars_text(series, what)
     if dtype == pl.Object:
@@ -110,7 +115,7 @@ def _from_polars_text(series: Any, what: str) -> Values:
         codes = series.cast(sys.modules["polars"].Enum(levels), strict=False)
         if codes.null_count() == series.null_count():
             break
-    return Coded(_codes(codes), levels.to_list())
+    return coded(_codes(codes), levels.to_list(), what)
 
 
 def _codes(series: Any) -> Any:
@@ -153,10 +158,26 @@ def from_arrow(array: Any, what: str) -> Values:
     codes = array.indices
     if codes.null_count:
         codes = codes.cast(pa.int32()).fill_null(-1)
-    levels = array.dictionary
-    is_float = types.is_floating(levels.type)
-    levels = levels.to_numpy(zero_copy_only=False) if is_float else levels.to_pylist()
-    return coded(codes.to_numpy(), levels, what, array.type.ordered)
+    levels, to_list = array.dictionary, methodcaller("to_pylist")
+    return _categorical(codes.to_numpy(), levels, levels.take, to_list, what, array.type.ordered)
+
+
+def _categorical(
+    codes: NDArray[Any],
+    levels: Any,
+    take: Callable[[Any], Any],
+    to_list: Callable[[Any], list[Any]],
+    what: str,
+    declared: bool,
+) -> Coded:
+    """A library's codes and levels. Of far more levels than rows, only those used are read."""
+    if len(levels) <= max(len(codes), 64):
+        return coded(codes, to_list(levels), what, declared)
+    used = np.sort(codes[codes >= 0])
+    used = used[np.diff(used, prepend=-1) > 0]
+    renumbered = np.where(codes < 0, -1, used.searchsorted(codes))
+    column = coded(renumbered, to_list(take(used)), what, declared)
+    return column._replace(all_levels=partial(to_list, levels))
 
 
 def _piece(chunk: Any, dtype: np.dtype[Any]) -> Piece:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from cylogit.arguments import check_choice
+from cylogit.data.description import describe_term, read_columns, read_terms, require
 from cylogit.data.terms import Factor, Numeric, Term, lay_out
 
 if TYPE_CHECKING:
@@ -24,10 +25,15 @@ class Schema:
 
     A schema `is_plain` if each column is a numeric variable as it stands. It is `named` if the
     data named its variables; otherwise they are x0, x1, ... and are matched by position. Names and
-    terms are built on demand, since a sparse matrix may have a million columns.
+    terms are built on demand, since a sparse matrix may have a million columns. `lookups` holds the
+    tables that encoding makes of its parts, so that no call costs as much as there are levels.
     """
 
-    __slots__ = ("_factors", "_names", "_terms", "_variables", "is_plain", "n_columns", "named")
+    __slots__ = (
+        *("_factors", "_names", "_terms", "_variables"),
+        *("is_plain", "lookups", "n_columns", "named"),
+    )
+    lookups: dict[int, Any]
 
     def __init__(self, n_columns: int, names: tuple[str, ...] | None = None) -> None:
         """A plain schema."""
@@ -46,6 +52,7 @@ class Schema:
             return cls(len(terms), labels if named else None)
         schema = cls(terms[-1].columns.stop)
         schema.named, schema.is_plain, schema._terms = named, False, terms
+        schema.lookups = {}
         schema._variables = tuple(dict.fromkeys(v for term in terms for v in term.variables))
         return schema
 
@@ -85,31 +92,37 @@ class Schema:
             parts = [] if self.is_plain else [f for term in self.terms for f in term.factors]
             found: dict[str, Factor] = {}
             for part in parts:
-                if part.expression[0] == "column":
-                    found.setdefault(part.expression[1], part)
+                if part.variable is not None:
+                    found.setdefault(part.variable, part)
             self._factors = found
         return self._factors
 
-    def design(self, X: Any, unknown: str = "raise") -> Design:
-        """The design of new data: an array, a sparse matrix, a table or a dict of columns."""
+    def design(self, X: Any, unknown: str = "raise", compact: bool = False) -> Design:
+        """The design of new data: an array, a sparse matrix, a table or a dict of columns.
+
+        If `compact`, it may leave out the columns of levels that X lacks: see `Design.columns`.
+        """
         from cylogit.data.design import Design, encode, match
 
         check_unknown(unknown)
-        matched = match(self, X)
-        return matched if isinstance(matched, Design) else encode(self, matched, unknown)
+        found = match(self, X)
+        return found if isinstance(found, Design) else encode(self, found, unknown, None, compact)
 
     def to_json(self) -> dict[str, Any]:
         """The schema as JSON data. Raises InputError for a term that only Python can compute."""
-        from cylogit.data.description import describe
-
-        return describe(self)
+        if self.is_plain:
+            return {"columns": list(self.variables) if self.named else self.n_columns}
+        return {"named": self.named, "terms": list(map(describe_term, self.terms))}
 
     @staticmethod
-    def from_json(data: object) -> Schema:
+    def from_json(data: Any) -> Schema:
         """The inverse of `to_json`. Raises ModelFileError for anything it would not write."""
-        from cylogit.data.description import restore
-
-        return restore(data)
+        if isinstance(data, dict) and data.keys() == {"columns"}:
+            return Schema(*read_columns(data["columns"]))
+        schema = Schema.from_terms(*read_terms(data))
+        by_position = schema.named or schema.variables == array_names(schema.n_variables)
+        require(by_position, "the variables of an array must be x0, x1, ... in order")
+        return schema
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self.is_plain:

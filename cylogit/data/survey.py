@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from cylogit.data.coding import Draft, Levels, Outline, code_terms, expressions_in, sort_levels
+from cylogit.data.coding import Draft, Levels, Outline, code_terms, expressions_in
 from cylogit.data.columns import Level, listing
 from cylogit.data.design import Design, encode, match
 from cylogit.data.expressions import variables_in
 from cylogit.data.labels import Labels, choose_labels
+from cylogit.data.levels import sort_levels
 from cylogit.data.outcome import OutcomeReader
 from cylogit.data.predictors import Predictors, Response
 from cylogit.data.sample import (

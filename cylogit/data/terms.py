@@ -1,18 +1,21 @@
 """The terms of a model, as plain data.
 
-A term is a run of blocks, nearly always one. A block is a product of parts, each Numeric, a Basis
-or a Factor: it has a column for every choice of one column from each part, and the first part
+A term is a run of blocks, nearly always one. A block is a product of parts, each Numeric, a Basis,
+a Factor or Cells: it has a column for every choice of one column from each part, and the first part
 varies fastest.
 """
 
 from __future__ import annotations
 
-from itertools import product
+from collections.abc import Iterable
+from itertools import accumulate, product
 from math import prod
-from typing import NamedTuple, TypeAlias
+from operator import mul
+from typing import Any, NamedTuple, TypeAlias
 
 from cylogit.data.columns import Level
 from cylogit.data.expressions import Expression, variables_in
+from cylogit.data.levels import Kind, kind_of
 
 Grid: TypeAlias = tuple[tuple[float, ...], ...]
 
@@ -20,6 +23,8 @@ Grid: TypeAlias = tuple[tuple[float, ...], ...]
 MAX_COLUMNS = 20_000_000
 # The kernels index the columns of a sparse matrix with 32 bits.
 MAX_WIDTH = 2**31 - 2
+# The key of a cell must be exact in float64, which is all that an exported model computes in.
+MAX_CELLS = 2**53
 
 
 class Numeric(NamedTuple):
@@ -69,6 +74,9 @@ class Factor(NamedTuple):
 
     If there are `contrasts`, they replace the indicators: column j is named name[labels[j]], and
     holds contrasts[j][i] for levels[i].
+
+    A missing value counts as the level `missing`, and an unseen one as the level `other`, unless
+    these are None. If `missing` is not among the levels, it is unseen in its turn.
     """
 
     name: str
@@ -78,6 +86,18 @@ class Factor(NamedTuple):
     reduced: bool
     labels: tuple[str, ...] = ()
     contrasts: Grid = ()
+    missing: Level | None = None
+    other: Level | None = None
+
+    @property
+    def variable(self) -> str | None:
+        """The input variable whose values are its levels, unless these are computed."""
+        return self.expression[1] if self.expression[0] == "column" else None
+
+    @property
+    def kind(self) -> Kind:
+        """Whether its values must be text or numbers."""
+        return kind_of(v for v in self.levels if v != self.missing and v != self.other)
 
     @property
     def indicated(self) -> list[Level]:
@@ -97,7 +117,38 @@ class Factor(NamedTuple):
         return [f"{self.name}[{label}]" for label in labels]
 
 
-Part: TypeAlias = Numeric | Basis | Factor
+class Cells(NamedTuple):
+    """Indicators of just some combinations of the levels of several factors.
+
+    A row's key is the sum, over the factors, of its level's position times the factor's stride.
+    Column j indicates keys[j], and the keys rise.
+    """
+
+    name: str
+    factors: tuple[Factor, ...]
+    keys: tuple[int, ...]
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        """What a step in each factor's levels adds to the key. The first varies fastest."""
+        return tuple(accumulate((len(f.levels) for f in self.factors[:-1]), mul, initial=1))
+
+    @property
+    def width(self) -> int:
+        """The number of columns."""
+        return len(self.keys)
+
+    @property
+    def names(self) -> list[str]:
+        """The names of the columns."""
+        pieces = []
+        for factor, stride in zip(self.factors, self.strides, strict=True):
+            names = [f"{factor.name}[{'T.' * factor.reduced}{level}]" for level in factor.levels]
+            pieces.append([names[key // stride % len(names)] for key in self.keys])
+        return list(map(":".join, zip(*pieces, strict=True)))
+
+
+Part: TypeAlias = Numeric | Basis | Factor | Cells
 Block: TypeAlias = tuple[Part, ...]
 
 
@@ -107,16 +158,22 @@ def block_width(block: Block) -> int:
 
 
 class Term(NamedTuple):
-    """One term of a model, such as `age` or `race:smoke`. `columns` index Schema.names."""
+    """One term of a model, such as `age` or `race:smoke`. `columns` index Schema.names.
+
+    If the data left some cells of an interaction empty, and no penalty gives them a value, `seen`
+    lists the others. Any other combination of known levels is then an unseen level of the term.
+    """
 
     label: str
     columns: range
     blocks: tuple[Block, ...]
+    seen: Cells | None = None
 
     @property
-    def parts(self) -> tuple[Part, ...]:
-        """The distinct parts of the term."""
-        return tuple({part.name: part for block in self.blocks for part in block}.values())
+    def parts(self) -> tuple[Numeric | Basis | Factor, ...]:
+        """The distinct parts of the term, with its factors in the place of any Cells."""
+        groups = (p.factors if isinstance(p, Cells) else (p,) for b in self.blocks for p in b)
+        return tuple({part.name: part for group in groups for part in group}.values())
 
     @property
     def variables(self) -> tuple[str, ...]:
@@ -136,7 +193,7 @@ class Term(NamedTuple):
     @property
     def is_interaction(self) -> bool:
         """Whether it is a product of several parts."""
-        return any(len(block) > 1 for block in self.blocks)
+        return any(len(block) > 1 or isinstance(block[0], Cells) for block in self.blocks)
 
     @property
     def names(self) -> list[str]:
@@ -148,11 +205,11 @@ class Term(NamedTuple):
         ]
 
 
-def lay_out(labelled_blocks: list[tuple[str, tuple[Block, ...]]]) -> tuple[Term, ...]:
-    """Terms that take their columns one after another."""
+def lay_out(unplaced: Iterable[tuple[Any, ...]]) -> tuple[Term, ...]:
+    """Terms that take their columns one after another, from (label, blocks) and perhaps seen."""
     terms, start = [], 0
-    for label, blocks in labelled_blocks:
+    for label, blocks, *seen in unplaced:
         stop = start + sum(map(block_width, blocks))
-        terms.append(Term(label, range(start, stop), blocks))
+        terms.append(Term(label, range(start, stop), blocks, *seen))
         start = stop
     return tuple(terms)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from cylogit.data.description import read_levels, read_numbers, restore
+from cylogit.data.description import read_levels, read_numbers
 from cylogit.data.schema import Schema
 from cylogit.errors import ModelFileError
 from cylogit.families.links import LINKS
@@ -55,7 +55,7 @@ def read_fields(description: Description) -> tuple[Any, ...]:
     _require(type(description["needs_offset"]) is bool, "needs_offset must be true or false")
     schema = description["schema"]
     return (
-        schema if isinstance(schema, Schema) else restore(schema),
+        schema if isinstance(schema, Schema) else Schema.from_json(schema),
         _read_array(description["coef"]),
         _read_array(description[constants_name]),
         read_levels(description["classes"]),

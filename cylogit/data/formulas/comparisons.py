@@ -56,8 +56,8 @@ class ComparisonRewriter(ast.NodeTransformer):
 
 def _declared_text(values: Values) -> list[Level]:
     """The levels in order, if that order is the user's and they are not all numbers."""
-    if isinstance(values, Coded) and values.declared and str in map(type, values.levels):
-        return list(dict.fromkeys(level for level in values.levels if level is not None))
+    if isinstance(values, Coded) and str in map(type, order := values.order()):
+        return list(order)
     return []
 
 

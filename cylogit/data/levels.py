@@ -1,0 +1,115 @@
+"""The rules by which a value matches a level, which every route to a score shares.
+
+A value is matched in this order:
+
+1. One of the `spellings` of a level is that level.
+2. None, NaN and text of only `BLANKS` are missing.
+3. A number where the levels are text, or the reverse, is an error: see `kind_of`.
+4. Anything else is unseen.
+
+A Factor may name a level for the second case, and one for the fourth.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from cylogit.data.columns import Coded, Level, Mask, listing
+from cylogit.errors import InputError
+
+Kind: TypeAlias = Literal["text", "number", "any"]
+
+# The characters that str.strip removes.
+BLANKS = "\t\n\v\f\r\x1c\x1d\x1e\x1f \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000"
+BLANKS += "".join(map(chr, range(0x2000, 0x200B)))
+# The positions of a value that is none of the levels, and of one that is missing.
+UNSEEN, MISSING = -1, -2
+
+
+def float32_twin(value: object) -> float | None:
+    """The other number that a fractional constant becomes in a float32 column, if there is one."""
+    if type(value) is not float or value.is_integer() or not 1e-37 < abs(value) < 2**24:
+        return None
+    twin = float(np.float32(value))
+    return None if twin == value else twin
+
+
+def as_written(level: Level) -> Level:
+    """The decimal that a float32 stands for, as 0.3 for 0.30000001192092896; else the level."""
+    if type(level) is float and abs(level) < 2**24 and float(single := np.float32(level)) == level:
+        # A number such as 100.015625 is exact as it stands.
+        return level if float(f"{level:.12g}") == level else float(str(single))
+    return level
+
+
+def spellings(levels: Iterable[Level]) -> dict[Level, Level]:
+    """The level that each value stands for: itself, or one whose float32 rounding it is.
+
+    A rounding that several levels share stands only for the one that float32 would print.
+    """
+    found = {level: level for level in levels}
+    rounded: dict[float, list[Level]] = {}
+    for level in found:
+        if type(level) is float and (twin := float32_twin(level)) is not None:
+            rounded.setdefault(twin, []).append(level)
+    for twin, sharers in rounded.items():
+        level = sharers[0] if len(sharers) == 1 else as_written(twin)
+        if level in sharers:
+            found.setdefault(twin, level)
+    return found
+
+
+def kind_of(levels: Iterable[Level]) -> Kind:
+    """What may be matched against these levels. Truth values are numbers."""
+    types = set(map(type, levels))
+    return "text" if types == {str} else "any" if str in types or not types else "number"
+
+
+def sort_levels(levels: Iterable[Level]) -> tuple[Level, ...]:
+    """Numbers in order, and then text."""
+    return tuple(sorted(levels, key=lambda level: (isinstance(level, str), level)))
+
+
+def bucket(level: Level, n_buckets: int) -> int:
+    """The bucket of a value under `hashed`: the MD5 of its text, as in formulaic."""
+    from hashlib import md5
+
+    plain = int(level) if isinstance(level, bool) else as_written(level)
+    text = str(plain).encode(errors="surrogatepass")
+    return int.from_bytes(md5(text, usedforsecurity=False).digest()) % n_buckets
+
+
+def index_levels(levels: Iterable[Level]) -> dict[Level | None, int]:
+    """The position among the levels of each of their spellings, and MISSING for None."""
+    position: dict[Level | None, int] = {level: at for at, level in enumerate(levels)}
+    if fractions := [level for level in position if type(level) is float]:
+        for value, level in spellings(fractions).items():
+            position.setdefault(value, position[level])
+    position[None] = MISSING
+    return position
+
+
+def match_levels(
+    column: Coded, index: Mapping[Level | None, int], kind: Kind, name: str, keep: Mask | None
+) -> list[int]:
+    """For each of a column's levels, its position in the index, or UNSEEN or MISSING."""
+    positions = [index.get(level, UNSEEN) for level in column.levels]
+    for code, text in column.blanks:  # Version 1 of the model file may list blank text as a level.
+        positions[code] = index.get(text, MISSING)
+    if kind != "any" and UNSEEN in positions:
+        pairs = zip(column.levels, positions, strict=True)
+        odd = [at == UNSEEN and isinstance(level, str) != (kind == "text") for level, at in pairs]
+        if found := column.first(odd, keep):
+            row, value = found
+            known = listing((level for level in index if level is not None), 3)
+            given, wanted = ("number", "text") if kind == "text" else ("text", "numbers")
+            raise InputError(
+                f"{name!r} has the {given} {value!r} in row {row}, but is matched against "
+                f"{wanted} ({known}). Give both the same type.",
+                row=row,
+                column=name,
+            )
+    return positions
