@@ -118,15 +118,6 @@ def _wald_statistic(params: Floats, root: Floats) -> float:
     return float(whitened @ whitened) if rank == len(params) else math.nan
 
 
-def _ratio_statistic(profiler: Profiler, columns: list[int]) -> float:
-    if len(columns) == 1:
-        return profiler.statistic(columns[0])
-    solution = profiler.solution
-    mask = np.zeros(len(solution.params), bool)
-    mask[columns] = True
-    return max(2 * float(profiler.constrained.without(mask).objective - solution.objective), 0.0)
-
-
 def term_tests(fit: Fit, method: str) -> Table:
     """The table of Fit.term_tests."""
     check_choice(method, "method", ("lr", "wald"))
@@ -147,7 +138,7 @@ def term_tests(fit: Fit, method: str) -> Table:
         if not columns:
             statistics.append(math.nan)
         elif method == "lr":
-            statistics.append(_ratio_statistic(profiler, columns))
+            statistics.append(profiler.statistic(columns))
         elif 0 < record.n_clusters <= len(columns):
             statistics.append(math.nan)
         elif len(columns) == 1:

@@ -14,14 +14,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cylogit.errors import ConvergenceError
-from cylogit.inference.distributions import chi_square_p_value, row_norms
-from cylogit.solving.constrained import Constrained
-from cylogit.solving.peaks import LEAST_GAIN, SAFE_BEND_IN_PROFILE, bends_beyond, scattered_moves
+from cylogit.inference.distributions import chi_square_p_value
+from cylogit.solving.constrained import Constrained, Held
+from cylogit.solving.firth_multistart import may_have_other_peaks
 
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+
     from cylogit._core import Floats
     from cylogit.solving import Estimate
-    from cylogit.solving.constrained import Held
 
 _TOLERANCE = 1e-9  # Of a bound, in standard errors.
 _MOST_STEPS = 100
@@ -29,88 +30,113 @@ _ROUNDING = 16 * 2.0**-53  # Of an objective, relative to its size.
 
 
 class Profiler:
-    """The profiles of one fit."""
+    """The profiles of one unpenalised or Firth fit. A failed one raises ConvergenceError."""
 
-    def __init__(self, solution: Estimate) -> None:
-        assert solution.root is not None  # Penalised fits are refused before they get here.
-        self.solution = solution
-        self.constrained = Constrained(solution)
-        self.root = solution.root
-        self.params = solution.params
-        self.std_errors = row_norms(self.root)
-        self.estimated = np.flatnonzero(~solution.aliased).tolist()
+    def __init__(self, estimate: Estimate) -> None:
+        self._estimate = estimate
 
-    def bounds(self, z: float) -> Floats:
-        """The interval of each coefficient, for the normal quantile z."""
-        bounds = np.full((len(self.params), 2), np.nan)
-        for j in self.estimated:
-            bounds[j] = self._bound(j, -1, z), self._bound(j, 1, z)
+    def bounds(self, z: float, columns: Sequence[int] | None = None) -> Floats:
+        """The interval of each coefficient, for the normal quantile z; NaN if not in `columns`."""
+        bounds = np.full((len(self._estimate.params), 2), np.nan)
+        for j in self._estimated(columns):
+            profile = _Profile(self._estimate, [j], self._is_rugged)
+            bounds[j] = profile.bound(-1, z), profile.bound(1, z)
         return bounds
 
-    def p_values(self) -> Floats:
-        """The likelihood-ratio test that each coefficient is 0."""
-        p_values = np.full(len(self.params), np.nan)
-        for j in self.estimated:
-            p_values[j] = chi_square_p_value(self.statistic(j), 1)
+    def p_values(self, columns: Sequence[int] | None = None) -> Floats:
+        """The likelihood-ratio test that each coefficient is 0; NaN if not in `columns`."""
+        p_values = np.full(len(self._estimate.params), np.nan)
+        for j in self._estimated(columns):
+            p_values[j] = chi_square_p_value(self.statistic([j]), 1)
         return p_values
 
-    def statistic(self, j: int) -> float:
-        """Twice the rise in the objective with coefficient j held at 0."""
-        try:
-            held = self._held(j, 0.0)
-        except ConvergenceError:
-            if self.solution.firth:
-                raise
-            refit = self.constrained.refit_without(np.arange(len(self.params)) == j)
-            return max(2 * (refit.objective - self.solution.objective), 0.0)
-        return 2 * self._rise(j, 0.0, self._better_peak(j, 0.0, held) or held)
+    def statistic(self, columns: Sequence[int]) -> float:
+        """Twice the rise in the objective with these estimated coefficients held at 0."""
+        return _Profile(self._estimate, columns, self._is_rugged).statistic()
 
-    def _held(self, j: int, value: float, halvings: int = 8) -> Held:
-        """The optimum with j held, by way of the midpoint if it is too far to reach at once."""
+    def _estimated(self, columns: Sequence[int] | None) -> list[int]:
+        aliased = self._estimate.aliased
+        return [j for j in (range(len(aliased)) if columns is None else columns) if not aliased[j]]
+
+    @cached_property
+    def _is_rugged(self) -> bool:
+        estimate = self._estimate
+        return may_have_other_peaks(estimate.problem, estimate.solver, estimate.params)
+
+
+class _Profile:
+    """The least objective as a function of some coefficients; for `bound`, of just one.
+
+    `is_rugged` says that Firth's objective may have several peaks.
+    """
+
+    def __init__(self, estimate: Estimate, columns: Sequence[int], is_rugged: bool) -> None:
+        assert estimate.root is not None
+        self._estimate, self._is_rugged = estimate, is_rugged
+        self._columns = np.array(columns, np.intp)
+        self._constrained = Constrained(estimate, self._columns)
+        self._params = estimate.params
+        self._centre = float(self._params[columns[0]])
+        self._std_error = float(np.linalg.norm(estimate.root[columns[0]]))
+
+    def statistic(self) -> float:
+        """Twice the rise in the objective at 0."""
+        zeros = np.zeros(len(self._columns))
         try:
-            return self.constrained.held(j, value)
+            held = self._approach(zeros)
+        except ConvergenceError:
+            if self._estimate.firth:
+                raise
+            return max(2 * (self._constrained.refit().objective - self._estimate.objective), 0.0)
+        held = self._constrained.higher_peak(zeros, held) or held
+        if len(zeros) == 1:
+            return 2 * self._rise(0.0, held)
+        return max(2 * (held.objective - self._estimate.objective), 0.0)
+
+    def bound(self, side: int, z: float) -> float:
+        """Where r reaches z, below (-1) or above (1) the estimate of a single coefficient."""
+        value, held = self._crossing(side, z, z, None)
+        for _ in range(_MOST_STEPS):
+            better = self._constrained.higher_peak(value, held)
+            if better is None:
+                return value
+            distance = abs(value - self._centre) / self._std_error
+            value, held = self._crossing(side, z, distance, better)
+        raise self._failure()
+
+    def _approach(self, values: Floats, halvings: int = 8) -> Held:
+        """The optimum at these values, by way of the midpoint if they are too far to reach."""
+        try:
+            return self._constrained.at(values)
         except ConvergenceError:
             if not halvings:
                 raise
-        nearer = self._held(j, (self.params[j] + value) / 2, halvings - 1)
-        return self._follow(j, value, nearer)
+        nearer = self._approach((self._params[self._columns] + values) / 2, halvings - 1)
+        return self._constrained.at(values, 2 * nearer.params - self._params)
 
-    def _rise(self, j: int, value: float, held: Held) -> float:
+    def _rise(self, value: float, held: Held) -> float:
         """d(value). Under huge weights or tiny steps, rounding swamps a difference of objectives.
 
         The cubic through the curvature at the estimate and the slope at `value` then does better.
         """
-        rise = held.objective - self.solution.objective
-        distance = value - self.params[j]
-        cubic = (distance / self.std_errors[j]) ** 2 / 6 + held.slope * distance / 3
+        rise, distance = held.objective - self._estimate.objective, value - self._centre
+        cubic = (distance / self._std_error) ** 2 / 6 + held.slope * distance / 3
         is_as_good = abs(cubic - rise) <= _ROUNDING * abs(held.objective)
         return float(max(cubic if is_as_good else rise, 0.0))
 
-    def _bound(self, j: int, side: int, z: float) -> float:
-        value, held = self._crossing(j, side, z, z, None)
-        for _ in range(_MOST_STEPS):
-            better = self._better_peak(j, value, held)
-            if better is None:
-                return value
-            distance = abs(value - self.params[j]) / self.std_errors[j]
-            value, held = self._crossing(j, side, z, distance, better)
-        raise self._failure(j)
-
-    def _crossing(
-        self, j: int, side: int, z: float, t: float, last: Held | None
-    ) -> tuple[float, Held]:
+    def _crossing(self, side: int, z: float, t: float, last: Held | None) -> tuple[float, Held]:
         """Newton's method for r = z within a bracket, from t standard errors out."""
-        estimate, unit = float(self.params[j]), side * float(self.std_errors[j])
+        centre, unit = self._centre, side * self._std_error
         inside, outside = 0.0, math.inf
         last_t, last_r = 0.0, 0.0
         for _ in range(_MOST_STEPS):
-            value = estimate + unit * t
+            value = centre + unit * t
             try:
-                held = self._follow(j, value, last)
+                held = self._follow(value, last)
             except ConvergenceError:  # So far out that the likelihood underflows: come back.
                 t = (last_t + t) / 2
                 continue
-            r = math.sqrt(2 * self._rise(j, value, held))
+            r = math.sqrt(2 * self._rise(value, held))
             inside, outside = (t, outside) if r < z else (inside, t)
             slope = held.slope * unit / r if r else 0.0
             step = (z - r) / slope if slope > 0 else math.inf
@@ -118,60 +144,33 @@ class Profiler:
                 # The gap between tangent and secant gives the second-order term of the step.
                 correction = -(slope - (r - last_r) / (t - last_t)) / (t - last_t) * step**2 / slope
                 if max(abs(correction), abs(step) ** 3) < _TOLERANCE:
-                    return estimate + unit * (t + step + correction), held
+                    return centre + unit * (t + step + correction), held
                 if abs(correction) < abs(step):  # Otherwise it is the rounding of r.
                     step += correction
-            if outside - inside < _TOLERANCE * t or estimate + unit * (t + step) == value:
+            if outside - inside < _TOLERANCE * t or centre + unit * (t + step) == value:
                 return value, held
             last_t, last_r, last = t, r, held
-            t = min(t + step, (1.25 if self._may_have_several_peaks else 3) * t)
+            t = min(t + step, (1.25 if self._is_rugged else 3) * t)
             if not inside < t < outside:
                 t = min((inside + outside) / 2, 3 * last_t)
-        raise self._failure(j)
+        raise self._failure()
 
-    def _follow(self, j: int, value: float, last: Held | None) -> Held:
+    def _follow(self, value: float, last: Held | None) -> Held:
         """The optimum at `value`, started on the line from the estimate through the last one."""
-        if last is None or last.params[j] == self.params[j]:
-            return self.constrained.held(j, value)
-        path = last.params - self.params
-        held = self.constrained.held(
-            j, value, self.params + path * (value - self.params[j]) / path[j]
-        )
-        if self._may_have_several_peaks:  # That line can lead off the peak being followed.
+        distance = 0 if last is None else last.params[self._columns[0]] - self._centre
+        if last is None or not distance:
+            return self._constrained.at(value)
+        start = self._params + (last.params - self._params) * (value - self._centre) / distance
+        held = self._constrained.at(value, start)
+        if self._is_rugged:  # That line can lead off the peak being followed.
             with suppress(ConvergenceError):
                 held = min(
-                    held, self.constrained.held(j, value, last.params), key=lambda h: h.objective
+                    held, self._constrained.at(value, last.params), key=lambda h: h.objective
                 )
         return held
 
-    @cached_property
-    def _may_have_several_peaks(self) -> bool:
-        return (
-            self.solution.firth
-            and len(self.estimated) >= 2
-            and bends_beyond(self.solution, SAFE_BEND_IN_PROFILE)
-        )
-
-    def _better_peak(self, j: int, value: float, held: Held) -> Held | None:
-        """The best optimum that scattered starts reach, if it beats `held`."""
-        if not self._may_have_several_peaks:
-            return None
-        root = self.root
-        own = root[j] / self.std_errors[j]
-        centre = self.params + root @ own * ((value - self.params[j]) / self.std_errors[j])
-        draws = scattered_moves(root.shape[1])
-        draws -= np.outer(draws @ own, own)  # These moves leave coefficient j alone.
-        # `held` may lie a last step away from `value`, so it is carried there along its slope.
-        best, to_beat = None, held.objective + held.slope * (value - held.params[j]) - LEAST_GAIN
-        for start in centre + draws @ root.T:
-            with suppress(ConvergenceError):  # A start is only a guess.
-                found = self.constrained.held(j, value, start)
-                if found.objective < to_beat:
-                    best, to_beat = found, found.objective - LEAST_GAIN
-        return best
-
-    def _failure(self, j: int) -> ConvergenceError:
-        name = self.solution.problem.source.names[j]
+    def _failure(self) -> ConvergenceError:
+        name = self._estimate.problem.source.names[self._columns[0]]
         return ConvergenceError(
             f'the profile of {name!r} did not reach its bound. Use method="wald", or a lower level.'
         )

@@ -3,111 +3,171 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import cached_property
+from copy import copy
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from cylogit.errors import ConvergenceError
+from cylogit.solving.basis import Basis
 from cylogit.solving.failure import no_convergence
+from cylogit.solving.firth_multistart import (
+    LEAST_GAIN,
+    may_have_other_peaks,
+    scattered_moves,
+    volume,
+)
 from cylogit.solving.solve import solve_with_care
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from cylogit._core import Floats, Solver
-    from cylogit.solving.problem import Mask
+    from cylogit._core import Floats, Frame, Solver
     from cylogit.solving.result import Estimate
 
 MOST_DRIFT = 1e-9  # Of a held coefficient, by the rounding of a long descent, in standard errors.
+MOST_REBASES = 4
+LEAST_MAX_ITER = 100  # A fit's own limit may be lower, since it may have had a good start.
 
 
 class Held(NamedTuple):
-    """The optimum with some coefficients held, and the objective's slope along the first."""
+    """The optimum with some coefficients held, the objective's slope along the first, and the run.
+
+    Objectives are comparable with the estimate's.
+    """
 
     objective: float
     slope: float
     params: Floats
+    solver: Solver
+
+
+class _Chart(NamedTuple):
+    """Working coordinates, with what it takes to hold some of the user's coefficients in them.
+
+    `constraints` give those coefficients, and moving by `pull` @ changes changes them. `shift`
+    makes an objective here comparable with the estimate's.
+    """
+
+    frame: Frame
+    steering: dict[str, Any]
+    constraints: Floats
+    pull: Floats
+    shift: float = 0.0
 
 
 class Constrained:
-    """Solves an unpenalised estimate's problem again under constraints, starting from it."""
+    """Solves an unpenalised estimate's problem again with these coefficients held.
 
-    def __init__(self, estimate: Estimate) -> None:
+    Firth's penalty stays the full model's.
+    """
+
+    def __init__(self, estimate: Estimate, columns: NDArray[np.intp]) -> None:
         assert estimate.root is not None
-        self.estimate, self._root = estimate, estimate.root
+        self._estimate, self._columns, self._root = estimate, columns, estimate.root
+        self._problem = copy(estimate.problem)
+        self._problem.max_iter = max(self._problem.max_iter, LEAST_MAX_ITER)
+        solver = estimate.solver
+        # To the second order, this pull is the cheapest way to change the coefficients.
+        self._std_errors = np.linalg.norm(self._root[columns], axis=1)
+        directions = self._root[columns] / self._std_errors[:, None]
+        self._whitened = directions.T if len(columns) == 1 else np.linalg.pinv(directions, 0.0)
+        self._own = _Chart(
+            solver.frame,
+            {"absent": solver.absent, "hint": solver.hint},
+            self._constraints(solver.frame, len(solver.coef)),
+            estimate.working_root @ self._whitened / self._std_errors,
+        )
 
-    @cached_property
-    def _steering(self) -> dict[str, Any]:
-        return {"absent": self.estimate.solver.absent, "hint": self.estimate.solver.hint}
+    def at(self, values: Floats | float, start: Floats | None = None) -> Held:
+        """The optimum at these values, descending from `start` or else from the estimate."""
+        for attempt, params in enumerate(self._starts(values, start)):
+            held, status = self._descend(self._own, values, params, attempt > 0)
+            if status != "converged" and self._problem.firth:
+                held, status = self._descend_rebased(values, held, status)
+            if status == "converged":
+                return held
+        raise no_convergence(self._problem, held.solver, status)
 
-    @cached_property
-    def _jacobian(self) -> Floats:
-        """Takes working coefficients to the user's."""
-        return self.estimate.solver.frame.to_user(np.eye(len(self.estimate.working_root))).T
+    def higher_peak(self, values: Floats | float, held: Held) -> Held | None:
+        """The best optimum of Firth's objective that scattered starts reach, if it beats `held`."""
+        columns = self._columns
+        if not may_have_other_peaks(self._problem, held.solver, held.params, columns):
+            return None
+        # `held` may lie a last step away from the values, so it is carried there along its slope.
+        gap = (values - held.params[columns])[0]
+        best, to_beat = None, held.objective + held.slope * gap - LEAST_GAIN
+        moves = scattered_moves(self._root.shape[1]) @ self._root.T
+        for start in self._estimate.params + moves:
+            found, status = self._descend(self._own, values, start, False)
+            if status != "converged" and found.objective < to_beat:
+                found, status = self._descend_rebased(values, found, status)
+            if status == "converged" and found.objective < to_beat:
+                best, to_beat = found, found.objective - LEAST_GAIN
+        return best
 
-    def held(self, j: int, value: float, start: Floats | None = None) -> Held:
-        """The optimum with coefficient j at this value, descending from `start`."""
-        return self._hold(np.array([j]), np.array([value]), start)
-
-    def without(self, mask: Mask) -> Held:
-        """The optimum with these coefficients at 0. Firth's penalty stays the full model's."""
-        columns = np.flatnonzero(mask & ~self.estimate.aliased)
-        if len(columns) == 0:
-            return Held(self.estimate.objective, 0.0, self.estimate.params)
-        try:
-            return self._hold(columns, np.zeros(len(columns)), None)
-        except ConvergenceError:
-            if self.estimate.firth:
-                raise
-        refit = self.refit_without(mask)
-        return Held(refit.objective, np.nan, refit.params)
-
-    def refit_without(self, mask: Mask) -> Estimate:
-        """A fit from scratch without these columns, for when holding them at 0 fails.
+    def refit(self) -> Estimate:
+        """A plain fit from scratch without these columns, for when holding them at 0 fails.
 
         In mixed coordinates a held coefficient is 0 only to rounding, which an outlier magnifies.
         """
+        dropped = self._estimate.aliased.copy()
+        dropped[self._columns] = True
         with np.errstate(all="ignore"):
-            return solve_with_care(self.estimate.problem, mask | self.estimate.aliased)
+            return solve_with_care(self._problem, dropped)
 
-    def _hold(self, columns: NDArray[np.intp], values: Floats, start: Floats | None) -> Held:
-        problem, frame = self.estimate.problem, self.estimate.solver.frame
-        # To the second order, moving by `pull` @ changes is the cheapest way to change them.
-        lengths = np.linalg.norm(self._root[columns], axis=1)
-        directions = self._root[columns] / lengths[:, None]
-        inverse = directions.T if len(columns) == 1 else np.linalg.pinv(directions, 0.0)
-        pull = self.estimate.working_root @ inverse / lengths
-        constraints = np.ascontiguousarray(self._jacobian[columns])
+    def _starts(self, values: Floats | float, start: Floats | None) -> Iterator[Floats]:
+        if start is not None:
+            yield start
+        yield self._estimate.params
+        # Far from the estimate the second order misleads, so start again from no effects.
+        params = np.zeros(len(self._estimate.params))
+        params[self._columns] = values
+        yield params
 
-        def starts() -> Iterator[Floats]:
-            if start is not None:
-                yield problem.to_working(start, frame, self._steering["absent"])
-            yield self.estimate.solver.coef
-            # Far from the estimate the second order misleads, so start again from no effects.
-            params = np.zeros(len(self.estimate.params))
-            params[columns] = values
-            yield problem.to_working(params, frame, self._steering["absent"])
+    def _constraints(self, frame: Frame, size: int) -> Floats:
+        return np.ascontiguousarray(frame.to_user(np.eye(size)).T[self._columns])
 
-        def descend(working: Floats, careful: bool) -> tuple[Solver, str]:
+    def _descend(
+        self, chart: _Chart, values: Floats | float, start: Floats, careful: bool
+    ) -> tuple[Held, str]:
+        problem, constraints = self._problem, chart.constraints
+        working = problem.to_working(start, chart.frame, chart.steering["absent"])
+        for _ in range(2):
             solver = problem.solver(
-                frame,
-                working + pull @ (values - constraints @ working),
+                chart.frame,
+                working + chart.pull @ (values - constraints @ working),
                 constraints=constraints,
                 covariance=False,
                 suspicious=False,
                 careful=careful,
-                **self._steering,
+                **chart.steering,
             )
-            return solver, solver.run()
+            status, working = solver.run(), solver.coef
+            if (np.abs(constraints @ working - values) <= MOST_DRIFT * self._std_errors).all():
+                break
+        params = solver.params
+        params[self._columns] = values
+        slope = float(solver.last_sweep[3] @ chart.pull[:, 0]) / problem.unit
+        return Held(solver.value / problem.unit + chart.shift, slope, params, solver), status
 
-        for attempt, working in enumerate(starts()):
-            solver, status = descend(working, attempt > 0)
-            if (np.abs(constraints @ solver.coef - values) > MOST_DRIFT * lengths).any():
-                solver, status = descend(solver.coef, attempt > 0)
-            if status == "converged":
-                params = solver.params
-                params[columns] = values
-                slope = float(solver.last_sweep[3] @ pull[:, 0])
-                return Held(solver.value / problem.unit, slope / problem.unit, params)
-        raise no_convergence(problem, solver, status)
+    def _descend_rebased(self, values: Floats | float, held: Held, status: str) -> tuple[Held, str]:
+        """Carry on from a run that stopped short, in coordinates conditioned where it stopped.
+
+        Firth's objective takes the logarithm of the information's determinant. Once the curvature
+        has passed to other rows than at the estimate, the estimate's coordinates cannot resolve it.
+        """
+        aliased, own = self._estimate.aliased, self._own
+        basis = Basis(self._problem, aliased)
+        with np.errstate(all="ignore"):
+            basis.drop_aliased()
+            for _ in range(MOST_REBASES):
+                if status == "converged" or not basis.condition_at(held.params):
+                    break
+                frame, absent = basis.coordinates()
+                constraints = self._constraints(frame, len(absent))
+                pull = np.asarray(np.linalg.pinv(constraints * ~absent, 0.0), np.float64)
+                shift = volume(frame, absent, aliased)
+                shift -= volume(own.frame, own.steering["absent"], aliased)
+                chart = _Chart(frame, {"absent": absent}, constraints, pull, shift)
+                held, status = self._descend(chart, values, held.params, True)
+        return held, status

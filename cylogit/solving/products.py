@@ -115,27 +115,9 @@ def _squared_scores(params: Floats, factor: float, threads: int, rows: Rows) -> 
     return np.square(factor * (successes * q - failures * p))
 
 
-def _leverages(params: Floats, root: Floats, factor: float, threads: int, rows: Rows) -> Floats:
-    successes, failures, p, q = _fitted(params, threads, rows)
-    curvatures = factor * (successes + failures) * p * q
-    spreads = link_variances(rows.matrix, rows.intercept, root, threads)
-    return curvatures * np.where(curvatures > 0, spreads, 0)
-
-
 def sampling_root(solution: Estimate) -> Floats:
     """The root of the HC0 sandwich under sampling weights, in one pass over the parts."""
     factor, threads = solution.problem.source.outcome.weight_factor, solution.problem.threads
     return sandwich_root_by_part(
         solution, partial(_squared_scores, solution.params, factor, threads)
     )
-
-
-def leverage_bend(solution: Estimate) -> float:
-    """The most of the curvature X'WX that Firth's term can cancel, as a share, in any direction.
-
-    It takes at most X' diag(h) X / 2, for leverages h. Ample data makes that small.
-    """
-    factor, threads = solution.problem.source.outcome.weight_factor, solution.problem.threads
-    assert solution.root is not None
-    weigh = partial(_leverages, solution.params, solution.root, factor, threads)
-    return float(np.linalg.eigvalsh(whitened_gram(solution, weigh)).max(initial=0)) / 2

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 from copy import copy
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,7 +15,7 @@ from cylogit.solving.aliasing import warn_of_aliasing
 from cylogit.solving.basis import Basis
 from cylogit.solving.columns import centre_full_columns
 from cylogit.solving.failure import check_resolution, no_convergence, steer_out_of_saturation
-from cylogit.solving.peaks import highest_peak
+from cylogit.solving.firth_multistart import highest_peak
 from cylogit.solving.penalised import solve_penalised
 from cylogit.solving.problem import Problem
 from cylogit.solving.result import Estimate
@@ -83,6 +84,8 @@ def minimise(
     if problem.l1 or problem.l2:
         return solve_penalised(problem, start)
     _check_width(problem)
+    if problem.firth:
+        return _maximise_firth(problem, start)
     try:
         result = _maximise_likelihood(problem, start)
     except SeparationError:
@@ -90,12 +93,15 @@ def minimise(
             raise
         problem = copy(problem)
         problem.firth = True
-        result = _maximise_likelihood(problem, None if problem.source.in_memory else start)
-    if problem.firth:
-        return highest_peak(result) if problem.source.in_memory else result
+        return _maximise_firth(problem, None if problem.source.in_memory else start)
     if problem.source.rows.offset is not None:
         check_resolution(problem, result.solver)
     return result
+
+
+def _maximise_firth(problem: Problem, start: Floats | None) -> Estimate:
+    first = partial(_maximise_likelihood, problem, start)
+    return highest_peak(problem, first, solve_with_care) if problem.source.in_memory else first()
 
 
 def _check_width(problem: Problem) -> None:
@@ -160,7 +166,7 @@ def solve_with_care(
     """Leave out the dropped and the aliased columns, then alternate runs with their remedies.
 
     `tried` is a failed run from the usual start, which need not be repeated. `near` is a better
-    start, for rows that are not in memory.
+    start.
     """
     basis = Basis(problem, dropped)
     basis.drop_aliased()

@@ -1,0 +1,186 @@
+"""Firth's objective is not convex. This module tells when it may have other peaks, and seeks them.
+
+With leverages h, the hat matrix H and D = diag(1 - 2p), the Hessian of Firth's term is
+
+    X' diag(h p (1 - p)) X  -  X' D (diag(h) - H * H) D X / 2.
+
+The second part is the *bend*: it cancels curvature wherever leverage can pass from some rows to
+others. X' diag(h) X / 2 bounds it. Both are measured as shares of the information X'WX.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from copy import copy
+from functools import partial
+from operator import add
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from cylogit._core import LOG_ODDS, Rows, factorise, score, sigmoid, sweep
+from cylogit.errors import ConvergenceError
+from cylogit.solving.basis import PIVOT_FLOOR
+from cylogit.solving.products import link_variances
+from cylogit.solving.result import Estimate
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from cylogit._core import Column, Floats, Frame, Solver
+    from cylogit.solving.problem import Mask, Problem
+
+    Climb = Callable[[Problem, Mask | None, None, Floats], Estimate]  # as `solve_with_care`
+
+# In 4,000 searches on sparse tables, real and random, a higher peak was never found from a point
+# whose bound was below 1.2, or whose bend was below 0.2. A level with one outcome has a bound of 1.
+SAFE_BOUND = 1.2
+SAFE_BEND = 0.1
+LEAST_GAIN = 1e-6  # in the objective, for a peak to count as another
+MOST_ROUNDS = 5
+_SPREADS = 0.3 * np.arange(1, 30)  # of the extra starts, in standard errors
+_STRETCHES = np.array([1 / 16, 1 / 4, 1, 4])
+
+
+def scattered_moves(n_coefficients: int) -> Floats:
+    """Rows of moves, ever further, in units that the covariance's root whitens. Always the same."""
+    draws = np.random.default_rng(0).standard_normal((len(_SPREADS), n_coefficients))
+    return np.asarray(_SPREADS[:, None] * draws)
+
+
+def volume(frame: Frame, absent: Mask, aliased: Mask) -> float:
+    """What turns Firth's objective in these working coordinates into that in the user's."""
+    if frame.basis is None:  # Centring changes no determinant.
+        return 0.0
+    return float(np.linalg.slogdet(frame.to_user(np.eye(len(absent)))[~absent][:, ~aliased])[1])
+
+
+def highest_peak(problem: Problem, first: Callable[[], Estimate], climb: Climb) -> Estimate:
+    """The best optimum that a fixed set of starts reaches, where there could be more than one.
+
+    `first` fits from the usual start. `climb` fits from another, with every remedy.
+    """
+    try:
+        best = first()
+    except ConvergenceError:  # Firth's steps crawl across orders of magnitude; Newton's stride.
+        with np.errstate(all="ignore"):
+            best = climb(problem, None, None, _towards_maximum_likelihood(problem, None))
+    for _ in range(MOST_ROUNDS):
+        if not may_have_other_peaks(best.problem, best.solver, best.params):
+            break
+        found = min(_peaks_around(best, climb), key=_objective, default=best)
+        if _objective(found) > _objective(best) - LEAST_GAIN:
+            break
+        best = found
+    return best
+
+
+def _objective(peak: Estimate) -> float:
+    return peak.objective + volume(peak.solver.frame, peak.solver.absent, peak.aliased)
+
+
+def _peaks_around(peak: Estimate, climb: Climb) -> Iterator[Estimate]:
+    """The higher peaks that are reached from around this one, and from steeper or flatter models.
+
+    An outlier can raise a peak so narrow that no start within its standard errors escapes it.
+    """
+    problem, frame, absent = peak.problem, peak.solver.frame, peak.solver.absent
+    moves = scattered_moves(peak.working_root.shape[1]) @ peak.working_root.T
+    unpenalised = problem.to_working(_towards_maximum_likelihood(problem, peak), frame, absent)
+    rays = np.outer(_STRETCHES, unpenalised), np.outer(_STRETCHES, peak.solver.coef)
+    to_beat = peak.solver.value
+    for start in np.vstack([peak.solver.coef + moves, peak.solver.coef - moves, *rays]):
+        solver = problem.solver(frame, start, absent=absent, vetted=True)
+        status = solver.run()
+        if solver.n_iter and solver.value < to_beat - LEAST_GAIN * problem.unit:
+            to_beat = solver.value
+            if status == "converged":
+                yield Estimate(problem, solver, peak.aliased, peak.n_iter + solver.n_iter)
+            else:  # It lies where these coordinates are ill conditioned.
+                with suppress(ConvergenceError), np.errstate(all="ignore"):
+                    found = climb(problem, peak.aliased, None, solver.params)
+                    yield found
+
+
+def _towards_maximum_likelihood(problem: Problem, peak: Estimate | None) -> Floats:
+    """The maximum-likelihood estimate, or where the signs of separation stop the search for it."""
+    plain = copy(problem)
+    plain.firth = False
+    if peak is None:
+        solver = plain.solver(plain.frame)
+    else:
+        solver = plain.solver(peak.solver.frame, peak.solver.coef, absent=peak.solver.absent)
+    solver.run()
+    return solver.params
+
+
+def may_have_other_peaks(
+    problem: Problem, solver: Solver, params: Floats, held: NDArray[np.intp] | None = None
+) -> bool:
+    """Whether a finished run of Firth's method ended where its objective bends too far to trust.
+
+    With coefficients held, only the directions that leave them alone count.
+    """
+    if not problem.firth or solver.most_bend <= SAFE_BOUND:  # That is the bound's trace.
+        return False
+    frame, absent = solver.frame, solver.absent
+    information = problem.sweep(frame, coef=solver.coef, hessian=True).hessian / problem.unit
+    working_root = factorise(information, absent, PIVOT_FLOOR / 100)[1][:, ~absent]
+    root = frame.to_user(np.ascontiguousarray(working_root.T)).T
+
+    def whitened_grams(directions: Floats | None) -> Floats:
+        factor, coordinates = problem.source.outcome.weight_factor, (frame.centre, frame.basis)
+        part = partial(_grams, params, root, directions, factor, coordinates, problem.threads)
+        return np.asarray(working_root.T @ problem.source.reduce(part, add) @ working_root)
+
+    free = np.eye(root.shape[1])
+    if held is not None:
+        free = np.linalg.qr(root[held].T, mode="complete")[0][:, len(held) :]
+    bounds, axes = np.linalg.eigh(free.T @ whitened_grams(None)[0] @ free / 2)
+    if bounds.max(initial=0) <= SAFE_BOUND:
+        return False
+    # A row that is alone in its level has a large bound, but no other row can take its leverage.
+    weak = free @ axes[:, bounds > SAFE_BEND]
+    if held is None or weak.shape == free.shape:
+        return True
+    grams = whitened_grams(root @ weak)
+    shifts = grams[1:].reshape(weak.shape[1], -1)
+    return bool(
+        np.linalg.eigvalsh(weak.T @ grams[0] @ weak - shifts @ shifts.T)[-1] > 2 * SAFE_BEND
+    )
+
+
+def _grams(
+    params: Floats,
+    root: Floats,
+    directions: Floats | None,
+    factor: float,
+    coordinates: tuple[Floats, Floats | None],
+    threads: int,
+    rows: Rows,
+) -> Floats:
+    """X' diag(h) X over these rows; or X' D diag(h) D X, then X'WX's change in each direction."""
+    successes, failures, _ = rows.outcome(0, rows.matrix.n_rows)
+    is_live = successes + failures > 0
+
+    def product(vector: Floats, offset: Column | None = None) -> Floats:
+        coef, constant = (vector[1:], vector[0]) if rows.intercept else (vector, 0.0)
+        values = score(rows.matrix, coef.copy(), constant, LOG_ODDS, offset, threads=threads)
+        return np.where(is_live, values, 0)
+
+    def gram(weights: Floats) -> Floats:
+        weighted = Rows(rows.matrix, None, rows.intercept, weights=weights, keep=rows.keep)
+        centre, basis = coordinates
+        sums = sweep(weighted, "gram", centre=centre, basis=basis, hessian=True, threads=threads)
+        return sums.hessian
+
+    log_odds = product(params, rows.offset)
+    p, q = sigmoid(log_odds), sigmoid(-log_odds)
+    curvatures = factor * (successes + failures) * p * q
+    variances = link_variances(rows.matrix, rows.intercept, root, threads)
+    leverages = curvatures * np.where(curvatures > 0, variances, 0)
+    if directions is None:
+        return gram(leverages)[None]
+    changes = [gram(curvatures * (q - p) * product(direction)) for direction in directions.T]
+    return np.stack([gram(leverages * (q - p) ** 2), *changes])
