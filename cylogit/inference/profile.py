@@ -128,16 +128,16 @@ class _Profile:
         """Newton's method for r = z within a bracket, from t standard errors out."""
         centre, unit = self._centre, side * self._std_error
         inside, outside = 0.0, math.inf
-        last_t, last_r = 0.0, 0.0
+        last_t, last_r, inner = 0.0, 0.0, last
         for _ in range(_MOST_STEPS):
             value = centre + unit * t
             try:
-                held = self._follow(value, last)
+                held = self._follow(value, last, inner)
             except ConvergenceError:  # So far out that the likelihood underflows: come back.
                 t = (last_t + t) / 2
                 continue
             r = math.sqrt(2 * self._rise(value, held))
-            inside, outside = (t, outside) if r < z else (inside, t)
+            inside, outside, inner = (t, outside, held) if r < z else (inside, t, inner)
             slope = held.slope * unit / r if r else 0.0
             step = (z - r) / slope if slope > 0 else math.inf
             if abs(step) < 1e-2 and t != last_t:
@@ -155,18 +155,21 @@ class _Profile:
                 t = min((inside + outside) / 2, 3 * last_t)
         raise self._failure()
 
-    def _follow(self, value: float, last: Held | None) -> Held:
-        """The optimum at `value`, started on the line from the estimate through the last one."""
+    def _follow(self, value: float, last: Held | None, inner: Held | None) -> Held:
+        """The optimum at `value`, started on the line from the estimate through the last one.
+
+        That line can lead off the peak being followed, so a rugged profile also starts from the
+        last optimum within the interval, `inner`.
+        """
         distance = 0 if last is None else last.params[self._columns[0]] - self._centre
         if last is None or not distance:
             return self._constrained.at(value)
         start = self._params + (last.params - self._params) * (value - self._centre) / distance
         held = self._constrained.at(value, start)
-        if self._is_rugged:  # That line can lead off the peak being followed.
+        if self._is_rugged:
             with suppress(ConvergenceError):
-                held = min(
-                    held, self._constrained.at(value, last.params), key=lambda h: h.objective
-                )
+                other = self._constrained.at(value, (inner or last).params)
+                held = other if other.objective < held.objective else held
         return held
 
     def _failure(self) -> ConvergenceError:

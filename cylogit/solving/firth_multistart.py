@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from cylogit._core import Column, Floats, Frame, Solver
     from cylogit.solving.problem import Mask, Problem
 
-    Climb = Callable[[Problem, Mask | None, None, Floats], Estimate]  # as `solve_with_care`
+    Climb = Callable[[Problem, Mask | None, None, Floats | None], Estimate]  # as `solve_with_care`
 
 # In 4,000 searches on sparse tables, real and random, a higher peak was never found from a point
 # whose bound was below 1.2, or whose bend was below 0.2. A level with one outcome has a bound of 1.
@@ -63,9 +63,10 @@ def highest_peak(problem: Problem, first: Callable[[], Estimate], climb: Climb) 
     """
     try:
         best = first()
-    except ConvergenceError:  # Firth's steps crawl across orders of magnitude; Newton's stride.
+    except ConvergenceError as error:
+        # A step multiplies a separated slope by about 1.2, and it may have to grow a millionfold.
         with np.errstate(all="ignore"):
-            best = climb(problem, None, None, _towards_maximum_likelihood(problem, None))
+            best = climb(problem, None, None, error.last_params)
     for _ in range(MOST_ROUNDS):
         if not may_have_other_peaks(best.problem, best.solver, best.params):
             break
@@ -87,7 +88,7 @@ def _peaks_around(peak: Estimate, climb: Climb) -> Iterator[Estimate]:
     """
     problem, frame, absent = peak.problem, peak.solver.frame, peak.solver.absent
     moves = scattered_moves(peak.working_root.shape[1]) @ peak.working_root.T
-    unpenalised = problem.to_working(_towards_maximum_likelihood(problem, peak), frame, absent)
+    unpenalised = _towards_maximum_likelihood(peak)
     rays = np.outer(_STRETCHES, unpenalised), np.outer(_STRETCHES, peak.solver.coef)
     to_beat = peak.solver.value
     for start in np.vstack([peak.solver.coef + moves, peak.solver.coef - moves, *rays]):
@@ -103,16 +104,13 @@ def _peaks_around(peak: Estimate, climb: Climb) -> Iterator[Estimate]:
                     yield found
 
 
-def _towards_maximum_likelihood(problem: Problem, peak: Estimate | None) -> Floats:
-    """The maximum-likelihood estimate, or where the signs of separation stop the search for it."""
-    plain = copy(problem)
+def _towards_maximum_likelihood(peak: Estimate) -> Floats:
+    """The unpenalised working coefficients, or where signs of separation stop their search."""
+    plain = copy(peak.problem)
     plain.firth = False
-    if peak is None:
-        solver = plain.solver(plain.frame)
-    else:
-        solver = plain.solver(peak.solver.frame, peak.solver.coef, absent=peak.solver.absent)
+    solver = plain.solver(peak.solver.frame, peak.solver.coef, absent=peak.solver.absent)
     solver.run()
-    return solver.params
+    return solver.coef
 
 
 def may_have_other_peaks(

@@ -182,7 +182,7 @@ def solve_with_care(
         )
         exists = True
     n_iter = 0
-    for _ in range(MOST_ATTEMPTS):
+    for attempt in range(MOST_ATTEMPTS):
         frame, absent = basis.coordinates()
         absent = _for_each_class(problem, absent)
         if tried is None:
@@ -193,7 +193,7 @@ def solve_with_care(
                 absent=absent,
                 vetted=True,
                 suspicious=not exists,
-                careful=params is not None,
+                careful=attempt > 0 or params is not None,
             )
             tried = solver, solver.run()
         (solver, status), tried = tried, None
@@ -209,6 +209,8 @@ def solve_with_care(
             return result
         if status in ("exhausted", "nonfinite"):
             break
+        if attempt == 0 and params is None and solver.n_iter == 0:
+            continue  # A separated subsample may have led it astray, so start again on all rows.
         params = solver.params
         if problem.source.rows.n_classes > 1 or status == "diverging":
             continue
