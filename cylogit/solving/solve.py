@@ -170,6 +170,8 @@ def solve_with_care(
     """
     basis = Basis(problem, dropped)
     basis.drop_aliased()
+    if near is not None and problem.source.in_memory:
+        basis.condition_at(near)
     frame, absent = basis.coordinates()
     if absent.any() or frame.basis is not None or (tried and tried[1] == "unvetted"):
         tried = None
