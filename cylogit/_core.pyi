@@ -154,6 +154,9 @@ class Rows:
     def with_matrix(self, matrix: Matrix) -> Rows: ...
 
 def survey(rows: Rows, threads: int = 0) -> Floats: ...
+def factor_cost(size: float) -> float:
+    """Rough processor cycles of a Cholesky factorisation."""
+
 def row_costs(rows: Rows) -> tuple[float, float]:
     """Rough processor cycles a row, for a sweep without the Hessian and for one with it."""
 
@@ -211,58 +214,64 @@ def group_sums(
 def factorise(matrix: Floats, absent: NDArray[np.bool_], floor: float) -> tuple[Floats, Floats]: ...
 
 class Solver:
-    """One run of the IRLS loop. Vectors are in the frame's coordinates, class after class, and the
-    penalties weigh against its scaled weights.
+    """The IRLS loop on some rows. Vectors are in the frame's coordinates, class after class, and
+    the penalties weigh against its scaled weights.
 
+    l1, l2: a value for each coefficient, or one for all but the intercepts and cutpoints.
     tick: called now and then during a long run.
-    absent: a mask of coefficients that stay at 0.
+    fixed_at_zero: a mask of coefficients that stay at 0.
     constraints: rows whose products with the coefficients stay as they are at the start.
-    hint: a Hessian from a nearby problem, to steer by; if matrix_free, the columns' correlations.
+    hessian: that of a nearby problem, to steer by; if matrix_free, the columns' correlations.
     callback: sums a sweep in place of `rows`, given the keywords of `sweep`.
-    covariance: end an unpenalised fit on an exact Hessian, which gives `root` and the proof.
-    careful: use no subsample, and an exact Hessian at every step.
-    suspicious: give up with "diverging" on the signs of separation.
+    tolerance: stop at a step that changes no log-odds by more than this; 0 for the default.
+    covariance: end an unpenalised fit on an exact Hessian, which gives the covariance and the
+        proof that the optimum is finite.
+    exact_newton: use no subsample, and an exact Hessian at every step.
+    detect_divergence: without a penalty, give up with "diverging" on the signs of separation.
     vetted: the columns are known not to be aliased.
-    matrix_free: solve by conjugate gradients, and form no Hessian.
-    floor: a row's least curvature, as a multiple of its residual. It only steers.
-    most_sweeps: give up with "exhausted" after this many.
+    matrix_free: form no Hessian.
+    curvature_floor: a row's least curvature, as a multiple of its residual. It only steers.
+    max_sweeps: give up with "exhausted" after this many.
     """
 
     frame: Frame
     n_iter: int
     coef: Floats
     params: Floats
-    absent: NDArray[np.bool_]
+    fixed_at_zero: NDArray[np.bool_]
     loss: float
-    value: float
+    objective_value: float
     last_sweep: tuple[Floats, float, Floats, Floats]
     extents: Floats
     most_bend: float
     sweeps: float
-    root: Floats | None
-    hint: Floats | None
+    covariance_factor: Floats | None
+    hessian: Floats | None
     def __init__(
         self,
         rows: Rows,
         frame: Frame,
         start: Floats | None = None,
-        l1: float = 0,
-        l2: float = 0,
+        l1: float | Floats = 0,
+        l2: float | Floats = 0,
         firth: float = 0,
         max_iter: int = 100,
         threads: int = 0,
         tick: Callable[[], object] | None = None,
         *,
-        absent: NDArray[np.bool_] | None = None,
+        fixed_at_zero: NDArray[np.bool_] | None = None,
         constraints: Floats | None = None,
-        hint: Floats | None = None,
+        hessian: Floats | None = None,
         callback: Callable[..., Sums] | None = None,
+        tolerance: float = 0,
         covariance: bool = True,
-        careful: bool = False,
-        suspicious: bool = True,
+        exact_newton: bool = False,
+        detect_divergence: bool = True,
         vetted: bool = False,
         matrix_free: bool = False,
-        floor: float = 0,
-        most_sweeps: float = ...,
+        curvature_floor: float = 0,
+        max_sweeps: float = ...,
     ) -> None: ...
+    def turn_to(self, rows: Rows, start: Floats | None = None) -> None:
+        """Prepare to run on other rows in memory, which have the same columns and family."""
     def run(self) -> str: ...

@@ -7,6 +7,7 @@ cimport cython
 cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.pycapsule cimport PyCapsule_GetPointer
+from cpython.pyport cimport PY_SSIZE_T_MAX
 from cython.parallel cimport parallel, threadid
 from libc.float cimport DBL_EPSILON, FLT_EPSILON
 from libc.math cimport INFINITY, NAN, exp2, fabs, floor, hypot, isfinite, log, log2, sqrt
@@ -35,14 +36,17 @@ include "rows/rows.pxi"
 include "rows/frame.pxi"
 include "rows/sweeper.pxi"
 include "rows/tasks.pxi"
+include "solver/cholesky.pxi"
 include "solver/objective.pxi"
-include "solver/secants.pxi"
+include "solver/lbfgs.pxi"
 include "solver/newton.pxi"
-include "solver/lasso.pxi"
-include "solver/conditioner.pxi"
+include "solver/proximal.pxi"
+include "solver/preconditioner.pxi"
 include "solver/conjugate.pxi"
 include "solver/orthant.pxi"
+include "solver/line_search.pxi"
 include "solver/planner.pxi"
-include "solver/search.pxi"
+include "solver/stopping.pxi"
 include "solver/loop.pxi"
+include "solver/workspace.pxi"
 include "solver/solver.pxi"

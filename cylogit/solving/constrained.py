@@ -73,7 +73,7 @@ class Constrained:
         self._whitened = directions.T if len(columns) == 1 else np.linalg.pinv(directions, 0.0)
         self._own = _Chart(
             solver.frame,
-            {"absent": solver.absent, "hint": solver.hint},
+            {"fixed_at_zero": solver.fixed_at_zero, "hessian": solver.hessian},
             self._constraints(solver.frame, len(solver.coef)),
             estimate.working_root @ self._whitened / self._std_errors,
         )
@@ -131,15 +131,15 @@ class Constrained:
         self, chart: _Chart, values: Floats | float, start: Floats, careful: bool
     ) -> tuple[Held, str]:
         problem, constraints = self._problem, chart.constraints
-        working = problem.to_working(start, chart.frame, chart.steering["absent"])
+        working = problem.to_working(start, chart.frame, chart.steering["fixed_at_zero"])
         for _ in range(2):
             solver = problem.solver(
                 chart.frame,
                 working + chart.pull @ (values - constraints @ working),
                 constraints=constraints,
                 covariance=False,
-                suspicious=False,
-                careful=careful,
+                detect_divergence=False,
+                exact_newton=careful,
                 **chart.steering,
             )
             status, working = solver.run(), solver.coef
@@ -148,7 +148,9 @@ class Constrained:
         params = solver.params
         params[self._columns] = values
         slope = float(solver.last_sweep[3] @ chart.pull[:, 0]) / problem.unit
-        return Held(solver.value / problem.unit + chart.shift, slope, params, solver), status
+        return Held(
+            solver.objective_value / problem.unit + chart.shift, slope, params, solver
+        ), status
 
     def _descend_rebased(self, values: Floats | float, held: Held, status: str) -> tuple[Held, str]:
         """Carry on from a run that stopped short, in coordinates conditioned where it stopped.
@@ -167,7 +169,7 @@ class Constrained:
                 constraints = self._constraints(frame, len(absent))
                 pull = np.asarray(np.linalg.pinv(constraints * ~absent, 0.0), np.float64)
                 shift = volume(frame, absent, aliased)
-                shift -= volume(own.frame, own.steering["absent"], aliased)
-                chart = _Chart(frame, {"absent": absent}, constraints, pull, shift)
+                shift -= volume(own.frame, own.steering["fixed_at_zero"], aliased)
+                chart = _Chart(frame, {"fixed_at_zero": absent}, constraints, pull, shift)
                 held, status = self._descend(chart, values, held.params, True)
         return held, status

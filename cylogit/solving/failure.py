@@ -21,11 +21,11 @@ def steer_out_of_saturation(problem: Problem, failed: Solver, **options: Any) ->
     solver = problem.solver(
         failed.frame,
         failed.coef,
-        absent=failed.absent,
-        floor=0.01,
+        fixed_at_zero=failed.fixed_at_zero,
+        curvature_floor=0.01,
         covariance=False,
-        careful=True,
-        suspicious=False,
+        exact_newton=True,
+        detect_divergence=False,
         **options,
     )
     solver.run()
@@ -39,7 +39,7 @@ def check_resolution(problem: Problem, solver: Solver) -> None:
     to the last digit. These cancel over a wide range of its coefficient, and its standard error
     would depend on where in that range the loop had stopped.
     """
-    root = solver.root
+    root = solver.covariance_factor
     assert root is not None
     with np.errstate(all="ignore"):
         variances = (root**2).sum(axis=1)

@@ -78,7 +78,7 @@ def highest_peak(problem: Problem, first: Callable[[], Estimate], climb: Climb) 
 
 
 def _objective(peak: Estimate) -> float:
-    return peak.objective + volume(peak.solver.frame, peak.solver.absent, peak.aliased)
+    return peak.objective + volume(peak.solver.frame, peak.solver.fixed_at_zero, peak.aliased)
 
 
 def _peaks_around(peak: Estimate, climb: Climb) -> Iterator[Estimate]:
@@ -86,16 +86,16 @@ def _peaks_around(peak: Estimate, climb: Climb) -> Iterator[Estimate]:
 
     An outlier can raise a peak so narrow that no start within its standard errors escapes it.
     """
-    problem, frame, absent = peak.problem, peak.solver.frame, peak.solver.absent
+    problem, frame, absent = peak.problem, peak.solver.frame, peak.solver.fixed_at_zero
     moves = scattered_moves(peak.working_root.shape[1]) @ peak.working_root.T
     unpenalised = _towards_maximum_likelihood(peak)
     rays = np.outer(_STRETCHES, unpenalised), np.outer(_STRETCHES, peak.solver.coef)
-    to_beat = peak.solver.value
+    to_beat = peak.solver.objective_value
     for start in np.vstack([peak.solver.coef + moves, peak.solver.coef - moves, *rays]):
-        solver = problem.solver(frame, start, absent=absent, vetted=True)
+        solver = problem.solver(frame, start, fixed_at_zero=absent, vetted=True)
         status = solver.run()
-        if solver.n_iter and solver.value < to_beat - LEAST_GAIN * problem.unit:
-            to_beat = solver.value
+        if solver.n_iter and solver.objective_value < to_beat - LEAST_GAIN * problem.unit:
+            to_beat = solver.objective_value
             if status == "converged":
                 yield Estimate(problem, solver, peak.aliased, peak.n_iter + solver.n_iter)
             else:  # It lies where these coordinates are ill conditioned.
@@ -108,7 +108,9 @@ def _towards_maximum_likelihood(peak: Estimate) -> Floats:
     """The unpenalised working coefficients, or where signs of separation stop their search."""
     plain = copy(peak.problem)
     plain.firth = False
-    solver = plain.solver(peak.solver.frame, peak.solver.coef, absent=peak.solver.absent)
+    solver = plain.solver(
+        peak.solver.frame, peak.solver.coef, fixed_at_zero=peak.solver.fixed_at_zero
+    )
     solver.run()
     return solver.coef
 
@@ -122,7 +124,7 @@ def may_have_other_peaks(
     """
     if not problem.firth or solver.most_bend <= SAFE_BOUND:  # That is the bound's trace.
         return False
-    frame, absent = solver.frame, solver.absent
+    frame, absent = solver.frame, solver.fixed_at_zero
     information = problem.sweep(frame, coef=solver.coef, hessian=True).hessian / problem.unit
     working_root = factorise(information, absent, PIVOT_FLOOR / 100)[1][:, ~absent]
     root = frame.to_user(np.ascontiguousarray(working_root.T)).T

@@ -58,14 +58,14 @@ class Estimate:
     @property
     def objective(self) -> float:
         """The loss and its penalty. Firth's is given up to a constant."""
-        return self.solver.value / self.problem.unit
+        return self.solver.objective_value / self.problem.unit
 
     @cached_property
     def working_root(self) -> Floats:
         """`root`, in the coordinates of the solver's frame."""
-        root = self.solver.root
+        root = self.solver.covariance_factor
         assert root is not None  # Inference refuses penalised fits.
-        return np.asarray(root[:, ~self.solver.absent] * np.sqrt(self.problem.unit))
+        return np.asarray(root[:, ~self.solver.fixed_at_zero] * np.sqrt(self.problem.unit))
 
     @cached_property
     def _root(self) -> Floats:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cylogit._core import row_costs
+from cylogit._core import factor_cost, row_costs
 from cylogit.solving.failure import no_convergence, steer_out_of_saturation
 from cylogit.solving.row_space import RowSpace
 
@@ -39,11 +39,7 @@ def hessian_cost(problem: Problem) -> float:
     if size > WIDEST_HESSIAN:
         return inf
     making = min(8 * n_rows, 60 * size) * row_costs(rows)[1]
-    return making + 8 * _factor_cost(size) * (4 if problem.l1 else 1)
-
-
-def _factor_cost(size: float) -> float:
-    return size * size * (size / 10 + 30)
+    return making + 16 * factor_cost(size) * (4 if problem.l1 else 1)
 
 
 def _row_space_cost(problem: Problem) -> float:
@@ -51,7 +47,7 @@ def _row_space_cost(problem: Problem) -> float:
     n_rows = rows.matrix.n_rows
     if problem.l1 or 2 * n_rows > problem.width or 2 * n_rows > WIDEST_HESSIAN:
         return inf
-    fit = min(12 * _factor_cost(n_rows * rows.n_classes), 1000 * n_rows**2 * rows.n_classes)
+    fit = min(24 * factor_cost(n_rows * rows.n_classes), 1000 * n_rows**2 * rows.n_classes)
     return problem.width * n_rows * (n_rows / 14 + 10) + fit
 
 
@@ -75,7 +71,7 @@ class Trail:
 def solve_directly(problem: Problem, start: Floats | None, trail: Trail) -> Solver:
     """A run that has converged."""
     rows = problem.source.rows
-    hint = None if trail.solver is None else trail.solver.hint
+    hint = None if trail.solver is None else trail.solver.hessian
     solver = None
     is_small = problem.width * rows.n_classes <= SMALL_SIZE
     if hint is None and not is_small and problem.source.in_memory:
@@ -100,18 +96,18 @@ def _avoid_hessian(
         by_hessian, by_rows = by_hessian / 3, by_rows / 3
     budget = min(by_hessian, by_rows) / sweep_cost(problem)
     if usual < budget < inf and not trail.is_ill_conditioned:
-        solver = _solver(problem, start, matrix_free=True, most_sweeps=budget)
+        solver = _solver(problem, start, matrix_free=True, max_sweeps=budget)
         if _run(problem, solver) == "converged":
             return solver, None
         trail.is_ill_conditioned = True
-        start = solver.coef if np.isfinite(solver.value) else None
+        start = solver.coef if np.isfinite(solver.objective_value) else None
     if by_rows < by_hessian:
         start = _start_from_row_space(problem, trail)
     if by_hessian == inf:
         return _persist(problem, start, matrix_free=True), None
     if by_rows < by_hessian:
         budget = by_hessian / sweep_cost(problem)
-        solver = _solver(problem, start, matrix_free=True, most_sweeps=budget)
+        solver = _solver(problem, start, matrix_free=True, max_sweeps=budget)
         if _run(problem, solver) == "converged":
             return solver, None
     return None, start
@@ -140,7 +136,7 @@ def _persist(
     # With few rows, a lasso's steps cost more than its Hessians, and the curvature changes fast.
     exact = bool(problem.l1) and problem.frame.n_rows < 2 * problem.width and hint is None
     for attempt in range(4):
-        solver = _solver(problem, start, matrix_free, hint, careful=exact or attempt > 0)
+        solver = _solver(problem, start, matrix_free, hint, exact_newton=exact or attempt > 0)
         status = _run(problem, solver)
         if status == "converged":
             return solver
@@ -181,7 +177,7 @@ def _solver(
                 by_class[:, place] -= by_class[-1, place]
         start = None if by_class is None else by_class.ravel()
     return problem.solver(
-        problem.frame, start, absent=absent, matrix_free=matrix_free, hint=hint, **options
+        problem.frame, start, fixed_at_zero=absent, matrix_free=matrix_free, hessian=hint, **options
     )
 
 
@@ -190,7 +186,7 @@ def _correlations(problem: Problem) -> Floats | None:
     rows, width = problem.source.rows, problem.width
     if width > problem.frame.n_rows or 2 * width * width * rows.n_classes > sweep_cost(problem):
         return None
-    if _factor_cost(width) > USUAL_SWEEPS * sweep_cost(problem) or width > WIDEST_HESSIAN:
+    if 2 * factor_cost(width) > USUAL_SWEEPS * sweep_cost(problem) or width > WIDEST_HESSIAN:
         return None
     gram = problem.sweep(problem.frame, "gram", hessian=True).hessian
     with np.errstate(all="ignore"):

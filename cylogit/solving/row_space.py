@@ -31,7 +31,8 @@ class RowSpace:
         self._wide = wide
         self._penalised = penalised_columns(wide)
         self._centre = np.r_[np.zeros(rows.matrix.n_scattered), wide.frame.centre]
-        self._deleted = np.add(*rows.outcome(0, n_rows)[:2]) == 0
+        weights = Rows(rows.matrix, None, trials=rows.trials, weights=rows.weights, keep=rows.keep)
+        self._deleted = np.add(*weights.outcome(0, n_rows)[:2]) == 0
         zeros = np.zeros(wide.width * rows.n_classes)
         extents = wide.sweep(wide.frame, coef=zeros, extents=True).extents[self._penalised]
         sizes = np.sort(extents[extents > 0])

@@ -138,11 +138,11 @@ def _maximise_likelihood(problem: Problem, start: Floats | None) -> Estimate:
         if in_memory or problem.firth:
             solver = problem.solver(frame, working)
         else:
-            solver = problem.solver(frame, working, most_sweeps=HOPEFUL_PASSES)
+            solver = problem.solver(frame, working, max_sweeps=HOPEFUL_PASSES)
     else:
         absent = _for_each_class(problem, np.zeros(problem.width, bool))
         working = None if start is None else problem.to_working(start, frame, absent)
-        solver = problem.solver(frame, working, absent=absent)
+        solver = problem.solver(frame, working, fixed_at_zero=absent)
     status = solver.run()
     if status == "converged":
         return Estimate(problem, solver)
@@ -192,10 +192,10 @@ def solve_with_care(
             solver = problem.solver(
                 frame,
                 None if start is None else problem.to_working(start, frame, absent),
-                absent=absent,
+                fixed_at_zero=absent,
                 vetted=True,
-                suspicious=not exists,
-                careful=attempt > 0 or params is not None,
+                detect_divergence=not exists,
+                exact_newton=attempt > 0 or params is not None,
             )
             tried = solver, solver.run()
         (solver, status), tried = tried, None
@@ -241,13 +241,13 @@ def _is_swamped(result: Estimate, noise: float) -> bool:
     if noise < HARMLESS_NOISE:
         return False
     size = np.abs(result.solver.coef) / np.linalg.norm(result.working_root, axis=1)
-    largest = size[~result.solver.absent].max(initial=0)
+    largest = size[~result.solver.fixed_at_zero].max(initial=0)
     return bool(noise * (largest + result.problem.unit**-0.5) > 0.1)
 
 
 def _has_collapsed(solver: Solver) -> bool:
     """Whether a mixed column's information is so small that its rounding could fake the proof."""
-    basis, root = solver.frame.basis, solver.root
+    basis, root = solver.frame.basis, solver.covariance_factor
     if basis is None or root is None:
         return False
     return bool((root**2).sum(axis=1).max() > COLLAPSED_VARIANCE)

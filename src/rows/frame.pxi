@@ -43,6 +43,13 @@ cdef void find_centre(const Data* data, double* centre) noexcept nogil:
                 centre[j] = max(values[i], centre[j])
 
 
+cdef double weight_scale_for(const double* totals) noexcept nogil:
+    """The power of two that brings the mean weight nearest to 1."""
+    if not 0 < totals[<int>WEIGHT] < INFINITY:
+        return 1
+    return exp2(min(floor(log2(totals[<int>COUNT] / totals[<int>WEIGHT]) + 0.5), 1000))
+
+
 @cython.final
 cdef class Frame:
     """The working coordinates of a fit, with the totals that its start is made from.
@@ -57,8 +64,6 @@ cdef class Frame:
     cdef Py_ssize_t n_scattered, n_dense
     cdef bint intercept
     cdef object positions
-    cdef const double* by_class
-    cdef double total_weight, mean_offset
     cdef readonly object centre, totals, basis
     cdef readonly double weight_scale, n_rows
 
@@ -78,14 +83,8 @@ cdef class Frame:
             self.coordinates.basis = doubles_in(
                 basis, len(basis) * (rows.matrix.n_columns + data.intercept))
         cdef const double* sums = doubles_in(totals, N_TOTALS + max(data.n_classes, 2))
-        self.by_class = sums + N_TOTALS
         self.n_rows = sums[<int>COUNT]
-        self.mean_offset = sums[<int>OFFSET] / sums[<int>WEIGHT]
-        self.weight_scale = 1
-        if 0 < sums[<int>WEIGHT] < INFINITY:
-            self.weight_scale = exp2(min(floor(log2(self.n_rows / sums[<int>WEIGHT]) + 0.5), 1000))
-        self.coordinates.weight_scale = self.weight_scale
-        self.total_weight = sums[<int>WEIGHT] * self.weight_scale
+        self.coordinates.weight_scale = self.weight_scale = weight_scale_for(sums)
 
     cpdef to_user(self, working):
         """Each vector along the last axis, as the user's intercept and coefficients.

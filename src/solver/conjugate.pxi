@@ -7,7 +7,7 @@ cdef double LEAST_GUESS = 5e-7      # a shorter step could be the last, so it is
 cdef class ConjugateGradientRule(StepRule):
     """Newton's step by conjugate gradients, each of which costs one sweep."""
 
-    cdef Conditioner conditioner
+    cdef Preconditioner preconditioner
     cdef double* descent
     cdef double* residual
     cdef double* direction
@@ -17,8 +17,8 @@ cdef class ConjugateGradientRule(StepRule):
     cdef double unit      # takes a decrement to a squared distance
 
     cdef int allocate(self, Arena arena) except -1:
-        self.conditioner = Conditioner.__new__(Conditioner)
-        self.conditioner.allocate(arena, self.objective)
+        self.preconditioner = Preconditioner.__new__(Preconditioner)
+        self.preconditioner.allocate(arena, self.objective)
         self.descent = arena.take(self.size)
         self.residual = arena.take(self.size)
         self.direction = arena.take(self.size)
@@ -27,39 +27,41 @@ cdef class ConjugateGradientRule(StepRule):
 
     cdef bint adopt(self, double* hessian) noexcept nogil:
         if self.objective.kind == DIAGONAL_HESSIAN:
-            self.conditioner.adopt(hessian)
+            self.preconditioner.adopt(hessian)
         return True
 
     cdef double find_descent(self, const double* coef, const double* gradient) noexcept nogil:
         """Set the steepest descent and the first direction, and return their product."""
-        cdef const double* diagonal = self.conditioner.diagonal
+        cdef const double* diagonal = self.preconditioner.diagonal
         cdef Py_ssize_t j
-        cdef double l1, descent, curvature, count = 0, trace = 0
+        cdef double l1, l2, descent, curvature, ridge = 0, trace = 0
         cdef bint moves
         for j in range(self.size):
-            l1 = self.objective.l1 * self.objective.penalised[j]
+            l1 = self.objective.l1[j] if self.objective.l1 else 0
+            l2 = self.objective.l2[j] if self.objective.l2 else 0
             if coef[j] == 0:
                 descent = soft_threshold(-gradient[j], l1)
             else:
                 descent = -gradient[j] - (l1 if coef[j] > 0 else -l1)
-            moves = not self.objective.absent[j] and (coef[j] != 0 or descent != 0 or l1 == 0)
+            moves = not self.objective.fixed_at_zero[j] and (
+                coef[j] != 0 or descent != 0 or l1 == 0)
             curvature = diagonal[j]
             if self.damping != NULL:
                 # A large coefficient may have lost its curvature. It stops at 0 in any case, so
                 # it is aimed only as far again.
                 if l1 and descent * coef[j] < 0 and (
-                        fabs(coef[j]) * self.objective.extents[j % self.objective.width] > 4):
+                        fabs(coef[j]) * self.objective.extents[j] > 4):
                     curvature = max(curvature, -0.5 * descent / coef[j])
                 self.damping[j] = curvature - diagonal[j]
             self.descent[j] = descent * moves
-            self.conditioner.scale[j] = moves / sqrt(max(curvature, 1e-200))
-            count += moves * self.objective.penalised[j]
-            trace += moves * self.objective.penalised[j] * diagonal[j]
-        self.flattest = max(self.objective.l2 * count / max(trace, 1e-300),
+            self.preconditioner.scale[j] = moves / sqrt(max(curvature, 1e-200))
+            ridge += moves * l2
+            trace += moves * (l1 + l2 > 0) * diagonal[j]
+        self.flattest = max(ridge / max(trace, 1e-300),
                             1e-3 if self.objective.l1 else 1e-8)
         copy(self.residual, self.descent, self.size)
-        self.conditioner.centre_classes(self.residual)
-        return self.conditioner.solve(self.residual, self.direction)
+        self.preconditioner.centre_classes(self.residual)
+        return self.preconditioner.solve(self.residual, self.direction)
 
     cdef bint is_wasted(self, const double* step, double decrement) noexcept nogil:
         """Whether improving this step would be of no use."""
@@ -88,7 +90,7 @@ cdef class ConjugateGradientRule(StepRule):
             decrement += gain
             kernels.add_multiple(step, length, direction, size)
             kernels.add_multiple(self.residual, -length, product, size)
-            following = self.conditioner.solve(self.residual, product)
+            following = self.preconditioner.solve(self.residual, product)
             # Solve only as well as the quadratic model deserves, which is roughly in proportion
             # to the step's own size in log-odds. Both the residual and the gain must show it.
             # A step so small that it may be the last must leave nothing in a flat direction.
@@ -114,29 +116,29 @@ cdef class ConjugateGradientRule(StepRule):
 
 
 @cython.final
-cdef class RidgeRule(ConjugateGradientRule):
+cdef class NewtonCG(ConjugateGradientRule):
     """Begins with quasi-Newton guesses, which follow the curvature as it changes at every sweep.
 
     Conjugate gradients take over for good once those slow down, and always make the last step.
     """
 
-    cdef Secants secants
+    cdef LBFGSMemory memory
     cdef Py_ssize_t guesses_left
-    cdef double stiffness  # the curvature along the last step, over what the conditioner expected
+    cdef double stiffness  # the curvature along the last step, over the preconditioner's
     cdef double pace       # the decrement that the next guess must beat
 
     cdef int allow_guesses(self, Arena arena, Py_ssize_t count) except -1:
         self.guesses_left, self.pace = count, INFINITY
-        return allocate_secants(&self.secants, arena, self.size)
+        return allocate_memory(&self.memory, arena, self.size)
 
     cdef void learn(self, const Point* before, const Point* after) noexcept nogil:
         if not self.is_guess:
             return
-        cdef const double* change = learn_secant(&self.secants, before, after)
+        cdef const double* change = remember_step(&self.memory, before, after)
         if change == NULL:
             self.guesses_left = 0
         else:
-            self.stiffness = (self.conditioner.solve(change, self.product)
+            self.stiffness = (self.preconditioner.solve(change, self.product)
                               / kernels.dot(change, after.step, self.size))
 
     cdef bint guess(self, const Point* at, double* step) noexcept nogil:
@@ -145,11 +147,11 @@ cdef class RidgeRule(ConjugateGradientRule):
         if self.objective.kind == DIAGONAL_HESSIAN:
             self.stiffness = 1
         self.find_descent(at.coef, at.gradient)
-        discount(&self.secants, self.residual)
-        self.conditioner.solve(self.residual, step)
+        first_loop(&self.memory, self.residual)
+        self.preconditioner.solve(self.residual, step)
         for j in range(self.size):
             step[j] /= self.stiffness
-        restore(&self.secants, step)
+        second_loop(&self.memory, step)
         self.decrement = kernels.dot(self.descent, step, self.size)
         if not LEAST_GUESS * LEAST_GUESS / self.unit < self.decrement < self.pace:
             return False

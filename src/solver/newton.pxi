@@ -11,6 +11,10 @@ cdef class StepRule:
     cdef int allocate(self, Arena arena) except -1:
         return 0
 
+    cdef void reset(self) noexcept nogil:
+        """Drop all that an earlier run has left."""
+        self.forget()
+
     cdef bint adopt(self, double* hessian) noexcept nogil:
         """Take the Hessian, which may be changed, as the model. Returns whether it is sound."""
         return True
@@ -26,23 +30,24 @@ cdef class StepRule:
 
 
 @cython.final
-cdef class NewtonRule(StepRule):
+cdef class Newton(StepRule):
     """Newton's step by Cholesky, corrected by limited-memory BFGS while the Hessian is stale.
 
-    With constraints, steps keep each of `constraints . coef` as it is.
+    With constraints, steps keep each of `constraints . coef` as it is, by the range-space method
+    (Nocedal and Wright 2006, section 16.2).
     """
 
     cdef Cholesky factor
-    cdef Secants secants
+    cdef LBFGSMemory memory
     cdef double* descent
     cdef Py_ssize_t n_constraints
     cdef double* constraints  # made orthonormal in the inverse Hessian's metric
     cdef double* responses    # the inverse Hessian times each
 
     cdef int allocate(self, Arena arena) except -1:
-        self.factor = new_cholesky(arena, self.size, not self.objective.l2)
+        self.factor = new_cholesky(arena, self.size, self.objective.l2 == NULL)
         self.descent = arena.take(self.size)
-        return allocate_secants(&self.secants, arena, self.size)
+        return allocate_memory(&self.memory, arena, self.size)
 
     cdef int constrain(self, Arena arena, const double* constraints, Py_ssize_t count) except -1:
         self.n_constraints = count
@@ -54,15 +59,15 @@ cdef class NewtonRule(StepRule):
     cdef bint adopt(self, double* hessian) noexcept nogil:
         cdef Py_ssize_t j, weak
         cdef double shift = 1e-13
-        cdef bint ridge = self.objective.l2 > 0
+        cdef bint ridge = self.objective.l2 != NULL
         if not self.objective.firth:  # Firth's matrix is never the true Hessian
             self.forget()
-        weak = decompose(&self.factor, hessian, self.objective.absent,
+        weak = decompose(&self.factor, hessian, self.objective.fixed_at_zero,
                          1e-14 if ridge else PIVOT_FLOOR)
         while ridge and weak and shift < 1e-6:  # rounding has swamped the ridge, so restore some
             for j in range(self.size):
                 hessian[j * (self.factor.stride + 1)] *= 1 + shift
-            weak = decompose(&self.factor, hessian, self.objective.absent, 1e-14)
+            weak = decompose(&self.factor, hessian, self.objective.fixed_at_zero, 1e-14)
             shift *= 100
         self.prepare_constraints()
         return weak == 0
@@ -92,10 +97,10 @@ cdef class NewtonRule(StepRule):
             kernels.add_multiple(gradient, -borne, self.constraints + a * self.size, self.size)
 
     cdef void learn(self, const Point* before, const Point* after) noexcept nogil:
-        learn_secant(&self.secants, before, after)
+        remember_step(&self.memory, before, after)
 
     cdef void forget(self) noexcept nogil:
-        self.secants.n_learnt = 0
+        self.memory.n_learnt = 0
 
     cdef int find_step(self, const Point* at, double* step) except -1 nogil:
         cdef Py_ssize_t j
@@ -103,9 +108,9 @@ cdef class NewtonRule(StepRule):
             self.descent[j] = -at.gradient[j]
         self.release(self.descent, self.n_constraints)
         copy(step, self.descent, self.size)
-        discount(&self.secants, step)
+        first_loop(&self.memory, step)
         self.release(step, self.n_constraints)
         substitute(&self.factor, step)
-        restore(&self.secants, step)
+        second_loop(&self.memory, step)
         self.decrement = fabs(kernels.dot(self.descent, step, self.size))
         return 0

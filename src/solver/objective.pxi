@@ -1,59 +1,22 @@
 # The function to be minimised, in working coordinates and scaled weights:
 #
-#     loss + l1 |coef|_1 + l2 / 2 |coef|^2 - firth / 2 log det(X'WX)
+#     loss + sum_j (l1[j] |coef[j]| + l2[j] / 2 coef[j]^2) - firth / 2 log det(X'WX)
+#
+# Coefficients go class after class. Parameters that are not columns, such as cutpoints, come last.
 
-cdef double PIVOT_FLOOR = 1e-11  # below this share of its diagonal entry, a pivot is rounding
-
-
-cdef struct Cholesky:
-    Py_ssize_t size, stride
-    double* lower
-    double* reciprocal  # of the pivots; 0 for a column that is left out
-    double* upper       # inv(lower)', once `invert` has run
-
-
-cdef Cholesky new_cholesky(Arena arena, Py_ssize_t size, bint invertible) except *:
-    cdef Py_ssize_t stride = matrix_stride(size), room = round_up(size, 8) * stride
-    return Cholesky(size, stride, arena.take(room), arena.take(size), arena.take(room * invertible))
-
-
-cdef inline Py_ssize_t decompose(Cholesky* factor, const double* matrix, const uint8_t* absent,
-                                 double floor) noexcept nogil:
-    return kernels.factorise(matrix, factor.size, factor.stride, absent, floor, factor.lower,
-                             factor.reciprocal)
-
-
-cdef inline void substitute(const Cholesky* factor, double* vector) noexcept nogil:
-    kernels.substitute(factor.lower, factor.reciprocal, factor.size, factor.stride, vector)
-
-
-cdef inline void invert(Cholesky* factor) noexcept nogil:
-    kernels.invert(factor.lower, factor.reciprocal, factor.size, factor.stride, factor.upper)
-
-
-cdef double total_inflation(const Cholesky* factor) noexcept nogil:
-    """Sum the variance inflation factors of a matrix whose factor has been inverted.
-
-    Relative errors in the matrix's entries reach its log-determinant magnified by about this much.
-    """
-    cdef const double* lower
-    cdef const double* upper
-    cdef double total = 0
+cdef inline void rescale(double* vector, double factor, Py_ssize_t size) noexcept nogil:
     cdef Py_ssize_t j
-    for j in range(factor.size):
-        if factor.reciprocal[j]:
-            lower, upper = factor.lower + j * factor.stride, factor.upper + j * (factor.stride + 1)
-            total += kernels.dot(lower, lower, j + 1) * kernels.dot(upper, upper, factor.size - j)
-    return total
+    for j in range(size):
+        vector[j] *= factor
 
 
 cdef struct Point:
     double* coef
-    double* step      # that led here; it directly follows coef, as a sweep wants it
-    double* score     # the gradient of the loss
-    double* gradient  # of all of the objective but the L1 term
+    double* step           # that led here; it directly follows coef, as a sweep wants it
+    double* loss_gradient
+    double* gradient       # of all of the objective but the L1 term
     double loss, objective
-    double move       # the largest change in log-odds that the step made
+    double move            # the largest change in log-odds that the step made
 
 
 cdef Point new_point(Arena arena, Py_ssize_t size) except *:
@@ -66,6 +29,7 @@ cdef class RemoteSweeper(Sweeper):
     """Has Python sum the job, over batches or partitions. Its own rows give only the shape."""
 
     cdef object callback  # takes the keywords of `sweep`, and returns the Sums over all rows
+    cdef object point     # the coefficients of the last likelihood, where products are taken
 
     cdef int run(self, double* sums) except -1 nogil:
         self.job.layout = lay_out_sums(&self.job)
@@ -75,8 +39,13 @@ cdef class RemoteSweeper(Sweeper):
         cdef const Request* request = &self.job.request
         cdef Py_ssize_t size = self.job.layout.size, scattered = self.job.data.x.n_scattered
         coef = copy_of(request.coef, size * (1 + request.has_step))
-        options = {"coef": coef.reshape(1 + request.has_step, size), "floor": request.floor,
-                   "hessian": request.hessian == FULL_HESSIAN, "extents": request.extents}
+        options = {"floor": request.floor, "extents": request.extents,
+                   "hessian": request.hessian == FULL_HESSIAN,
+                   "diagonal": request.hessian == DIAGONAL_HESSIAN}
+        if request.task == PRODUCT:
+            options.update(task="product", coef=self.point, vector=coef)
+        else:
+            self.point, options["coef"] = coef[:size], coef.reshape(1 + request.has_step, size)
         if request.root != NULL:
             options["root"] = copy_of(request.root, (size - scattered) * size)
             options["inner"] = copy_of(request.inner, scattered * scattered)
@@ -88,17 +57,22 @@ cdef class RemoteSweeper(Sweeper):
 
 @cython.final
 cdef class Objective:
+    """Evaluates the objective and its derivatives, by sweeps over the rows."""
+
     cdef Sweeper sweeper
     cdef Py_ssize_t size, width, stride
+    cdef Py_ssize_t n_equations  # blocks of `width` coefficients
+    cdef Py_ssize_t intercept    # its place in each block, or -1
     cdef Hessian kind            # of Hessian that the step rule takes
     cdef double total_weight
-    cdef double l1, l2, firth
-    cdef double* penalised       # 0 for an intercept, otherwise 1
-    cdef uint8_t* absent         # coefficients that stay at 0
+    cdef double* l1              # NULL if there is no such term
+    cdef double* l2              # likewise
+    cdef double firth
+    cdef uint8_t* fixed_at_zero
     cdef double* sums
     cdef double* hessian         # from the last sweep, if it made one, with the ridge added
-    cdef double* extents         # the largest magnitude in each working column
-    cdef double* cache
+    cdef double* extents         # the most that a unit of each coefficient adds to a log-odds
+    cdef double* cache           # each row's curvature, for products with rows in memory
     cdef Cholesky information    # Firth's X'WX
     cdef double* root
     cdef double* inner
@@ -109,26 +83,34 @@ cdef class Objective:
 
     cdef int allocate(self, Arena arena, Hessian kind) except -1:
         cdef Job* job = &self.sweeper.job
-        cdef Py_ssize_t j, scattered = job.data.x.n_scattered
+        cdef Py_ssize_t scattered = job.data.x.n_scattered
         self.kind = job.request.hessian = kind
         job.request.extents = True
         job.layout = lay_out_sums(job)
         self.size, self.width, self.stride = job.layout.size, job.layout.width, job.layout.stride
+        self.n_equations = job.data.n_equations
+        self.intercept = scattered if job.data.intercept else -1
         self.sums = arena.take(job.layout.length)
-        self.extents = arena.take(self.width)
-        self.absent = <uint8_t*>arena.take(self.size // 8)
-        self.penalised = arena.take(self.size)
-        for j in range(self.size):
-            self.penalised[j] = 1
-        for j in range(job.data.n_classes * job.data.intercept):
-            self.penalised[j * self.width + scattered] = 0
-        if kind == DIAGONAL_HESSIAN:
-            self.cache = arena.take(job.data.x.n_rows * job.data.n_classes)
+        self.extents = arena.take(self.size)
+        self.fixed_at_zero = <uint8_t*>arena.take(self.size // 8)
+        if kind == DIAGONAL_HESSIAN and not isinstance(self.sweeper, RemoteSweeper):
+            self.cache = arena.take(job.data.x.n_rows * self.n_equations)
         if self.firth:
             self.information = new_cholesky(arena, self.size, True)
             self.root = arena.take((self.size - scattered) * self.size)
             self.inner = arena.take(scattered * scattered)
         return 0
+
+    cdef inline bint is_penalised(self) noexcept nogil:
+        return self.l1 != NULL or self.l2 != NULL
+
+    cdef void spread(self, const double* by_column, double extra, double* out) noexcept nogil:
+        """Give each coefficient its column's value, and `extra` to those that have no column."""
+        cdef Py_ssize_t j
+        for j in range(self.n_equations):
+            copy(out + j * self.width, by_column, self.width)
+        for j in range(self.n_equations * self.width, self.size):
+            out[j] = extra
 
     cdef double sweep(self, Point* at, Py_ssize_t stride, bint hessian, bint has_step,
                       bint extents) except -1 nogil:
@@ -146,25 +128,24 @@ cdef class Objective:
         if stride > 1 and seen > 0:
             scale = self.total_weight / seen
         if extents:
-            copy(self.extents, self.sums + layout.extents, self.width)
+            self.spread(self.sums + layout.extents, 1, self.extents)
         if request.hessian != NO_HESSIAN:
             self.hessian = self.sums + layout.hessian
             if scale != 1:
-                for j in range(layout.length - layout.hessian):
-                    self.hessian[j] *= scale
+                rescale(self.hessian, scale, layout.length - layout.hessian)
             if self.kind == FULL_HESSIAN:
                 mirror_blocks(self.hessian, layout)
             for j in range(self.size if self.l2 else 0):
                 self.hessian[j * (self.stride + 1) if self.kind == FULL_HESSIAN else j] += (
-                    self.l2 * self.penalised[j])
+                    self.l2[j])
         return scale
 
     cdef double lasso_term(self, const double* coef) noexcept nogil:
         cdef double total = 0
         cdef Py_ssize_t j
         for j in range(self.size if self.l1 else 0):
-            total += self.penalised[j] * fabs(coef[j])
-        return self.l1 * total
+            total += self.l1[j] * fabs(coef[j])
+        return total
 
     cdef int evaluate(self, Point* at, Py_ssize_t stride, bint hessian, bint has_step,
                       double ceiling) except -1 nogil:
@@ -175,22 +156,21 @@ cdef class Objective:
         cdef const Layout* layout = &self.sweeper.job.layout
         cdef bint firth = self.firth and stride == 1
         cdef double scale = self.sweep(at, stride, hessian or firth, has_step, not has_step)
-        cdef double ridge = 0
         cdef Py_ssize_t j
         at.move = self.sums[<int>MOVE]
         at.loss = scale * self.sums[layout.totals + LOSS]
         for j in range(self.size):
-            at.score[j] = scale * self.sums[layout.gradient + j]
-            at.gradient[j] = at.score[j] + self.l2 * self.penalised[j] * at.coef[j]
-        for j in range(self.size if self.l2 else 0):
-            ridge += self.penalised[j] * at.coef[j] * at.coef[j]
-        at.objective = at.loss + self.l2 / 2 * ridge + self.lasso_term(at.coef)
+            at.loss_gradient[j] = scale * self.sums[layout.gradient + j]
+            at.gradient[j] = self.l2[j] * at.coef[j] if self.l2 else 0
+        at.objective = (at.loss + kernels.dot(at.gradient, at.coef, self.size) / 2
+                        + self.lasso_term(at.coef))
+        kernels.add_multiple(at.gradient, 1, at.loss_gradient, self.size)
         if firth and isfinite(at.loss):
             self.add_firth(at, ceiling)
         return 0
 
     cdef int add_firth(self, Point* at, double ceiling) except -1 nogil:
-        """Add Jeffreys' prior, and sweep again for the leverages h that its gradient needs.
+        """Add Jeffreys' prior (Firth 1993), and sweep again for the leverages h in its gradient.
 
         That sweep leaves X'W(1 + h)X as the Hessian, which steers far better than X'WX unless
         the last point showed the leverages to be slight.
@@ -198,12 +178,12 @@ cdef class Objective:
         cdef Request* request = &self.sweeper.job.request
         cdef Cholesky* factor = &self.information
         cdef Py_ssize_t i, j, scattered = self.sweeper.job.data.x.n_scattered
-        self.singular = decompose(factor, self.hessian, self.absent, PIVOT_FLOOR) > 0
+        self.singular = decompose(factor, self.hessian, self.fixed_at_zero, PIVOT_FLOOR) > 0
         if self.singular:
             at.objective = INFINITY
             return 0
         for j in range(self.size):
-            if not self.absent[j]:
+            if not self.fixed_at_zero[j]:
                 at.objective += self.firth * log(factor.reciprocal[j])
         if at.objective > ceiling:
             return 0
@@ -222,7 +202,7 @@ cdef class Objective:
         request.firth = self.firth
         self.sweep(at, 1, not 0 < self.bend < 0.25, False, False)
         request.root = NULL
-        self.bend = self.sums[self.sweeper.job.layout.totals + LOSS]
+        self.bend = self.sums[self.sweeper.job.layout.bend]
         copy(at.gradient, self.sums + self.sweeper.job.layout.gradient, self.size)
         return 0
 
@@ -236,5 +216,5 @@ cdef class Objective:
         self.sweeps += 1
         cdef const double* product = self.sums + self.sweeper.job.layout.gradient
         for j in range(self.size):
-            out[j] = product[j] + self.l2 * self.penalised[j] * vector[j]
+            out[j] = product[j] + (self.l2[j] * vector[j] if self.l2 else 0)
         return 0

@@ -28,7 +28,7 @@ cdef double cheapest_shift(const double* values, Py_ssize_t stride, Py_ssize_t e
 
 
 @cython.final
-cdef class OrthantRule(ConjugateGradientRule):
+cdef class OrthantwiseNewtonCG(ConjugateGradientRule):
     """Minimises the quadratic model plus the L1 term, which is smooth within an orthant.
 
     It solves in the one that the gradient leads into, stops at zero any coefficient that would
@@ -41,17 +41,19 @@ cdef class OrthantRule(ConjugateGradientRule):
     cdef bint is_crawling  # steps have stopped shrinking, and gain next to nothing
 
     cdef int allocate(self, Arena arena) except -1:
-        self.caution = 0.3
         self.damping = arena.take(self.size)
         self.target = arena.take(self.size)
         self.slope = arena.take(self.size)
         return ConjugateGradientRule.allocate(self, arena)
 
+    cdef void reset(self) noexcept nogil:
+        self.caution, self.is_crawling, self.decrement = 0.3, False, 0
+
     cdef inline double beyond_orthant(self, Py_ssize_t j, double change) noexcept nogil:
         """Where this change takes a coefficient of the target, if that is past 0; else 0."""
         cdef double side = self.target[j] if self.target[j] else self.descent[j]
         cdef double landing = self.target[j] + change
-        return self.objective.penalised[j] * (min(landing, 0) if side > 0 else max(landing, 0))
+        return (self.objective.l1[j] > 0) * (min(landing, 0) if side > 0 else max(landing, 0))
 
     cdef bint is_wasted(self, const double* step, double decrement) noexcept nogil:
         """Whether much of a step from the target lies outside its orthant."""
@@ -59,7 +61,7 @@ cdef class OrthantRule(ConjugateGradientRule):
         cdef double beyond, total = 0
         for j in range(self.size):
             beyond = self.beyond_orthant(j, step[j])
-            total += self.conditioner.diagonal[j] * beyond * beyond
+            total += self.preconditioner.diagonal[j] * beyond * beyond
         return total > 0.25 * decrement
 
     cdef double advance(self, const double* step) except? -1 nogil:
@@ -87,14 +89,14 @@ cdef class OrthantRule(ConjugateGradientRule):
         The loss is flat that way, and damped steps would only crawl along it.
         """
         cdef Py_ssize_t j, k, width = self.objective.width
-        cdef double shift
+        cdef double shift, l2
         for j in range(width):
-            shift = self.objective.penalised[j] * cheapest_shift(
-                self.target + j, width, self.size, self.objective.l1, self.objective.l2)
+            l2 = self.objective.l2[j] if self.objective.l2 else 0
+            shift = cheapest_shift(self.target + j, width, self.size, self.objective.l1[j], l2)
             if shift:
                 for k from j <= k < self.size by width:
                     self.target[k] += shift
-                    self.slope[k] += self.objective.l2 * shift
+                    self.slope[k] += l2 * shift
 
     cdef bint is_balanced(self) noexcept nogil:
         """Whether the point is optimal under penalties within a millionth of the given one.
@@ -103,8 +105,11 @@ cdef class OrthantRule(ConjugateGradientRule):
         more slowly, so that moves never become small.
         """
         cdef Py_ssize_t j
+        cdef double strongest = 0
         for j in range(self.size):
-            if not fabs(self.descent[j]) <= 1e-6 * self.objective.l1:
+            strongest = max(strongest, self.objective.l1[j])
+        for j in range(self.size):
+            if not fabs(self.descent[j]) <= 1e-6 * (self.objective.l1[j] or strongest):
                 return False
         return True
 
@@ -123,7 +128,7 @@ cdef class OrthantRule(ConjugateGradientRule):
         for _round in range(MOST_ORTHANTS):
             # The Hessian may be singular, so add a share of its diagonal that fades near the end.
             kernels.add_multiple(self.damping, self.caution * min(sqrt(self.unit * current), 1),
-                                 self.conditioner.diagonal, self.size)
+                                 self.preconditioner.diagonal, self.size)
             self.solve(current, step)
             gain = self.advance(step)
             self.decrement += gain

@@ -1,72 +1,165 @@
 # Decides when a new Hessian is worth its cost, and from how many rows.
 #
-# These are only forecasts. A wrong one costs time, and never accuracy: the stopping rule does not
-# consult them. A "distance" is a root mean square change in log-odds, and a "rate" is the factor
-# by which a step shrinks the distance to the optimum.
+# Hessians from a share of the rows follow Erdogdu and Montanari 2015, Convergence rates of
+# sub-sampled Newton methods. All of this is forecast: a wrong one costs time, and never accuracy.
+# A *distance* is a root mean square change in log-odds, and a *rate* is the factor by which a step
+# shrinks the distance to the optimum. Costs are rough processor cycles.
 
 cdef enum:
-    NO_REFRESH = 0
-
-cdef struct Planner:
-    double gradient_cost, hessian_cost, factor_cost  # on all rows; the second includes the first
-    double rows_per_coefficient                      # counting few rows if one class is rare
-    double n_rows
-    Py_ssize_t widest                                # the largest stride still trusted
+    NO_REFRESH = 0   # a plan is this, or else the stride of the next Hessian
+    STAGE_RATIO = 8  # each subsample has this many times the rows of the one before
+cdef double SLOW_RATE = 0.8  # a model that does no better is of no use
 
 
-cdef Planner make_planner(const Job* job, Frame frame) noexcept:
-    cdef double size = job.layout.size, rarest = frame.by_class[0], total = frame.by_class[0]
-    cdef Py_ssize_t c, classes = max(job.data.n_classes, 2)
-    for c in range(1, classes):
-        rarest = min(rarest, frame.by_class[c])
-        total += frame.by_class[c]
-    return Planner(
-        gradient_cost=frame.n_rows * row_cost(job, NO_HESSIAN),
-        hessian_cost=frame.n_rows * row_cost(job, FULL_HESSIAN),
-        factor_cost=size * size * (size / 20 + 8),
-        rows_per_coefficient=frame.n_rows * min(1, 2 * classes * rarest / total) / max(size, 1),
-        n_rows=frame.n_rows,
-        widest=1 << 20)
-
-
-cdef inline double sampling_rate(const Planner* planner, Py_ssize_t sample,
-                                 Py_ssize_t stride) noexcept nogil:
-    """The rate that a Hessian from every sample-th block allows on every stride-th."""
-    return 1.3 * sqrt((sample - stride) / planner.rows_per_coefficient) if sample > stride else 0
-
-
-cdef inline double steps_needed(double shrinkage, double rate) noexcept nogil:
-    return max(log(shrinkage) / log(min(max(rate, 1e-6), 0.8)), 0)
-
-
-cdef Py_ssize_t plan_refresh(const Planner* planner, Py_ssize_t stride, double distance,
-                             double shrinkage, double rate) noexcept nogil:
-    """The stride of the Hessian to make at the next point, or NO_REFRESH.
-
-    That point will be `distance` from the optimum, which must shrink by `shrinkage` more. The
-    present model does so at `rate`, which is infinite if there is none.
-    """
-    cdef Py_ssize_t sample = stride, best = NO_REFRESH if rate < 0.8 else stride
-    cdef double sweep = planner.gradient_cost / stride, price, noise, now
-    cdef double least = steps_needed(shrinkage, rate) if rate < 0.8 else INFINITY
-    while sample == stride or (sample <= planner.widest and planner.n_rows >= 2 * BLOCK * sample
-                               and planner.rows_per_coefficient >= 4 * sample):
-        price = (planner.hessian_cost / sample + planner.factor_cost) / sweep - (sample == stride)
-        noise = sampling_rate(planner, sample, stride)
-        now = price + steps_needed(shrinkage, hypot(noise, 0.3 * distance))
-        if now < least:
-            least, best = now, sample
-        if rate < 0.8:  # a Hessian made one step later would stay fresher
-            now = 1 + price + steps_needed(shrinkage / rate, hypot(noise, 0.3 * distance * rate))
-            if now < least:
-                least, best = now, NO_REFRESH
-        sample *= 2
-    return best
+cpdef inline double factor_cost(double size) noexcept nogil:
+    """Estimate the processor cycles of a Cholesky factorisation."""
+    return size * size * (size / 20 + 8)
 
 
 def row_costs(Rows rows not None):
-    """Rough processor cycles a row, for a sweep without the Hessian and for one with it."""
+    """Estimate the processor cycles a row of a sweep, without the Hessian and with it."""
     cdef Sweeper sweeper = Sweeper.over(&rows.data, LIKELIHOOD, 1)
     cdef Job* job = &sweeper.job
     job.layout = lay_out_sums(job)
     return row_cost(job, NO_HESSIAN), row_cost(job, FULL_HESSIAN)
+
+
+cdef inline double steps_needed(double shrinkage, double rate) noexcept nogil:
+    return max(log(shrinkage) / log(min(max(rate, 1e-6), SLOW_RATE)), 0)
+
+
+@cython.final
+cdef class Planner:
+    cdef double sweep_cost, hessian_cost  # on all rows; the second includes the first
+    cdef double n_rows, size
+    cdef double rows_per_coefficient      # counting few rows if one class is rare
+    cdef double tolerance
+    cdef bint needs_hessian               # the run must end on an exact one
+    cdef bint exact_newton                # every step on all rows gets an exact one
+    cdef bint is_warm                     # the start is too good for a subsample to improve
+    cdef Py_ssize_t widest                # the largest stride still trusted
+    cdef Py_ssize_t model_stride          # of the rule's Hessian, or 0 while it has none
+    cdef Py_ssize_t age                   # steps taken since that Hessian
+    cdef double drift                     # and the sum of their moves
+    cdef double rate, distance
+
+    cdef void reset(self, const Job* job, const double* totals, bint is_warm) noexcept nogil:
+        """Start on new rows, with no model."""
+        cdef const double* by_class = totals + N_TOTALS
+        cdef Py_ssize_t c, classes = max(job.data.n_classes, 2)
+        cdef double rarest = by_class[0]
+        for c in range(1, classes):
+            rarest = min(rarest, by_class[c])
+        self.n_rows, self.size = totals[<int>COUNT], job.layout.size
+        self.sweep_cost = self.n_rows * row_cost(job, NO_HESSIAN)
+        self.hessian_cost = self.n_rows * row_cost(job, FULL_HESSIAN)
+        self.rows_per_coefficient = self.n_rows / max(self.size, 1) * min(
+            1, 2 * classes * rarest / totals[<int>WEIGHT])
+        self.widest, self.model_stride, self.age, self.drift, self.rate = 1 << 20, 0, 0, 0, 0
+        self.is_warm, self.distance = is_warm, 0.05 if is_warm else 1
+
+    cdef bint is_hessian_cheap(self) noexcept nogil:
+        """Whether planning would cost more than it could save."""
+        return self.hessian_cost + factor_cost(self.size) < 5e4
+
+    cdef Py_ssize_t first_stride(self) noexcept nogil:
+        """That of the smallest subsample with 25 rows a coefficient, in two blocks or more."""
+        cdef Py_ssize_t stride = 1
+        while not self.is_warm and (self.rows_per_coefficient >= 25 * STAGE_RATIO * stride
+                                    and self.n_rows >= 2 * BLOCK * STAGE_RATIO * stride):
+            stride *= STAGE_RATIO
+        return stride
+
+    cdef void forget(self) noexcept nogil:
+        self.model_stride, self.distance = 0, 1
+
+    cdef void note_refresh(self, Py_ssize_t stride) noexcept nogil:
+        self.model_stride, self.age, self.drift = stride, 0, 0
+
+    cdef void note_nearby_model(self) noexcept nogil:
+        """The rule has taken the Hessian of a similar problem, which is expected to steer well."""
+        self.model_stride, self.age, self.rate = 1, 2, 0.03
+
+    cdef void note_step(self, double move, bint model_has_misled) noexcept nogil:
+        self.age += 1
+        self.drift += move
+        if model_has_misled:
+            self.widest = max(self.model_stride // 2, 1)
+
+    cdef void note_stage(self, Py_ssize_t stride, double objective) noexcept nogil:
+        """A subsample has been fitted, so its sampling error is the distance that is left."""
+        self.distance = sqrt(3 * self.size * stride / objective)
+        self.rate = 0.3 * self.distance + self.sampling_rate(self.model_stride,
+                                                             stride // STAGE_RATIO)
+        self.age += 1
+
+    cdef bint is_exact(self, Py_ssize_t stride) noexcept nogil:
+        return self.age == 0 and self.model_stride == stride
+
+    cdef bint is_stale(self) noexcept nogil:
+        """Whether the model could hide a direction gone flat, with no last Hessian to show it."""
+        return not self.needs_hessian and self.drift > 4
+
+    cdef bint is_within_noise(self, Py_ssize_t stride, double norm) noexcept nogil:
+        """Whether a step of this norm will end well inside a subsample's sampling error."""
+        return norm * self.rate < 0.3 * sqrt(self.size * stride) and self.distance < 0.1
+
+    cdef double sampling_rate(self, Py_ssize_t sample, Py_ssize_t stride) noexcept nogil:
+        """The rate that a Hessian of stride `sample` allows on the rows of this stride."""
+        return 1.3 * sqrt((sample - stride) / self.rows_per_coefficient) if sample > stride else 0
+
+    cdef void forecast(self, Py_ssize_t stride, double norm, double last_norm,
+                       const Point* at) noexcept nogil:
+        """Guess the rate of the step just found, and the distance that it will leave."""
+        cdef double distance = norm * sqrt(3 / max(at.objective, at.loss, 1e-300))
+        if self.age == 0:
+            self.rate = self.sampling_rate(self.model_stride, stride) + 0.15 * distance
+        elif last_norm < INFINITY:
+            self.rate = norm / last_norm
+            if self.age == 1 and self.model_stride == stride:
+                self.rate *= 2  # a Hessian is twice as wrong for its second step as for its first
+        self.rate = self.rate if self.rate < 1 else 1
+        self.distance = distance * self.rate
+
+    cdef Py_ssize_t plan_first(self, Py_ssize_t stride, Py_ssize_t steps_left) noexcept nogil:
+        """Plan for the first point on a new set of rows."""
+        if self.model_stride > self.widest:
+            self.model_stride = 0
+        return self.plan(stride, 10 * self.distance, steps_left)
+
+    cdef Py_ssize_t plan(self, Py_ssize_t stride, double move,
+                         Py_ssize_t steps_left) noexcept nogil:
+        """Plan for the next point, from which about this move will be left."""
+        cdef double shrinkage = self.tolerance / move
+        if stride == 1 and (self.exact_newton or steps_left <= 10):
+            return 1
+        if stride > 1 or self.distance > 0.5:  # far off, plan only for the next few steps
+            shrinkage = 0.05 if self.model_stride else 0.15
+        elif self.needs_hessian and shrinkage > min(self.hessian_cost / self.sweep_cost - 0.5, 2):
+            return 1  # the next point should be the last
+        cdef Py_ssize_t plan = self.cheapest_plan(stride, shrinkage)
+        if plan == NO_REFRESH and stride == 1 and self.is_stale() and move < 0.1:
+            return self.model_stride
+        return plan
+
+    cdef Py_ssize_t cheapest_plan(self, Py_ssize_t stride, double shrinkage) noexcept nogil:
+        """The plan that shrinks the distance by this factor in the fewest sweeps' worth of time."""
+        cdef bint can_wait = self.model_stride and self.rate < SLOW_RATE
+        cdef Py_ssize_t sample = stride, best = NO_REFRESH if can_wait else stride
+        cdef double least = steps_needed(shrinkage, self.rate) if can_wait else INFINITY
+        cdef double price, noise, now, later
+        while sample == stride or (sample <= self.widest and self.n_rows >= 2 * BLOCK * sample
+                                   and self.rows_per_coefficient >= 4 * sample):
+            price = (self.hessian_cost / sample + factor_cost(self.size)) / (
+                self.sweep_cost / stride) - (sample == stride)
+            noise = self.sampling_rate(sample, stride)
+            now = price + steps_needed(shrinkage, hypot(noise, 0.3 * self.distance))
+            if now < least:
+                least, best = now, sample
+            if can_wait:  # a Hessian made one step later would stay fresher
+                later = 1 + price + steps_needed(shrinkage / self.rate,
+                                                 hypot(noise, 0.3 * self.distance * self.rate))
+                if later < least:
+                    least, best = later, NO_REFRESH
+            sample *= 2
+        return best

@@ -1,26 +1,27 @@
-# Python's handle on the loop: sets it up, runs it without the GIL, and holds the result.
+# Python's handle on a Workspace.
 
 STATUS_NAMES = (None, "converged", "nonfinite", "ill-conditioned", "unvetted", "diverging",
                 "exhausted", "stuck")
 
-cdef double MOST_INFLATION = 1e7  # of a variance by collinearity, before Cholesky loses 1e-8 of it
+
+cdef inline bint is_present(penalty) except -1:
+    return penalty.any() if cnp.PyArray_Check(penalty) else penalty
 
 
 @cython.final
-cdef class Solver(Loop):
-    """One run of the IRLS loop. The stub describes the arguments."""
+cdef class Solver(Workspace):
+    """The IRLS loop on some rows. The stub describes the arguments."""
 
-    cdef Arena arena
     cdef Rows rows
     cdef readonly Frame frame
-    cdef bint vetted
-    cdef Status outcome
+    cdef Status status
 
-    def __init__(self, Rows rows not None, Frame frame not None, start=None, double l1=0,
-                 double l2=0, double firth=0, Py_ssize_t max_iter=100, int threads=0, tick=None, *,
-                 absent=None, constraints=None, hint=None, callback=None, bint covariance=True,
-                 bint careful=False, bint suspicious=True, bint vetted=False,
-                 bint matrix_free=False, double floor=0, double most_sweeps=INFINITY):
+    def __init__(self, Rows rows not None, Frame frame not None, start=None, l1=0.0, l2=0.0,
+                 double firth=0, Py_ssize_t max_iter=100, int threads=0, tick=None, *,
+                 fixed_at_zero=None, constraints=None, hessian=None, callback=None,
+                 double tolerance=0, bint covariance=True, bint exact_newton=False,
+                 bint detect_divergence=True, bint vetted=False, bint matrix_free=False,
+                 double curvature_floor=0, double max_sweeps=INFINITY):
         cdef Sweeper sweeper
         if callback is None:
             sweeper = Sweeper.__new__(Sweeper)
@@ -30,137 +31,88 @@ cdef class Solver(Loop):
         sweeper.prepare(&rows.data, LIKELIHOOD, threads)
         sweeper.tick = tick
         sweeper.job.coordinates = frame.coordinates
-        sweeper.job.request.floor = floor
-        self.rows, self.frame, self.vetted = rows, frame, vetted
-        self.arena = Arena.__new__(Arena)
-
-        cdef Objective objective = Objective.__new__(Objective)
-        self.objective = objective
-        objective.sweeper = sweeper
-        objective.l1, objective.l2, objective.firth = l1, l2, firth
-        objective.total_weight = frame.total_weight
-        objective.allocate(self.arena, DIAGONAL_HESSIAN if matrix_free else FULL_HESSIAN)
-        self.size = objective.size
-        if absent is not None:
-            for j in np.flatnonzero(np.reshape(absent, self.size)):
-                objective.absent[<Py_ssize_t>j] = True
-        self.choose_rule(matrix_free, constraints)
-
-        careful = careful or matrix_free or callback is not None
-        self.max_iter, self.most_sweeps = max_iter, most_sweeps
-        self.needs_hessian = covariance and not l1 and not l2
-        self.suspicious = suspicious and not (l1 or l2 or firth)
-        self.tolerance = 2e-7 if frame.n_rows < 20_000 else 2e-6
-        self.planner = make_planner(&sweeper.job, frame)
-        self.always_newton = careful or self.planner.hessian_cost + self.planner.factor_cost < 5e4
-        self.warm = start is not None or careful
-        self.start = self.arena.take(self.size)
-        if start is not None:
-            copy(self.start, doubles_in(start, self.size), self.size)
-        elif rows.intercept:
-            self.start_at_base_rates()
-        # A guess must cost less than its sweep, and leave iterations for the steps that follow.
-        if matrix_free and not l1 and self.planner.gradient_cost > 4 * MEMORY * self.size:
-            (<RidgeRule>self.rule).allow_guesses(self.arena, min(max_iter - 50, 50))
-        if hint is not None and matrix_free:
-            (<ConjugateGradientRule>self.rule).conditioner.correlate(self.arena, hint)
-        elif hint is not None and not self.always_newton:
-            self.adopt_hint(hint)
-
-    cdef int choose_rule(self, bint matrix_free, constraints) except -1:
-        if matrix_free and self.objective.l1:
-            self.rule = OrthantRule.__new__(OrthantRule)
-        elif matrix_free:
-            self.rule = RidgeRule.__new__(RidgeRule)
-        elif self.objective.l1:
-            self.rule = LassoRule.__new__(LassoRule)
-        else:
-            self.rule = NewtonRule.__new__(NewtonRule)
-        self.rule.objective, self.rule.size = self.objective, self.size
-        self.rule.allocate(self.arena)
+        sweeper.job.request.floor = curvature_floor
+        self.rows, self.frame = rows, frame
+        self.allocate(sweeper, Controls(
+            firth=firth, tolerance=tolerance, max_sweeps=max_sweeps, max_iter=max_iter,
+            covariance=covariance, exact_newton=exact_newton or callback is not None,
+            detect_divergence=detect_divergence, vetted=vetted, matrix_free=matrix_free,
+        ), is_present(l1), is_present(l2))
+        cdef Py_ssize_t n_totals = len(frame.totals)
+        copy(self.totals, doubles_in(frame.totals, n_totals), n_totals)
+        self.fill_penalty(self.objective.l1, l1)
+        self.fill_penalty(self.objective.l2, l2)
+        if fixed_at_zero is not None:
+            for j in np.flatnonzero(np.reshape(fixed_at_zero, self.size)):
+                self.objective.fixed_at_zero[<Py_ssize_t>j] = True
         if constraints is not None:
-            (<NewtonRule?>self.rule).constrain(
+            (<Newton?>self.rule).constrain(
                 self.arena, doubles_in(constraints, len(constraints) * self.size), len(constraints))
-        self.line = LineSearch.__new__(LineSearch)
-        return self.line.allocate(self.arena, self.rule)
+        self.restart(self.optional_vector(start))
+        # A guess must cost less than its sweep, and leave iterations for the steps that follow.
+        if isinstance(self.rule, NewtonCG) and self.planner.sweep_cost > 64 * self.size:
+            (<NewtonCG>self.rule).allow_guesses(self.arena, min(max_iter - 50, 50))
+        if hessian is not None and matrix_free:
+            (<ConjugateGradientRule>self.rule).preconditioner.correlate(self.arena, hessian)
+        elif hessian is not None and not self.planner.exact_newton:
+            self.adopt_hessian(hessian)
 
-    cdef void start_at_base_rates(self) noexcept:
-        cdef const double* by_class = self.frame.by_class
-        cdef double* intercept = self.start + self.rows.data.x.n_scattered
-        cdef Py_ssize_t c, last = self.rows.n_classes - 1
-        if last == 0:
-            intercept[0] = log(by_class[1]) - log(by_class[0]) - self.frame.mean_offset
-        for c in range(last):
-            intercept[c * self.objective.width] = log(by_class[c]) - log(by_class[last])
+    cdef const double* optional_vector(self, array) except? NULL:
+        if array is None:
+            return NULL
+        return doubles_in(array, self.size)
 
-    cdef int adopt_hint(self, const double[:, ::1] hint) except -1:
-        cdef Py_ssize_t i
-        if not hint.shape[0] == hint.shape[1] == self.size:
-            raise ValueError("the hint has the wrong shape")
-        for i in range(self.size):
-            copy(self.objective.sums + i * self.objective.stride, &hint[i, 0], self.size)
-            self.objective.extents[i % self.objective.width] = 1
-        if self.rule.adopt(self.objective.sums):
-            self.sample, self.age, self.rate = 1, 2, 0.03
+    cdef int fill_penalty(self, double* out, penalty) except -1:
+        """Copy a vector, or give a number to every coefficient of a column but the intercept."""
+        cdef Py_ssize_t j
+        cdef double strength
+        if out != NULL and cnp.PyArray_Check(penalty):
+            copy(out, doubles_in(penalty, self.size), self.size)
+        elif out != NULL:
+            strength = penalty
+            for j in range(self.objective.width):
+                self.line.step[j] = strength * (j != self.objective.intercept)
+            self.objective.spread(self.line.step, 0, out)
         return 0
+
+    cdef int adopt_hessian(self, const double[:, ::1] hessian) except -1:
+        cdef Py_ssize_t i
+        if not hessian.shape[0] == hessian.shape[1] == self.size:
+            raise ValueError("the Hessian has the wrong shape")
+        for i in range(self.size):
+            copy(self.objective.sums + i * self.objective.stride, &hessian[i, 0], self.size)
+            self.objective.extents[i] = 1
+        if self.rule.adopt(self.objective.sums):
+            self.planner.note_nearby_model()
+        return 0
+
+    def turn_to(self, Rows rows not None, start=None):
+        """Prepare to run on other rows in memory, which have the same columns and family."""
+        cdef const Data* data = &rows.data
+        if not (data.x.n_dense == self.data.x.n_dense and data.intercept == self.data.intercept
+                and data.x.n_scattered == self.data.x.n_scattered
+                and data.family == self.data.family and data.n_classes == self.data.n_classes
+                and data.n_equations == self.data.n_equations):
+            raise ValueError("the rows have other columns or classes than the solver's")
+        self.reset(data, self.optional_vector(start), False)
+        totals = copy_of(self.totals, len(self.frame.totals))
+        self.rows, self.frame = rows, Frame(rows, totals, self.frame.centre, self.frame.basis)
 
     def run(self):
         """Returns "converged", or the reason why not."""
         try:
             with nogil:
-                self.outcome = self.minimise()
-                if self.outcome == CONVERGED and self.needs_hessian:
-                    self.outcome = self.inspect_information()
+                self.status = self.solve()
         finally:
             self.objective.sweeper.memory = Buffer.__new__(Buffer)
             self.objective.sweeper.tick = None
-        return STATUS_NAMES[self.outcome]
-
-    cdef Cholesky* information(self) noexcept nogil:
-        if self.objective.firth:
-            return &self.objective.information
-        return &(<NewtonRule>self.rule).factor
-
-    cdef Status inspect_information(self) noexcept nogil:
-        """Invert the information's factor, and tell whether it needs a closer look.
-
-        It does if collinearity inflates a variance too much, or if what a column adds to the
-        earlier ones comes near the rounding of their uncentred values.
-        """
-        cdef Cholesky* factor = self.information()
-        cdef const Predictors* x = &self.rows.data.x
-        cdef Py_ssize_t i, j, size = self.size, first_dense = self.objective.width - x.n_dense
-        cdef double* rounding = self.line.step
-        cdef double norm, ones = 0
-        cdef const double* row
-        invert(factor)
-        clear(rounding, size)
-        for i in range(size):
-            if self.objective.absent[i]:
-                continue
-            row = factor.lower + i * factor.stride
-            norm = sqrt(kernels.dot(row, row, i + 1))
-            row = factor.upper + i * factor.stride
-            if not norm * norm * kernels.dot(row + i, row + i, size - i) <= MOST_INFLATION:
-                return ILL_CONDITIONED
-            j = i % self.objective.width - first_dense
-            if j >= 0 and not self.vetted:
-                norm = column_precision(x, j) * (
-                    norm + ones * fabs(self.frame.coordinates.centre[j]))
-                for j in range(i, size):
-                    rounding[j] += norm * fabs(row[j])
-            elif not self.objective.penalised[i]:
-                ones = norm
-        for j in range(size):
-            if 16 * rounding[j] > 0.1:
-                return UNVETTED
-        return CONVERGED
+        return STATUS_NAMES[self.status]
 
     @property
     def coef(self):
         """The optimum, or else the last point reached."""
-        return copy_of(self.line.trial.coef if self.outcome == CONVERGED
-                       else self.line.current.coef, self.size)
+        return copy_of(self.optimum() if self.status == CONVERGED else self.line.current.coef,
+                       self.size)
 
     @property
     def params(self):
@@ -168,30 +120,31 @@ cdef class Solver(Loop):
         return self.frame.to_user(self.coef)
 
     @property
-    def absent(self):
-        return np.array([self.objective.absent[j] for j in range(self.size)], bool)
+    def fixed_at_zero(self):
+        cdef cnp.ndarray mask = new_vector(self.size, cnp.NPY_BOOL)
+        memcpy(cnp.PyArray_DATA(mask), self.objective.fixed_at_zero, self.size)
+        return mask
 
     @property
     def loss(self):
         """At the optimum."""
-        return self.line.current.loss + kernels.dot(self.line.current.score, self.line.trial.step,
-                                                    self.size)
+        return self.optimal_loss()
 
     @property
-    def value(self):
-        """The objective, which the last step changes only in the second order."""
+    def objective_value(self):
+        """The last step changes this only in the second order."""
         return self.line.current.objective
 
     @property
     def last_sweep(self):
         """The coefficients, loss, its gradient and the objective's at the last point evaluated."""
         cdef const Point* point = &self.line.current
-        return (copy_of(point.coef, self.size), point.loss, copy_of(point.score, self.size),
-                copy_of(point.gradient, self.size))
+        return (copy_of(point.coef, self.size), point.loss,
+                copy_of(point.loss_gradient, self.size), copy_of(point.gradient, self.size))
 
     @property
     def extents(self):
-        return copy_of(self.objective.extents, self.objective.width)
+        return copy_of(self.objective.extents, self.size)
 
     @property
     def most_bend(self):
@@ -206,28 +159,18 @@ cdef class Solver(Loop):
         return copy_of(matrix, self.size * stride).reshape(self.size, stride)[:, :self.size]
 
     @property
-    def root(self):
-        """Upper triangular, with root @ root.T the inverse of the information."""
-        return self.square(self.information().upper) if self.needs_hessian else None
+    def covariance_factor(self):
+        """Upper triangular; times its transpose, it is the inverse of the information."""
+        return self.square(self.information().upper) if self.planner.needs_hessian else None
 
     @property
-    def hint(self):
+    def hessian(self):
         """The last model of the Hessian, to steer a nearby problem by. None if there is none."""
-        if isinstance(self.rule, LassoRule):
-            return self.square((<LassoRule>self.rule).model).copy()
-        if isinstance(self.rule, NewtonRule):
-            return multiply_out(&(<NewtonRule>self.rule).factor)
-        return None
-
-
-cdef multiply_out(const Cholesky* factor):
-    """lower lower', without waking BLAS's threads."""
-    cdef double[:, ::1] out = np.empty((factor.size, factor.size))
-    cdef Py_ssize_t i, j
-    with nogil:
-        for i in range(factor.size):
-            for j in range(i + 1):
-                out[i, j] = kernels.dot(factor.lower + i * factor.stride,
-                                        factor.lower + j * factor.stride, j + 1)
-                out[j, i] = out[i, j]
-    return out.base
+        if isinstance(self.rule, ProximalNewton):
+            return self.square((<ProximalNewton>self.rule).model).copy()
+        if not isinstance(self.rule, Newton):
+            return None
+        cdef cnp.ndarray out = np.empty((self.size, self.size))
+        with nogil:
+            multiply_out(&(<Newton>self.rule).factor, <double*>cnp.PyArray_DATA(out))
+        return out

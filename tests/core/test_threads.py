@@ -105,7 +105,7 @@ def test_ctrl_c_stops_a_sweep_and_other_python_threads_run_meanwhile():
         frame = _core.Frame(rows, np.array([0, n, n, 0, n / 2, n / 2]))
         threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT]).start()
         try:
-            _core.Solver(rows, frame, careful=True).run()
+            _core.Solver(rows, frame, exact_newton=True).run()
         except KeyboardInterrupt:
             print("stopped", cl.fit(X, y).n_obs)
     """

@@ -1,7 +1,7 @@
 # A cheap stand-in for the inverse of a Hessian that is never formed. It affects only the speed.
 
 @cython.final
-cdef class Conditioner:
+cdef class Preconditioner:
     """The Hessian's diagonal, with what can be learnt cheaply of how the columns overlap.
 
     Two kinds of change alter only the penalty, so a ridge's optimum has no part in them, and steps
@@ -22,7 +22,7 @@ cdef class Conditioner:
     cdef int allocate(self, Arena arena, Objective objective) except -1:
         cdef const Data* data = objective.sweeper.job.data
         self.objective, self.size, self.width = objective, objective.size, objective.width
-        self.intercept = data.x.n_scattered if data.intercept else -1
+        self.intercept = objective.intercept
         self.diagonal = arena.take(self.size)
         self.scale = arena.take(self.size)
         self.means = arena.take(self.size)
@@ -51,7 +51,7 @@ cdef class Conditioner:
         if self.intercept < 0 or self.correlations.size:
             return
         for first from 0 <= first < self.size by self.width:
-            if not self.objective.absent[first + self.intercept]:
+            if not self.objective.fixed_at_zero[first + self.intercept]:
                 self.centre_columns(first, moments + self.size + first)
 
     cdef void centre_columns(self, Py_ssize_t first, const double* sums) noexcept nogil:
@@ -76,7 +76,7 @@ cdef class Conditioner:
         cdef double share = 0
         self.n_factors = 0
         for j in range(self.intercept):
-            if not (fabs(self.diagonal[j] - self.objective.l2 - total * self.means[j])
+            if not (fabs(self.diagonal[j] - self.objective.l2[j] - total * self.means[j])
                     <= 1e-9 * self.diagonal[j]):
                 first, share = j + 1, 0
                 continue

@@ -5,8 +5,8 @@ cdef inline double soft_threshold(double value, double threshold) noexcept nogil
 
 
 @cython.final
-cdef class LassoRule(StepRule):
-    """Minimises the quadratic model plus the L1 term.
+cdef class ProximalNewton(StepRule):
+    """Minimises the quadratic model plus the L1 term (Lee, Sun and Saunders 2014).
 
     Coordinate descent finds which coefficients are zero. It crawls on correlated columns, so
     between rounds of it the others are solved for together.
@@ -42,8 +42,8 @@ cdef class LassoRule(StepRule):
             for j in range(i):
                 self.model[i * stride + j] = self.model[j * stride + i] = hessian[i * stride + j]
             self.model[i * stride + i] = hessian[i * stride + i]
-            if not hessian[i * stride + i] > 0 and not self.objective.absent[i]:
-                sound &= self.objective.extents[i % self.objective.width] == 0
+            if not hessian[i * stride + i] > 0 and not self.objective.fixed_at_zero[i]:
+                sound &= self.objective.extents[i] == 0
         return sound
 
     cdef void learn(self, const Point* before, const Point* after) noexcept nogil:
@@ -71,17 +71,16 @@ cdef class LassoRule(StepRule):
         """One pass of coordinate descent. Returns about twice what it gained."""
         cdef Py_ssize_t j
         cdef double curvature, value, gain = 0
-        cdef double l1 = self.objective.l1
         self.signs_changed = False
         for j in range(self.size):
             curvature = self.model[j * (self.stride + 1)]
-            if self.objective.absent[j]:
+            if self.objective.fixed_at_zero[j]:
                 continue
             if curvature > 0:
                 value = soft_threshold(self.target[j] - self.slope[j] / curvature,
-                                       l1 * self.objective.penalised[j] / curvature)
+                                       self.objective.l1[j] / curvature)
             else:  # no row that counts is left in this column
-                value = self.target[j] * (1 - self.objective.penalised[j])
+                value = 0 if self.objective.l1[j] else self.target[j]
             if value != self.target[j]:
                 gain += curvature * (value - self.target[j]) * (value - self.target[j])
                 self.signs_changed |= not value * self.target[j] > 0
@@ -91,7 +90,8 @@ cdef class LassoRule(StepRule):
     cdef Py_ssize_t list_active(self) noexcept nogil:
         cdef Py_ssize_t j, count = 0
         for j in range(self.size):
-            if not self.objective.absent[j] and (self.target[j] or not self.objective.penalised[j]):
+            if not self.objective.fixed_at_zero[j] and (
+                    self.target[j] or not self.objective.l1[j]):
                 self.active[count] = j
                 count += 1
         return count
@@ -146,12 +146,12 @@ cdef class LassoRule(StepRule):
         cdef double reach = 1
         for a in range(count):
             j = self.active[a]
-            pull[a] = -self.slope[j] - self.objective.l1 * self.objective.penalised[j] * (
+            pull[a] = -self.slope[j] - self.objective.l1[j] * (
                 1 if self.target[j] > 0 else -1)
         substitute(&self.factor, pull)
         for a in range(count):
             j = self.active[a]
-            if self.objective.penalised[j] and pull[a] and -reach * pull[a] / self.target[j] > 1:
+            if self.objective.l1[j] and pull[a] and -reach * pull[a] / self.target[j] > 1:
                 reach = -self.target[j] / pull[a]
                 blocking = a
         for a in range(count):

@@ -26,34 +26,34 @@ cdef class LineSearch:
     cdef double slope(self, const Point* at) noexcept nogil:
         return kernels.dot(at.gradient, self.trial.step, self.size)
 
-    cdef double slack(self) noexcept nogil:
+    cdef double rounding(self) noexcept nogil:
         """How far rounding may raise the objective."""
         cdef double cancelled = 0
-        cdef Py_ssize_t c, j, width = self.objective.width
-        if self.objective.l1 or self.objective.l2:  # no basis keeps such columns from cancelling
-            for c in range(self.size // max(width, 1)):
-                for j in range(width):
-                    cancelled = max(cancelled, fabs(self.current.coef[c * width + j])
-                                    * self.objective.extents[j])
+        cdef Py_ssize_t j
+        if self.objective.is_penalised():  # no basis keeps such columns from cancelling
+            for j in range(self.size):
+                cancelled = max(cancelled, fabs(self.current.coef[j]) * self.objective.extents[j])
         return self.objective.prior_rounding + (1e-12 + 1e-15 * cancelled) * (
             fabs(self.current.objective) + self.current.loss)
 
-    cdef double shorten(self, Py_ssize_t stride, bint hessian) except -1 nogil:
-        """Shorten the step until the objective falls. Returns its length, or 0 if none does.
+    cdef double backtrack(self, Py_ssize_t stride, bint hessian) except -1 nogil:
+        """Shorten the step until it meets Armijo's condition. Returns its length, or 0 on failure.
 
+        See Nocedal and Wright 2006, algorithm 3.1, and for the L1 term Tseng and Yun 2009.
         A far row that is fitted well has no curvature, so a step can run into it as into a wall.
         Bisection then goes up to the wall, where the next Hessian will see it.
         """
         cdef double expected, ceiling, length = 1, cut = 1, too_near = 0, too_far = 1
+        cdef double rounding = self.rounding()
         cdef bint overshot
         while length > 1e-300:
             self.propose(length)
             expected = min(0, self.slope(&self.current) + self.objective.lasso_term(self.trial.coef)
                            - self.objective.lasso_term(self.current.coef))
-            ceiling = self.current.objective + 1e-4 * expected + self.slack()
+            ceiling = self.current.objective + 1e-4 * expected + rounding
             self.objective.evaluate(&self.trial, stride, hessian, True, ceiling)
             # Rows too light to show in the loss still show in its slope.
-            overshot = (-expected < self.slack() and self.trial.move > 1 and not self.objective.l1
+            overshot = (-expected < rounding and self.trial.move > 1 and not self.objective.l1
                         and self.slope(&self.trial) > -expected)
             if self.trial.objective <= ceiling and not overshot:
                 if too_far <= (1 + 1e-14) * length or stride > 1 or not self.is_undiminished():
@@ -82,14 +82,14 @@ cdef class LineSearch:
         return (self.trial.move >= 0.5 and not self.objective.l1 and not self.objective.firth
                 and self.slope(&self.trial) < 0.25 * self.slope(&self.current))
 
-    cdef double stretch(self, Py_ssize_t stride, bint hessian) except -1 nogil:
+    cdef double extrapolate(self, Py_ssize_t stride, bint hessian) except -1 nogil:
         """Lengthen the step for as long as the objective goes on falling. Returns its length."""
         cdef double further, length = 1, best = self.trial.objective
         while length < 1e200:
             further = length * min(2 * length, 16)
             self.propose(further)
             self.objective.evaluate(&self.trial, stride, False, True, INFINITY)
-            if not (self.trial.objective <= best + self.slack() and self.slope(&self.trial) < 0):
+            if not (self.trial.objective <= best + self.rounding() and self.slope(&self.trial) < 0):
                 break
             length, best = further, self.trial.objective
         self.propose(length)
@@ -100,14 +100,13 @@ cdef class LineSearch:
         self.rule.learn(&self.current, &self.trial)
         self.current, self.trial = self.trial, self.current
 
-    cdef double bound_move(self, double* reach) noexcept nogil:
-        """An upper bound on the step's move. `reach` gets the most that one coefficient adds."""
-        cdef double part, bound = 0
-        cdef Py_ssize_t c, j, width = self.objective.width
-        reach[0] = 0
-        for c in range(self.objective.sweeper.job.data.n_classes):
-            for j in range(width):
-                part = fabs(self.step[c * width + j]) * self.objective.extents[j]
-                bound += part
-                reach[0] = max(reach[0], part)
+    cdef double bound_move(self, double* largest_term) noexcept nogil:
+        """An upper bound on the step's move. Also sets the most that one coefficient adds to it."""
+        cdef double term, largest = 0, bound = 0
+        cdef Py_ssize_t j
+        for j in range(self.size):
+            term = fabs(self.step[j]) * self.objective.extents[j]
+            bound += term
+            largest = max(largest, term)
+        largest_term[0] = largest
         return bound

@@ -1,0 +1,54 @@
+# A Cholesky factor, and what the step rules do with one. The arithmetic is in the kernels.
+
+cdef double PIVOT_FLOOR = 1e-11  # below this share of its diagonal entry, a pivot is rounding
+
+
+cdef struct Cholesky:
+    Py_ssize_t size, stride
+    double* lower
+    double* reciprocal  # of the pivots; 0 for a column that is left out
+    double* upper       # inv(lower)', once `invert` has run
+
+
+cdef Cholesky new_cholesky(Arena arena, Py_ssize_t size, bint invertible) except *:
+    cdef Py_ssize_t stride = matrix_stride(size), room = round_up(size, 8) * stride
+    return Cholesky(size, stride, arena.take(room), arena.take(size), arena.take(room * invertible))
+
+
+cdef inline Py_ssize_t decompose(Cholesky* factor, const double* matrix, const uint8_t* left_out,
+                                 double floor) noexcept nogil:
+    return kernels.factorise(matrix, factor.size, factor.stride, left_out, floor, factor.lower,
+                             factor.reciprocal)
+
+
+cdef inline void substitute(const Cholesky* factor, double* vector) noexcept nogil:
+    kernels.substitute(factor.lower, factor.reciprocal, factor.size, factor.stride, vector)
+
+
+cdef inline void invert(Cholesky* factor) noexcept nogil:
+    kernels.invert(factor.lower, factor.reciprocal, factor.size, factor.stride, factor.upper)
+
+
+cdef double total_inflation(const Cholesky* factor) noexcept nogil:
+    """Sum the variance inflation factors of a matrix whose factor has been inverted.
+
+    Relative errors in the matrix's entries reach its log-determinant magnified by about this much.
+    """
+    cdef const double* lower
+    cdef const double* upper
+    cdef double total = 0
+    cdef Py_ssize_t j
+    for j in range(factor.size):
+        if factor.reciprocal[j]:
+            lower, upper = factor.lower + j * factor.stride, factor.upper + j * (factor.stride + 1)
+            total += kernels.dot(lower, lower, j + 1) * kernels.dot(upper, upper, factor.size - j)
+    return total
+
+
+cdef void multiply_out(const Cholesky* factor, double* out) noexcept nogil:
+    """Set the square array `out` to lower lower', without waking BLAS's threads."""
+    cdef Py_ssize_t i, j, size = factor.size
+    for i in range(size):
+        for j in range(i + 1):
+            out[i * size + j] = out[j * size + i] = kernels.dot(
+                factor.lower + i * factor.stride, factor.lower + j * factor.stride, j + 1)

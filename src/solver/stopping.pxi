@@ -1,0 +1,109 @@
+# When the loop stops, and why.
+#
+# A step's *move* is the largest change that it makes in any row's log-odds. The loop stops when the
+# next step's move is below a tolerance, and takes that step. This depends on no unit. A move m
+# changes no row's curvature by more than a factor e^m (Bach 2010, Self-concordant analysis for
+# logistic regression), so the Hessian from before that step gives standard errors within m / 2. An
+# exact Newton move below 1/2 also proves that a finite optimum exists: the residuals that it
+# predicts keep their signs and are orthogonal to X.
+
+cdef enum Status:
+    RUNNING, CONVERGED, NONFINITE, ILL_CONDITIONED, UNVETTED, DIVERGING, EXHAUSTED, STUCK
+
+cdef double STALLED_MOVE = 1e-4  # accepted once rounding keeps moves from shrinking
+cdef double LONG_MOVE = 0.5      # a shorter exact move proves that the optimum is finite
+cdef enum:
+    PATIENCE = 25                # iterations before long moves are put down to separation
+    MANY_ROWS = 100_000          # on which a proof of separation costs less than that patience
+
+
+@cython.final
+cdef class Monitor:
+    """Judges each step twice: as the rule proposes it, and once a sweep has measured its move."""
+
+    cdef LineSearch line
+    cdef Planner planner
+    cdef double tolerance
+    cdef bint detect_divergence
+    cdef Py_ssize_t stride, iteration
+    cdef bint is_exact          # the step is Newton's, by the Hessian of these rows at this point
+    cdef bint model_has_misled  # an inexact step was shortened, or gained too little
+    cdef double norm            # the step's length in the model's metric: the Newton decrement
+    cdef double move            # a forecast, until it has been measured
+    cdef double last_norm, last_move, move_per_norm, least_objective
+    cdef Py_ssize_t n_stalled, n_flat, n_creeping  # steps in a row with each of these signs
+
+    cdef void begin(self, Py_ssize_t stride) noexcept nogil:
+        self.stride = stride
+        self.iteration = self.n_stalled = self.n_flat = self.n_creeping = 0
+        self.last_norm = self.last_move = self.least_objective = INFINITY
+
+    cdef Status judge_step(self) noexcept nogil:
+        """Whether the proposed step is the last, as far as can be told without a sweep."""
+        cdef double largest_term, bound = self.line.bound_move(&largest_term)
+        cdef bint is_guess = self.line.rule.is_guess
+        self.iteration += 1
+        self.norm = sqrt(self.line.rule.decrement)
+        if not isfinite(self.norm):
+            return ILL_CONDITIONED
+        self.is_exact = self.planner.is_exact(self.stride) and not is_guess
+        self.move = min(bound, self.move_per_norm * self.norm) if self.move_per_norm else bound
+        self.planner.forecast(self.stride, self.norm, self.last_norm, &self.line.current)
+        if self.stride > 1:
+            return CONVERGED if self.planner.is_within_noise(self.stride, self.norm) else RUNNING
+        if self.is_exact and bound <= self.tolerance:
+            return CONVERGED
+        if self.planner.needs_hessian or self.planner.is_stale() or is_guess:
+            return RUNNING
+        # No proof is asked for, so a forecast will do, as will a last move that was far too small.
+        if max(self.move, largest_term) <= self.tolerance or (
+                self.last_move <= 1e-3 * self.tolerance and self.norm <= self.last_norm):
+            return CONVERGED
+        return RUNNING
+
+    cdef bint is_confirming(self) noexcept nogil:
+        """Whether the step looks like the last, so the sweep that measures it needs no Hessian."""
+        return (self.stride == 1 and self.is_exact and self.planner.needs_hessian
+                and self.move <= self.tolerance and not self.line.objective.firth)
+
+    cdef Status judge_move(self, double length) noexcept nogil:
+        """Whether to stop at the trial point, which lies this far along the step."""
+        self.move = self.line.trial.move / length
+        if self.is_exact and self.stride == 1 and (
+                self.has_stalled() or self.planner.needs_hessian and self.move <= self.tolerance):
+            return CONVERGED
+        if self.planner.age == 0:  # a stale model creeps for other reasons
+            self.n_creeping = self.n_creeping + 1 if length == 1 and self.line.is_creeping() else 0
+        self.model_has_misled = not self.is_exact and (
+            length < 1 or self.planner.age > 0 and self.norm > 0.7 * self.last_norm)
+        self.move_per_norm = self.move / self.norm if self.norm else 0
+        self.last_norm, self.last_move = self.norm, self.move
+        return DIVERGING if self.is_diverging() else RUNNING
+
+    cdef bint has_stalled(self) noexcept nogil:
+        """Whether five short exact moves in a row have failed to shrink, as rounding makes them."""
+        self.n_stalled += 1
+        if not 0.5 * self.last_move <= self.move <= STALLED_MOVE:
+            self.n_stalled = 0
+        if not self.planner.needs_hessian and self.line.trial.objective < self.least_objective:
+            self.n_stalled = 0  # the objective still falls, so the steps are only slow
+            self.least_objective = self.line.trial.objective - 0.01 * self.line.rounding()
+        return self.n_stalled == 5
+
+    cdef bint is_diverging(self) noexcept nogil:
+        """Whether moves stay long while the loss levels off, as they do under separation."""
+        cdef bint is_flat = self.norm * self.norm < 1e-6 * (1 + self.line.current.loss)
+        self.n_flat = self.n_flat + 1 if is_flat and self.move >= LONG_MOVE else 0
+        return self.detect_divergence and self.stride == 1 and self.move >= LONG_MOVE and (
+            self.n_flat >= 5 or self.iteration >= PATIENCE
+            or self.prefers_proof() and self.n_creeping >= 4)
+
+    cdef bint prefers_proof(self) noexcept nogil:
+        return self.detect_divergence and self.stride == 1 and self.planner.n_rows >= MANY_ROWS
+
+    cdef bint should_extrapolate(self) noexcept nogil:
+        return self.planner.age == 0 and self.n_creeping >= 3 and not self.prefers_proof()
+
+    cdef void note_extrapolation(self, double length) noexcept nogil:
+        if length == 1:  # it was in vain, so wait two steps before the next
+            self.n_creeping = 1

@@ -1,0 +1,174 @@
+# The loop with all of its memory. It is allocated once, and then reset and run without the GIL.
+#
+#     workspace.allocate(sweeper, controls, has_l1, has_l2)   with the GIL; then fill in
+#                                                             objective.l1, .l2, .fixed_at_zero
+#     workspace.reset(data, start, recentre)                  for each set of rows
+#     if workspace.solve() == CONVERGED: read workspace.optimum() and workspace.information()
+#
+# One thread uses a workspace at a time. Between runs, its penalties and mask may be changed.
+
+cdef double MOST_INFLATION = 1e7  # of a variance by collinearity, before Cholesky loses 1e-8 of it
+
+cdef struct Controls:  # The stub of Solver describes these.
+    double firth, tolerance, max_sweeps
+    Py_ssize_t max_iter
+    bint covariance, exact_newton, detect_divergence, vetted, matrix_free
+
+
+cdef class Workspace(Loop):
+    cdef Arena arena
+    cdef Controls controls
+    cdef Data data
+    cdef double* totals  # of the rows, as `survey` gives them
+    cdef double* centre  # room for that of new rows
+    cdef Py_ssize_t most_rows
+
+    cdef int allocate(self, Sweeper sweeper, Controls controls, bint has_l1,
+                      bint has_l2) except -1:
+        """Make room for problems with the columns, family and coordinates of the sweeper's job."""
+        cdef Arena arena = Arena.__new__(Arena)
+        cdef Objective objective = Objective.__new__(Objective)
+        self.arena, self.objective, self.controls = arena, objective, controls
+        self.data = sweeper.job.data[0]
+        sweeper.job.data = &self.data
+        objective.sweeper, objective.firth = sweeper, controls.firth
+        objective.allocate(arena, DIAGONAL_HESSIAN if controls.matrix_free else FULL_HESSIAN)
+        self.size = objective.size
+        self.most_rows = self.data.x.n_rows if controls.matrix_free else PY_SSIZE_T_MAX
+        objective.l1 = arena.take(self.size) if has_l1 else NULL
+        objective.l2 = arena.take(self.size) if has_l2 else NULL
+        self.start, self.centre = arena.take(self.size), arena.take(self.data.x.n_dense)
+        self.totals = arena.take(1 + N_TOTALS + max(self.data.n_classes, 2)) + 1
+
+        if controls.matrix_free and has_l1:
+            self.rule = OrthantwiseNewtonCG.__new__(OrthantwiseNewtonCG)
+        elif controls.matrix_free:
+            self.rule = NewtonCG.__new__(NewtonCG)
+        elif has_l1:
+            self.rule = ProximalNewton.__new__(ProximalNewton)
+        else:
+            self.rule = Newton.__new__(Newton)
+        self.rule.objective, self.rule.size = objective, self.size
+        self.rule.allocate(arena)
+        self.line = LineSearch.__new__(LineSearch)
+        self.line.allocate(arena, self.rule)
+        self.planner = Planner.__new__(Planner)
+        self.monitor = Monitor.__new__(Monitor)
+        self.monitor.line, self.monitor.planner = self.line, self.planner
+        return 0
+
+    cdef int reset(self, const Data* data, const double* start, bint recentre) except -1 nogil:
+        """Turn to other rows, with as many columns of each kind and the same family.
+
+        `start` is in working coordinates, or NULL for the null model. Unless `recentre`, these stay
+        as they were, so that an earlier optimum can be the start. The penalties follow the new
+        rows' scale of weights. A matrix-free workspace takes no more rows than it was made for.
+        """
+        cdef Job* job = &self.objective.sweeper.job
+        if data.x.n_rows > self.most_rows:
+            with gil:
+                raise ValueError("the workspace has no room for so many rows")
+        self.data = data[0]
+        if recentre and data.intercept:
+            find_centre(data, self.centre)
+            job.coordinates.centre = self.centre
+        cdef double change = 1 / job.coordinates.weight_scale
+        job.coordinates.weight_scale = 1
+        job.request.task, job.request.hessian = SURVEY, NO_HESSIAN
+        job.request.stride, job.request.extents = 1, False
+        self.objective.sweeper.run(self.totals - 1)
+        job.coordinates.weight_scale = weight_scale_for(self.totals)
+        change *= job.coordinates.weight_scale
+        self.objective.firth *= change
+        rescale(self.objective.l1, change, self.size if self.objective.l1 else 0)
+        rescale(self.objective.l2, change, self.size if self.objective.l2 else 0)
+        self.restart(start)
+        return 0
+
+    cdef void restart(self, const double* start) noexcept nogil:
+        """Prepare for a run on the present rows, which nothing from an earlier run will affect."""
+        cdef const Controls* controls = &self.controls
+        cdef Job* job = &self.objective.sweeper.job
+        cdef bint is_penalised = self.objective.is_penalised()
+        cdef bint exact_newton = controls.exact_newton or controls.matrix_free
+        job.request.task = LIKELIHOOD
+        job.layout = lay_out_sums(job)
+        self.objective.total_weight = self.totals[<int>WEIGHT] * job.coordinates.weight_scale
+        self.objective.sweeps = self.objective.bend = self.objective.prior_rounding = 0
+        self.objective.singular = False
+        self.n_iter, self.max_iter, self.max_sweeps = 0, controls.max_iter, controls.max_sweeps
+        self.rule.reset()
+        self.planner.reset(job, self.totals, start != NULL or exact_newton)
+        self.planner.exact_newton = (exact_newton or controls.firth != 0
+                                     or self.planner.is_hessian_cheap())
+        self.planner.needs_hessian = controls.covariance and not is_penalised
+        self.planner.tolerance = self.monitor.tolerance = (
+            min(controls.tolerance, LONG_MOVE / 2) if controls.tolerance
+            else 2e-7 if self.planner.n_rows < 20_000 else 2e-6)
+        self.monitor.detect_divergence = controls.detect_divergence and not (
+            is_penalised or controls.firth)
+        self.monitor.move_per_norm = 0
+        if start != NULL:
+            memmove(self.start, start, self.size * sizeof(double))
+            return
+        clear(self.start, self.size)
+        if self.data.intercept or self.data.n_extra:
+            start_at_null(&self.data, self.totals, self.objective.width, self.start)
+
+    cdef Status solve(self) except? RUNNING nogil:
+        """Run the loop. If the covariance is wanted, convergence also vouches for that."""
+        cdef Status status = self.minimise()
+        if status == CONVERGED and self.planner.needs_hessian:
+            return self.inspect_information()
+        return status
+
+    cdef inline const double* optimum(self) noexcept nogil:
+        return self.line.trial.coef
+
+    cdef double optimal_loss(self) noexcept nogil:
+        """The last step is too short for anything but its first-order effect to show."""
+        return self.line.current.loss + kernels.dot(self.line.current.loss_gradient,
+                                                    self.line.trial.step, self.size)
+
+    cdef Cholesky* information(self) noexcept nogil:
+        """After `solve`, `upper` times its transpose is the covariance, in the scaled weights."""
+        if self.objective.firth:
+            return &self.objective.information
+        return &(<Newton>self.rule).factor
+
+    cdef Status inspect_information(self) noexcept nogil:
+        """Invert the information's factor, and tell whether it needs a closer look.
+
+        It does if collinearity inflates a variance too much, or if what a column adds to the
+        earlier ones comes near the rounding of their uncentred values.
+        """
+        cdef Cholesky* factor = self.information()
+        cdef const Predictors* x = &self.data.x
+        cdef const double* centre = self.objective.sweeper.job.coordinates.centre
+        cdef Py_ssize_t i, j, size = self.size, width = self.objective.width
+        cdef double* rounding = self.line.step
+        cdef double norm, ones = 0
+        cdef const double* row
+        invert(factor)
+        clear(rounding, size)
+        for i in range(size):
+            if self.objective.fixed_at_zero[i]:
+                continue
+            row = factor.lower + i * factor.stride
+            norm = sqrt(kernels.dot(row, row, i + 1))
+            row = factor.upper + i * factor.stride
+            if not norm * norm * kernels.dot(row + i, row + i, size - i) <= MOST_INFLATION:
+                return ILL_CONDITIONED
+            if self.controls.vetted or i >= width * self.objective.n_equations:
+                continue
+            j = i % width - (width - x.n_dense)
+            if j >= 0:
+                norm = column_precision(x, j) * (norm + ones * fabs(centre[j] if centre else 0))
+                for j in range(i, size):
+                    rounding[j] += norm * fabs(row[j])
+            elif i % width == self.objective.intercept:
+                ones = norm
+        for j in range(size):
+            if 16 * rounding[j] > 0.1:
+                return UNVETTED
+        return CONVERGED
