@@ -198,8 +198,15 @@ def sweep(
     root: Floats | None = None,
     inner: Floats | None = None,
     firth: float = 0,
+    interleaved: bool = False,
     threads: int = 0,
 ) -> Sums: ...
+def cross_products(
+    matrix: Matrix, intercept: bool, centre: Floats | None, multipliers: Floats, threads: int = 0
+) -> Floats: ...
+def steering_gram(
+    rows: Rows, centre: Floats | None, chosen: NDArray[np.int32], weights: Floats, extents: Floats
+) -> Floats: ...
 def variances(
     matrix: Matrix, intercept: bool, root: Floats, inner: Floats, threads: int = 0
 ) -> Floats: ...

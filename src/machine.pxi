@@ -40,16 +40,20 @@ cpdef int default_threads() noexcept nogil:
 # When the cores are taken, by other processes or by a BLAS's spinning threads, OpenMP's barriers
 # wait out a whole time slice: milliseconds for a sweep of microseconds. After such a wait, short
 # jobs keep to one thread for a while. Results do not depend on it, so races here are harmless.
-cdef double CYCLES_A_SECOND = 3e9
-cdef double last_wait = 0, crowded_until = 0
+cdef double crowded_until = 0
+cdef double LEAST_SHARED_COST = 6e4  # in processor cycles; below it, waking a thread costs more
+cdef double LONG_JOB_COST = 3e7      # about as long as such a wait
 
 
 cdef void note_wait(double waited, double worked) noexcept nogil:
-    global last_wait, crowded_until
+    global crowded_until
     if waited > max(worked, 1e-3):
-        last_wait = min(waited, 0.02)
-        crowded_until = seconds() + 15 * last_wait
+        crowded_until = seconds() + 15 * min(waited, 0.02)
 
 
-cdef bint threads_would_help(double cost) noexcept nogil:
-    return cost > 2 * last_wait * CYCLES_A_SECOND or seconds() > crowded_until
+cdef int team_size(int threads, double cost) noexcept nogil:
+    """How many threads should share a job of this cost, out of `threads` or else all allowed."""
+    if (not HAS_OPENMP or cost < LEAST_SHARED_COST
+            or cost < LONG_JOB_COST and seconds() < crowded_until):
+        return 1
+    return <int>min(<double>(threads or default_threads()), 1 + 2 * cost / LEAST_SHARED_COST)

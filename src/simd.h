@@ -24,12 +24,21 @@
 #include <immintrin.h>
 #endif
 
+#ifndef REGISTERS /* for vectors; it sets the size of register blocks */
+#if defined(__AVX512F__) || defined(__aarch64__)
+#define REGISTERS 32
+#else
+#define REGISTERS 16
+#endif
+#endif
+
 #define VECTOR(bytes) __attribute__((vector_size(bytes), aligned(1), may_alias))
 #define PRIMITIVE static inline __attribute__((always_inline))
 
 typedef double vec VECTOR(8 * LANES);
 typedef uint64_t bits VECTOR(8 * LANES);
 typedef float floats VECTOR(4 * LANES);
+typedef float singles VECTOR(8 * LANES); /* twice as many lanes as a vec */
 typedef double two VECTOR(16);
 typedef double four VECTOR(32);
 
@@ -62,6 +71,10 @@ PRIMITIVE vec load_last(const double *p, ptrdiff_t n) { /* n < LANES values, the
     for (int i = 0; i < LANES; i++) v[i] = p[i < n ? i : n - 1];
     return v;
 }
+PRIMITIVE singles splat_single(float x) { return x - (singles){0}; }
+PRIMITIVE singles load_singles(const void *p) { return *(const singles *)p; }
+PRIMITIVE void store_singles(void *p, singles v) { *(singles *)p = v; }
+PRIMITIVE void store_floats(void *p, vec v) { *(floats *)p = __builtin_convertvector(v, floats); }
 PRIMITIVE double lane(vec v, int i) { return v[i]; }
 PRIMITIVE void prefetch(const void *p) { __builtin_prefetch(p, 0, 2); }
 
@@ -86,10 +99,17 @@ PRIMITIVE vec choose(vec mask, vec a, vec b) { return _mm256_blendv_pd(b, a, mas
 PRIMITIVE vec choose(vec mask, vec a, vec b) { return either(only(mask, a), unless(mask, b)); }
 #endif
 
-/* smaller and larger give b where either side is NaN. load_pairs takes two doubles from each of
- * LANES / 2 places. in_register stops the compiler from loading a value again for each use. */
+/* Stops the compiler from loading a value again for each use. */
 #ifdef X86
-PRIMITIVE vec in_register(vec a) { __asm__("" : "+v"(a)); return a; }
+#define in_register(a) ({ __auto_type held_ = (a); __asm__("" : "+v"(held_)); held_; })
+#else
+#define in_register(a) (a)
+#endif
+#define singles_in_register in_register
+
+/* smaller and larger give b where either side is NaN. load_pairs takes two doubles from each of
+ * LANES / 2 places. */
+#ifdef X86
 PRIMITIVE vec smaller(vec a, vec b) { return X86(min_pd)(a, b); }
 PRIMITIVE vec larger(vec a, vec b) { return X86(max_pd)(a, b); }
 PRIMITIVE vec load_floats(const void *p) { return X86(cvtps_pd)(*(const floats *)p); }
@@ -106,7 +126,6 @@ PRIMITIVE vec load_pairs(const char *p, ptrdiff_t stride) {
 #endif
 }
 #else
-PRIMITIVE vec in_register(vec a) { return a; }
 PRIMITIVE vec smaller(vec a, vec b) { return choose(less(a, b), a, b); }
 PRIMITIVE vec larger(vec a, vec b) { return choose(less(b, a), a, b); }
 PRIMITIVE vec load_floats(const void *p) { return __builtin_convertvector(*(const floats *)p, vec); }

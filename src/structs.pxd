@@ -39,6 +39,11 @@ cdef struct Predictors:
     const int32_t* indices
     const int64_t* indptr
 
+cdef struct Transposed:         # a sparse part by columns
+    const int64_t* starts
+    const int32_t* rows
+    const double* values
+
 cdef enum Family:
     BINOMIAL, MULTINOMIAL, N_FAMILIES  # each has a file in kernels/families
 
@@ -66,6 +71,7 @@ cdef enum Task:
     # These sum a vector with an entry for each parameter, and perhaps a Hessian.
     LIKELIHOOD    # loss, gradient and Hessian; Firth's augmented ones if there is a root
     PRODUCT       # the Hessian times a vector, from the cache of the last LIKELIHOOD
+    CROSS         # X' times the request's multipliers
     GRAM          # X'w and X'WX
     PRESENCE      # the same with every nonzero weight taken as 1
     # These do not.
@@ -97,9 +103,15 @@ cdef struct Request:
     const double* coef          # equation after equation, then the extra parameters
     const double* intercepts    # one for each equation, if they are not in `coef`; or NULL
     bint has_step               # `coef` is followed by a step, whose move is wanted
+    # Vectors of parameters, and the sums that match them, go column after column in place of
+    # equation after equation. Not with a FULL_HESSIAN, and `coef` needs SLACK after it.
+    bint interleaved
     double floor                # curvature is at least this multiple of |residual|
     # Each of these is NULL, or has a value for every row, equation after equation. Those of
     # deleted rows may be left unwritten.
+    double* log_odds            # the linear predictors, without the offset
+    const double* earlier_log_odds  # those of another point, to measure the move from
+    const double* multipliers   # a row whose multipliers are all 0 is deleted
     double* cache               # what PRODUCT needs: a binomial's curvatures, or the probabilities
     double* residuals           # the derivatives of the row's loss by its linear predictors
     double* curvatures          # the second derivatives
@@ -137,6 +149,10 @@ cdef struct Job:
     Coordinates coordinates
     Request request
     Layout layout
+    # If these are not NULL, the sums leave out the scattered columns. Each row's residuals and
+    # curvatures go here instead, adjacent, to be multiplied column by column afterwards.
+    double* deferred_residuals
+    double* deferred_curvatures
 
 cdef struct Kernels:
     Py_ssize_t (*scratch_size)(const Job*) noexcept nogil
@@ -147,6 +163,14 @@ cdef struct Kernels:
     bint (*apply)(Function, const double*, const double*, double*, Py_ssize_t) noexcept nogil
     double (*dot)(const double*, const double*, Py_ssize_t) noexcept nogil
     void (*add_multiple)(double*, double, const double*, Py_ssize_t) noexcept nogil
+    double (*dot_floats)(const float*, const double*, Py_ssize_t) noexcept nogil
+    void (*add_floats)(double*, double, const float*, Py_ssize_t) noexcept nogil
+    void (*gather_columns)(const Transposed*, Py_ssize_t, Py_ssize_t, bint, const double*,
+                           Py_ssize_t, double*) noexcept nogil
+    Py_ssize_t (*steering_scratch_size)(const Job*) noexcept nogil
+    void (*steering_gram)(const Job*, const int32_t*, const double*, Py_ssize_t, const double*,
+                          double*, double*, Py_ssize_t) noexcept nogil
+    void (*substitute_packed)(const float*, Py_ssize_t, double*) noexcept nogil
     Py_ssize_t (*factorise)(const double*, Py_ssize_t, Py_ssize_t, const uint8_t*, double,
                             double*, double*) noexcept nogil
     void (*invert)(const double*, const double*, Py_ssize_t, Py_ssize_t, double*) noexcept nogil
@@ -157,9 +181,18 @@ cdef inline Py_ssize_t round_up(Py_ssize_t n, Py_ssize_t unit) noexcept nogil:
     return (n + unit - 1) // unit * unit
 
 
+cdef inline Py_ssize_t odd_lines(Py_ssize_t n) noexcept nogil:
+    """At least n doubles in an odd number of cache lines: a stride that spreads over cache sets."""
+    return round_up(n, 8) | 8
+
+
 cdef inline Py_ssize_t matrix_stride(Py_ssize_t size) noexcept nogil:
-    """Room for three columns of overrun, in an odd number of cache lines to spread cache sets."""
-    return round_up(size + 3, 8) | 8
+    """It leaves room for three columns of overrun."""
+    return odd_lines(size + 3)
+
+
+cdef inline bint wants_move(const Request* request) noexcept nogil:
+    return request.has_step or request.earlier_log_odds != NULL
 
 
 cdef inline Py_ssize_t sampled_blocks(Py_ssize_t n_rows, Py_ssize_t stride) noexcept nogil:

@@ -86,14 +86,14 @@ cdef inline void project_columns(int count, Tile* tile, Py_ssize_t p, const doub
         project_group(count, 1, tile, j, coef, coef_stride)
 
 
-cdef void accumulate_columns(const Tile* tile, Py_ssize_t p, double* out) noexcept nogil:
+cdef void accumulate_columns(const Tile* tile, const double* residual, Py_ssize_t p,
+                             double* out) noexcept nogil:
     """Add each centred column's product with the residuals, which are 0 past the last row."""
     cdef const double* columns[4]
     cdef const double* coming[4]
     cdef bint in_cache = p * tile.height <= IN_PLACE_DOUBLES  # so the next tile can be fetched
     cdef vec[4] shift, total
     cdef double[4] sums
-    cdef const double* residual = tile.residual
     cdef Py_ssize_t i, j, n = tile.n_rows, ahead = tile.n_rows + tile.gap
     cdef int b
     for j in range((p - 1) // 4 * 4 if p else -1, -1, -4):  # the last ones read are still in cache

@@ -1,14 +1,6 @@
 # Products with row-major rows where they lie. A row's last vector overlaps the one before it, and
 # a mask hides the overlap. Deleted and padding rows are replaced by a row of the tile that counts.
 
-cdef inline vec load_real(real kind, const char* row, Py_ssize_t j) noexcept nogil:
-    """`kind` only selects the type."""
-    if real is double:
-        return load(row + 8 * j)
-    else:
-        return load_floats(row + 4 * j)
-
-
 cdef inline vec overlap_mask(Py_ssize_t n_columns) noexcept nogil:
     """The lanes of a row's last vector that earlier vectors have covered."""
     cdef double[8] position = [0, 1, 2, 3, 4, 5, 6, 7]
@@ -78,8 +70,8 @@ cdef inline vec weigh_eight(real kind, const char** rows, const vec* weight, con
     return even + odd
 
 
-cdef inline void accumulate_rows(real kind, Tile* tile, const char** listed, Py_ssize_t p,
-                                 double* out) noexcept nogil:
+cdef inline void accumulate_rows(real kind, Tile* tile, const char** listed, const double* residual,
+                                 Py_ssize_t p, double* out) noexcept nogil:
     """Add each centred row, times its residual, to out."""
     cdef vec[8] weight
     cdef const char* rows[8]
@@ -91,7 +83,7 @@ cdef inline void accumulate_rows(real kind, Tile* tile, const char** listed, Py_
     cdef int b
     for i in range(0, tile.n_rows, 8):
         for b in range(8):
-            weight[b] = splat(tile.residual[i + b])
+            weight[b] = splat(residual[i + b])
             rows[b] = listed[i + b]
         for j from 0 <= j < last + 1 by LANES:
             for b in range(4):  # the first half of each quarter of the next tile

@@ -1,10 +1,6 @@
 # Reading a run of rows from a column of any dtype, stride and chunking, as doubles, and
 # writing one back.
 
-ctypedef fused real:
-    double
-    float
-
 ctypedef fused number:
     double
     float
@@ -95,6 +91,19 @@ cdef void read_column(const Column* column, Py_ssize_t start, Py_ssize_t n, doub
         out += count
         n -= count
         piece += 1
+
+
+cdef void read_row(const Predictors* x, Py_ssize_t row, double* out) noexcept nogil:
+    """Copy one row's dense values."""
+    cdef Piece across = x.grid
+    cdef Py_ssize_t j
+    if x.columns == NULL:
+        across.data += row * x.grid.stride
+        across.stride = x.grid_step
+        read_piece(&across, 0, x.n_dense, 0, out)
+    else:
+        for j in range(x.n_dense):
+            read_column(x.columns + j, row, 1, 0, out + j)
 
 
 cdef Py_ssize_t read_events(const Column* column, Py_ssize_t n, uint8_t* out) noexcept nogil:

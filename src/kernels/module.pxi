@@ -13,16 +13,20 @@ include "columns.pxi"
 include "tile.pxi"
 include "prefetch.pxi"
 include "pack.pxi"
+include "register_blocks.pxi"
 include "panels.pxi"
+include "row_panel.pxi"
 include "by_row.pxi"
 include "by_column.pxi"
 include "scattered.pxi"
+include "interleaved.pxi"
 include "products.pxi"
 include "families/family.pxi"
 include "families/binomial.pxi"
 include "families/multinomial.pxi"
 include "sweep.pxi"
 include "cholesky.pxi"
+include "steering.pxi"
 
 cdef Kernels kernels = Kernels(
     scratch_size=scratch_size,
@@ -31,8 +35,14 @@ cdef Kernels kernels = Kernels(
     read_events=read_events,
     write_values=write_values,
     apply=apply,
-    dot=dot,
-    add_multiple=add_multiple,
+    gather_columns=gather_columns,
+    dot=dot[double],
+    dot_floats=dot[float],
+    add_multiple=add_multiple[double],
+    add_floats=add_multiple[float],
+    steering_scratch_size=steering_scratch_size,
+    steering_gram=steering_gram,
+    substitute_packed=substitute_packed,
     factorise=factorise,
     invert=invert,
     substitute=substitute,

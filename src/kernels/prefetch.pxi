@@ -32,3 +32,13 @@ cdef inline void fetch_share(const Predictors* x, Tile* tile, Py_ssize_t share,
     for j in range(x.n_dense * share // n_shares, x.n_dense * (share + 1) // n_shares):
         column = dense_column(x, j, &spare)
         fetch_column(&column, tile.start + tile.n_rows + tile.gap, tile.n_rows)
+
+
+cdef inline void fetch_ahead(Lookahead* ahead, Py_ssize_t n_bytes) noexcept nogil:
+    """Ask for the next bytes of a run of memory, and move past them."""
+    cdef const char* address = ahead.next
+    cdef const char* stop = address + min(n_bytes, ahead.end - address)
+    while address < stop:
+        prefetch(address)
+        address += 64
+    ahead.next = address

@@ -12,6 +12,9 @@ cdef void load_predictors(const Job* job, Tile* tile) noexcept nogil:
     if tile.access == BY_COLUMN:
         list_columns(job, tile)
         return
+    if tile.access == PACKED_ROWS:
+        pack_rows(job, tile)
+        return
     pack_dense(job, tile)
     if basis != NULL:
         combine(tile.raw, tile.n_raw, tile.pitch, tile.padded, basis + tile.n_scattered, stride,
@@ -20,37 +23,43 @@ cdef void load_predictors(const Job* job, Tile* tile) noexcept nogil:
             add_scattered_projection(tile, basis, stride, tile.panel, tile.n_panel)
 
 
-cdef void project(const Job* job, Tile* tile, const double* coef, Py_ssize_t count) noexcept nogil:
-    """Set the first `count` columns of eta to X times as many vectors of coefficients.
-
-    Only a family with one equation has extra parameters, so the vectors are evenly spaced.
-    """
-    cdef Py_ssize_t a, p = job.data.x.n_dense, width = job.layout.width + job.data.n_extra
-    cdef const double* dense = coef + job.layout.width - p
+cdef void project(const Job* job, Tile* tile) noexcept nogil:
+    """Set the columns of eta to X times each equation's coefficients, and then its step."""
+    cdef const Request* request = &job.request
+    cdef Py_ssize_t a, p = tile.n_dense, stride = tile.coef_stride, equations = job.data.n_equations
+    cdef Py_ssize_t count = equations * (1 + request.has_step)
+    cdef const double* dense = tile.coef + job.data.intercept
     cdef const char** rows = <const char**>tile.spare
     if tile.access == PACKED:
-        combine(tile.panel, tile.n_panel, tile.pitch, tile.padded, coef + tile.n_scattered, width,
-                tile.eta, count)
+        combine(tile.panel, tile.n_panel, tile.pitch, tile.padded, tile.coef, stride, tile.eta,
+                count)
+    elif tile.access == PACKED_ROWS:
+        project_row_panel(tile, count, request.hessian != FULL_HESSIAN)
     else:
         for a in range(count):
-            fill(tile.eta + a * tile.pitch, dense[a * width - 1] if job.data.intercept else 0,
+            fill(tile.eta + a * tile.pitch, tile.coef[a * stride] if job.data.intercept else 0,
                  tile.padded)
         if tile.access == BY_COLUMN:
             if count == 1:
-                project_columns(1, tile, p, dense, width)
+                project_columns(1, tile, p, dense, stride)
             else:
-                project_columns(2, tile, p, dense, width)
+                project_columns(2, tile, p, dense, stride)
         elif job.data.x.grid.kind == FLOAT64:
             if count == 1:
-                project_rows[double](0, 1, tile, rows, p, dense, width)
+                project_rows[double](0, 1, tile, rows, p, dense, stride)
             else:
-                project_rows[double](0, 2, tile, rows, p, dense, width)
+                project_rows[double](0, 2, tile, rows, p, dense, stride)
         elif count == 1:
-            project_rows[float](0, 1, tile, rows, p, dense, width)
+            project_rows[float](0, 1, tile, rows, p, dense, stride)
         else:
-            project_rows[float](0, 2, tile, rows, p, dense, width)
-    if tile.n_scattered:
-        add_scattered_projection(tile, coef, width, tile.eta, count)
+            project_rows[float](0, 2, tile, rows, p, dense, stride)
+    if tile.n_scattered and request.interleaved:
+        for a in range(1 + request.has_step):
+            add_interleaved_projection(tile, request.coef + a * equations * job.layout.width,
+                                       equations, tile.eta + a * equations * tile.pitch)
+    elif tile.n_scattered:
+        add_scattered_projection(tile, request.coef, job.layout.width + job.data.n_extra, tile.eta,
+                                 count)
 
 
 cdef inline double column_sum(const double* column, Py_ssize_t padded) noexcept nogil:
@@ -62,32 +71,52 @@ cdef inline double column_sum(const double* column, Py_ssize_t padded) noexcept 
     return lane_sum(even + odd)
 
 
-cdef void accumulate_gradient(const Job* job, Tile* tile, double* gradient) noexcept nogil:
-    """Add X' times each equation's column of residuals."""
-    cdef Py_ssize_t a, i, j, width = job.layout.width, p = job.data.x.n_dense
+cdef void accumulate_dense(const Job* job, Tile* tile, const double* columns,
+                           double* out) noexcept nogil:
+    """Add the dense working columns' products with each equation's column to a vector of sums."""
+    cdef Py_ssize_t j, p = tile.n_dense, count = job.data.n_equations
     cdef const char** rows = <const char**>tile.spare
+    out += tile.sums_start
     if tile.access == PACKED:
         for j in range(0, tile.n_panel, 4):
-            cross(tile.residual, job.data.n_equations, tile.panel + j * tile.pitch, tile.pitch,
-                  tile.padded, gradient + tile.n_scattered + j, width)
+            cross(columns, count, tile.panel + j * tile.pitch, tile.pitch, tile.padded, out + j,
+                  tile.sums_stride)
+    elif tile.access == PACKED_ROWS:
+        accumulate_row_panel(tile, columns, count, out, tile.sums_stride)
     else:
         if job.data.intercept:
-            gradient[tile.n_scattered] += column_sum(tile.residual, tile.padded)
+            out[0] += column_sum(columns, tile.padded)
+            out += 1
         if tile.access == BY_COLUMN:
-            accumulate_columns(tile, p, gradient + width - p)
+            accumulate_columns(tile, columns, p, out)
         elif job.data.x.grid.kind == FLOAT64:
-            accumulate_rows[double](0, tile, rows, p, gradient + width - p)
+            accumulate_rows[double](0, tile, rows, columns, p, out)
         else:
-            accumulate_rows[float](0, tile, rows, p, gradient + width - p)
-    if tile.n_scattered:
-        for a in range(job.data.n_equations):
+            accumulate_rows[float](0, tile, rows, columns, p, out)
+
+
+cdef void accumulate_gradient(const Job* job, Tile* tile, double* gradient) noexcept nogil:
+    """Add X' times each equation's column of residuals."""
+    cdef Py_ssize_t a, i, count = job.data.n_equations
+    accumulate_dense(job, tile, tile.residual, gradient)
+    if job.deferred_residuals != NULL:
+        defer(tile, tile.residual, count, job.deferred_residuals)
+    elif tile.n_scattered and job.request.interleaved:
+        scatter_interleaved(tile, False, tile.residual, count, gradient)
+    elif tile.n_scattered:
+        for a in range(count):
             for i in range(tile.n_rows):
-                add_scattered_row(tile, i, tile.residual[a * tile.pitch + i], gradient + a * width)
+                add_scattered_row(tile, i, tile.residual[a * tile.pitch + i],
+                                  gradient + a * job.layout.width)
 
 
 cdef void add_gram(const Job* job, Tile* tile, const double* weights, double* out) noexcept nogil:
     """Add X' diag(weights) X to the lower half of a block of the Hessian."""
     cdef Py_ssize_t stride = job.layout.stride
+    if tile.access == PACKED_ROWS:
+        add_row_gram(splat(0), <char*>tile.panel, 8 * tile.row_pitch, tile.n_rows, tile.n_panel,
+                     weights, <char*>tile.strip, out, stride, &tile.ahead)
+        return
     add_panel_gram(&job.data.x, tile, weights, out + tile.n_scattered * (stride + 1), stride)
     if tile.n_scattered:
         add_scattered_gram(tile, weights, out, stride)
@@ -98,18 +127,26 @@ cdef void add_weighted_gram(const Job* job, Tile* tile, double* hessian) noexcep
     add_gram(job, tile, tile.curvature, hessian)
 
 
-cdef void add_moments(const Job* job, Tile* tile, const double* weights,
-                      double* out) noexcept nogil:
-    """Add one equation's part of a DIAGONAL_HESSIAN."""
-    cdef Py_ssize_t j
-    cdef const double* column
-    for j in range(tile.n_panel):
-        column = tile.panel + j * tile.pitch
-        multiply(column, weights, tile.spare, tile.padded)
-        out[tile.n_scattered + j] += dot(column, tile.spare, tile.padded)
-        out[job.layout.size + tile.n_scattered + j] += column_sum(tile.spare, tile.padded)
-    if tile.n_scattered:
-        add_scattered_moments(tile, weights, out + job.layout.size, out)
+cdef void add_moments(const Job* job, Tile* tile, double* squares) noexcept nogil:
+    """Add a DIAGONAL_HESSIAN. This squares the panel, so it must be the last use of it."""
+    cdef Py_ssize_t a, j, count = job.data.n_equations, width = job.layout.width
+    cdef double* sums = squares + job.layout.size
+    cdef Py_ssize_t filled = tile.n_panel * tile.pitch
+    if tile.access == PACKED_ROWS:
+        filled = tile.n_rows * tile.row_pitch
+    accumulate_dense(job, tile, tile.curvature, sums)
+    for j from 0 <= j < filled by LANES:
+        store(tile.panel + j, load(tile.panel + j) * load(tile.panel + j))
+    accumulate_dense(job, tile, tile.curvature, squares)
+    if job.deferred_curvatures != NULL:
+        defer(tile, tile.curvature, count, job.deferred_curvatures)
+    elif tile.n_scattered and job.request.interleaved:
+        scatter_interleaved(tile, False, tile.curvature, count, sums)
+        scatter_interleaved(tile, True, tile.curvature, count, squares)
+    elif tile.n_scattered:
+        for a in range(count):
+            add_scattered_moments(tile, tile.curvature + a * tile.pitch, sums + a * width,
+                                  squares + a * width)
 
 
 cdef void note_extents(const Job* job, const Tile* tile, double* extents) noexcept nogil:
@@ -120,6 +157,8 @@ cdef void note_extents(const Job* job, const Tile* tile, double* extents) noexce
     if tile.access == PACKED:
         for j in range(tile.n_panel):
             dense[j] = max(dense[j], largest_magnitude(tile.panel + j * tile.pitch, tile.padded))
+    elif tile.access == PACKED_ROWS:
+        note_row_panel_extents(tile, dense)
     else:
         if job.data.intercept:
             dense[0] = 1

@@ -3,19 +3,31 @@
 
 cdef inline void project_scattered(int count, const Tile* tile, const double* coef,
                                    Py_ssize_t coef_stride, double* out) noexcept nogil:
-    """Up to four vectors share each reading of an entry, and their sums overlap in time."""
+    """Up to four vectors share each reading of an entry.
+
+    Four sums overlap in time, so with fewer vectors, each has two or four partial sums.
+    """
     cdef const int64_t* starts = tile.starts
     cdef const int32_t* index = tile.index
     cdef const double* value = tile.value
-    cdef Py_ssize_t i, entry
+    cdef Py_ssize_t i, entry, first
     cdef double[4] total
-    cdef int a
+    cdef int a, b, parts = 4 // count
     for i in range(tile.n_rows):
         if tile.has_deleted and tile.weight[i] == 0:
             continue
-        for a in range(count):
-            total[a] = 0
-        for entry in range(starts[i], starts[i + 1]):
+        fill(total, 0, 4)
+        first = starts[i]
+        if parts > 1 and starts[i + 1] - first >= 8:
+            while first + parts <= starts[i + 1]:
+                for b in range(parts):
+                    for a in range(count):
+                        total[b * count + a] += (
+                            value[first + b] * coef[a * coef_stride + index[first + b]])
+                first += parts
+            for b in range(count, 4):
+                total[b % count] += total[b]
+        for entry in range(first, starts[i + 1]):
             for a in range(count):
                 total[a] += value[entry] * coef[a * coef_stride + index[entry]]
         for a in range(count):

@@ -25,7 +25,7 @@ cdef void sum_gram(const Job* job, Tile* tile, double* sums) noexcept nogil:
     if job.request.hessian == FULL_HESSIAN:
         add_weighted_gram(job, tile, sums + job.layout.hessian)
     elif job.request.hessian == DIAGONAL_HESSIAN:
-        add_moments(job, tile, tile.curvature, sums + job.layout.hessian)
+        add_moments(job, tile, sums + job.layout.hessian)
 
 
 cdef void find_linear_predictors(const Job* job, Tile* tile) noexcept nogil:
@@ -33,7 +33,7 @@ cdef void find_linear_predictors(const Job* job, Tile* tile) noexcept nogil:
     cdef const Request* request = &job.request
     cdef Py_ssize_t a, i
     cdef double* eta
-    project(job, tile, request.coef, job.data.n_equations * (1 + request.has_step))
+    project(job, tile)
     for a in range(job.data.n_equations if request.intercepts != NULL else 0):
         eta = tile.eta + a * tile.pitch
         for i from 0 <= i < tile.n_rows by LANES:
@@ -43,8 +43,14 @@ cdef void find_linear_predictors(const Job* job, Tile* tile) noexcept nogil:
 cdef void sum_likelihood(const Job* job, Tile* tile, double* sums) noexcept nogil:
     cdef const FamilyKernels* family = &families[<int>job.data.family]
     cdef const Request* request = &job.request
-    cdef Py_ssize_t a
+    cdef double* changes = tile.eta + job.data.n_equations * tile.pitch
+    cdef Py_ssize_t i
     find_linear_predictors(job, tile)
+    if request.earlier_log_odds != NULL:
+        fetch_by_row(job, tile, request.earlier_log_odds, changes)
+        for i from 0 <= i < changes - tile.eta by LANES:
+            store(changes + i, load(tile.eta + i) - load(changes + i))
+    keep_by_row(job, tile, tile.eta, request.log_odds)
     family.differentiate(job, tile, sums)
     keep_by_row(job, tile, tile.residual, request.residuals)
     keep_by_row(job, tile, tile.curvature, request.curvatures)
@@ -54,23 +60,30 @@ cdef void sum_likelihood(const Job* job, Tile* tile, double* sums) noexcept nogi
     if request.hessian == FULL_HESSIAN:
         family.add_hessian(job, tile, sums + job.layout.hessian)
     elif request.hessian == DIAGONAL_HESSIAN:
-        for a in range(job.data.n_equations):
-            add_moments(job, tile, tile.curvature + a * tile.pitch,
-                        sums + job.layout.hessian + a * job.layout.width)
+        add_moments(job, tile, sums + job.layout.hessian)
 
 
 cdef void sum_product(const Job* job, Tile* tile, double* sums) noexcept nogil:
     """Add the Hessian times the request's vector."""
-    cdef Py_ssize_t a
-    cdef double* cached
     find_linear_predictors(job, tile)
-    for a in range(job.data.n_equations):
-        cached = tile.residual + a * tile.pitch
-        memcpy(cached, job.request.cache + a * job.data.x.n_rows + tile.start,
-               tile.n_rows * sizeof(double))
-        fill(cached + tile.n_rows, 0, tile.padded - tile.n_rows)
+    fetch_by_row(job, tile, job.request.cache, tile.residual)
     families[<int>job.data.family].multiply(job, tile)
     accumulate_gradient(job, tile, sums + job.layout.gradient)
+
+
+cdef bint load_multipliers(const Job* job, Tile* tile) noexcept nogil:
+    """Read them as the residuals, and mark the rows that they delete. Tells if any row is left."""
+    cdef Py_ssize_t a, i
+    cdef vec kept, n_kept = splat(0)
+    fetch_by_row(job, tile, job.request.multipliers, tile.residual)
+    for i from 0 <= i < tile.padded by LANES:
+        kept = splat(0)
+        for a in range(job.data.n_equations):
+            kept = choose(equal(load(tile.residual + a * tile.pitch + i), splat(0)), kept, splat(1))
+        store(tile.weight + i, kept)
+        n_kept += kept
+    tile.has_deleted = lane_sum(n_kept) < tile.n_rows
+    return lane_sum(n_kept) > 0
 
 
 cdef void add_rows(const Job* job, const Tile* tile) noexcept nogil:
@@ -145,7 +158,10 @@ cdef void visit_tile(const Job* job, Tile* tile, double* sums) noexcept nogil:
     tile.has_deleted = False
     if task == GROUPS and not touches_groups(request, tile):
         return
-    if task != SCORE and task != VARIANCES and task != FLAGS:
+    if task == CROSS:
+        if not load_multipliers(job, tile):
+            return
+    elif task != SCORE and task != VARIANCES and task != FLAGS:
         load_outcome(job, tile)
         if task == OUTCOME:
             write_result(request, tile, 0, tile.successes)
@@ -163,10 +179,14 @@ cdef void visit_tile(const Job* job, Tile* tile, double* sums) noexcept nogil:
     load_predictors(job, tile)
     if tile.access == PACKED and request.hessian != FULL_HESSIAN:
         fetch_share(&job.data.x, tile, 0, 1)
+    if request.extents:
+        note_extents(job, tile, sums + job.layout.extents)
     if task == LIKELIHOOD or task == DERIVATIVES:
         sum_likelihood(job, tile, sums)
     elif task == PRODUCT:
         sum_product(job, tile, sums)
+    elif task == CROSS:
+        accumulate_gradient(job, tile, sums + job.layout.gradient)
     elif task == SCORE:
         score_tile(job, tile)
     elif task == GRAM or task == PRESENCE:
@@ -178,8 +198,6 @@ cdef void visit_tile(const Job* job, Tile* tile, double* sums) noexcept nogil:
         flag_rows(job, tile)
     else:
         add_rows(job, tile)
-    if request.extents:
-        note_extents(job, tile, sums + job.layout.extents)
 
 
 cdef void visit_rows(const Job* job, Tile* tile, Py_ssize_t first, Py_ssize_t last,

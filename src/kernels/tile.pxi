@@ -4,10 +4,11 @@ cdef enum:
     STRIP = 4 * LANES  # tiles are padded to whole strips, with rows of weight 0
     PANEL_DOUBLES = 3500  # with its row vectors, such a tile stays in the first-level cache
     IN_PLACE_DOUBLES = 30000  # and such a one in the second, which allows longer runs of memory
+    WIDE_ROW = 48  # dense columns, from which a panel of rows is faster than one of columns
 
 # Packing pays only when each value is used many times. Otherwise values are read where they lie.
 cdef enum Access:
-    PACKED, BY_ROW, BY_COLUMN
+    PACKED, PACKED_ROWS, BY_ROW, BY_COLUMN
 
 cdef struct Lookahead:
     const char* next  # the next tile's memory, or NULL
@@ -24,7 +25,13 @@ cdef struct Tile:
     Py_ssize_t n_panel
     double* raw            # the intercept and centred columns: the panel, unless there is a basis
     Py_ssize_t n_raw, n_dense
+    Py_ssize_t row_pitch   # doubles between the rows of the panel, if it is PACKED_ROWS
+    double* strip          # room for three vectors of each of those rows
     const double* centre
+    const double* coef     # of the panel's columns, for each equation and then for each step
+    Py_ssize_t coef_stride
+    Py_ssize_t sums_start, sums_stride  # where the same columns lie in a vector of sums
+    double* one_row        # room for a value for each equation
     # With access by column: where each one's rows lie, and what is still to be taken from them.
     const double** columns
     double* shifts
@@ -56,16 +63,24 @@ cdef inline bint is_row_major(const Predictors* x) noexcept nogil:
                  or x.grid.kind == FLOAT32 and x.grid_step == 4))
 
 
+cdef inline bint projects(Task task) noexcept nogil:
+    return task == LIKELIHOOD or task == PRODUCT or task == SCORE or task == DERIVATIVES
+
+
 cdef inline Access choose_access(const Job* job) noexcept nogil:
     cdef const Request* request = &job.request
-    if not (request.task == LIKELIHOOD or request.task == PRODUCT or request.task == SCORE
-            or request.task == DERIVATIVES):
+    cdef const Predictors* x = &job.data.x
+    cdef bint many = job.data.n_equations > 1
+    if (not (projects(request.task) or request.task == CROSS or request.task == GRAM)
+            or request.root != NULL or job.coordinates.basis != NULL):
         return PACKED
-    if (request.hessian != NO_HESSIAN or request.root != NULL or job.coordinates.basis != NULL
-            or job.data.n_equations > 1):
+    if many or request.hessian != NO_HESSIAN:
+        if is_row_major(x) and x.n_dense >= WIDE_ROW and not (
+                x.n_scattered and request.hessian == FULL_HESSIAN):
+            return PACKED_ROWS
         return PACKED
-    if is_row_major(&job.data.x):
-        return BY_ROW if job.data.x.n_dense >= 8 else PACKED
+    if is_row_major(x):
+        return BY_ROW if x.n_dense >= 8 else PACKED
     return BY_COLUMN
 
 
@@ -74,6 +89,14 @@ cdef inline double* carve(double* scratch, Py_ssize_t* used, Py_ssize_t n) noexc
     cdef double* start = scratch + used[0] if scratch != NULL else NULL
     used[0] += round_up(n, 8)
     return start
+
+
+cdef inline bint packs_columns(const Job* job, const Tile* tile) noexcept nogil:
+    return (tile.access == PACKED or tile.access == BY_COLUMN) and job.request.task != SURVEY
+
+
+cdef inline bint copies_coef(const Job* job, const Tile* tile) noexcept nogil:
+    return projects(job.request.task) and (tile.access == PACKED_ROWS or job.request.interleaved)
 
 
 cdef Py_ssize_t lay_out_tile(const Job* job, Tile* tile, double* scratch) noexcept nogil:
@@ -86,19 +109,25 @@ cdef Py_ssize_t lay_out_tile(const Job* job, Tile* tile, double* scratch) noexce
     tile.n_raw = job.data.intercept + x.n_dense
     tile.n_panel = job.layout.width - x.n_scattered
     cdef Py_ssize_t least = 32, room = IN_PLACE_DOUBLES if tile.access == BY_ROW else PANEL_DOUBLES
+    cdef bint by_rows = tile.access == PACKED_ROWS
     if job.request.hessian == FULL_HESSIAN:
         least = 128  # each tile adds to the whole Hessian
     elif tile.access == BY_COLUMN:
         least = BLOCK if tile.n_raw <= 4096 else 64  # short runs of a column read slowly
-    elif tile.access == PACKED and tile.n_raw <= 4096:
+    elif (tile.access == PACKED or by_rows) and tile.n_raw <= 4096:
         least = 64
     tile.height = BLOCK
     while tile.height > least and tile.height * tile.n_raw > room:
         tile.height //= 2
     tile.height = round_up(min(max(tile.height, job.data.largest_stratum), x.n_rows), STRIP)
     tile.pitch = tile.height + 8  # a power of two would map all columns to a few cache sets
-    cdef bint packs = tile.access != BY_ROW and job.request.task != SURVEY
-    tile.raw = carve(scratch, &used, (tile.n_raw + 3) * tile.pitch * packs)
+    tile.row_pitch = odd_lines(tile.n_panel)
+    tile.raw = carve(scratch, &used, tile.height * tile.row_pitch if by_rows
+                     else (tile.n_raw + 3) * tile.pitch * packs_columns(job, tile))
+    tile.strip = carve(scratch, &used, tile.height * 3 * LANES * by_rows)
+    tile.coef = carve(scratch, &used, copies_coef(job, tile) * tile.row_pitch
+                      * equations * (1 + job.request.has_step))
+    tile.one_row = carve(scratch, &used, equations)
     tile.panel = tile.raw
     if job.coordinates.basis != NULL:
         tile.panel = carve(scratch, &used, (tile.n_panel + 3) * tile.pitch)
@@ -127,17 +156,48 @@ cdef Py_ssize_t scratch_size(const Job* job) noexcept nogil:
     return lay_out_tile(job, &tile, NULL)
 
 
+cdef void find_coef(const Job* job, Tile* tile) noexcept nogil:
+    """Point at the coefficients of the panel's columns, or copy them to aligned, padded rows.
+
+    Only a family with one equation has extra parameters, so the vectors are evenly spaced.
+    """
+    cdef Py_ssize_t a, j, equations = job.data.n_equations, width = job.layout.width
+    cdef const double* source
+    cdef double* row
+    if not copies_coef(job, tile):
+        tile.coef = job.request.coef + tile.n_scattered
+        tile.coef_stride = width + job.data.n_extra
+        return
+    tile.coef_stride = tile.row_pitch
+    for a in range(equations * (1 + job.request.has_step)):
+        row = <double*>tile.coef + a * tile.row_pitch
+        source = job.request.coef + a // equations * (equations * width + job.data.n_extra)
+        if job.request.interleaved:
+            for j in range(tile.n_panel):
+                row[j] = source[(tile.n_scattered + j) * equations + a % equations]
+        else:
+            memcpy(row, source + a % equations * width + tile.n_scattered,
+                   tile.n_panel * sizeof(double))
+        fill(row + tile.n_panel, 0, tile.row_pitch - tile.n_panel)
+
+
 cdef void open_tile(const Job* job, Tile* tile, double* scratch) noexcept nogil:
     """Lay the tile out, and fill in what is the same for all rows."""
     cdef Py_ssize_t i
     lay_out_tile(job, tile, scratch)
+    tile.sums_start, tile.sums_stride = tile.n_scattered, job.layout.width
+    if job.request.interleaved:
+        tile.sums_start *= job.data.n_equations * (job.deferred_residuals == NULL)
+        tile.sums_stride = tile.n_panel
+    if projects(job.request.task):
+        find_coef(job, tile)
     if job.coordinates.centre != NULL:
         tile.centre = job.coordinates.centre
     else:
         fill(<double*>tile.centre, 0, job.data.x.n_dense)
     if job.data.offset.n_pieces == 0:
         fill(tile.offset, 0, tile.height)
-    if tile.access != BY_ROW and job.request.task != SURVEY:
+    if packs_columns(job, tile):
         fill(tile.panel + tile.n_panel * tile.pitch, 0, 3 * tile.pitch)
         fill(tile.raw, 1, tile.height * job.data.intercept)
     if job.data.x.n_factors:

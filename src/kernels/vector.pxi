@@ -1,8 +1,14 @@
 # The vector type, declared as a double so that kernels read as scalar code.
 
 cdef extern from "simd.h" nogil:
-    enum: LANES
+    enum: LANES, REGISTERS
     ctypedef double vec
+    ctypedef float singles  # 2 * LANES floats
+    singles splat_single(float x)
+    singles load_singles(const void* p)
+    singles singles_in_register(singles v)
+    void store_singles(void* p, singles v)
+    void store_floats(void* p, vec v)
     vec splat(double x)  # write splat(1) / v: Cython casts the left operand of a division
     vec load(const void* p)
     vec in_register(vec v)
@@ -28,6 +34,19 @@ cdef extern from "simd.h" nogil:
     void add_four_sums(double* out, vec a, vec b, vec c, vec d)
 
 
+ctypedef fused real:
+    double
+    float
+
+
+cdef inline vec load_real(real kind, const void* row, Py_ssize_t j) noexcept nogil:
+    """LANES values from number j on, as doubles. `kind` only selects the type."""
+    if real is double:
+        return load(<const double*>row + j)
+    else:
+        return load_floats(<const float*>row + j)
+
+
 cdef inline double lane_sum(vec v) noexcept nogil:
     cdef double total = lane(v, 0)
     cdef int i
@@ -44,12 +63,12 @@ cdef inline double lane_max(vec v) noexcept nogil:
     return top
 
 
-cdef double dot(const double* a, const double* b, Py_ssize_t n) noexcept nogil:
+cdef double dot(const real* a, const double* b, Py_ssize_t n) noexcept nogil:
     cdef vec even = splat(0), odd = splat(0)
     cdef Py_ssize_t i = 0
     while i + 2 * LANES <= n:
-        even += load(a + i) * load(b + i)
-        odd += load(a + i + LANES) * load(b + i + LANES)
+        even += load_real(<real>0, a, i) * load(b + i)
+        odd += load_real(<real>0, a, i + LANES) * load(b + i + LANES)
         i += 2 * LANES
     cdef double total = lane_sum(even + odd)
     while i < n:
@@ -58,10 +77,10 @@ cdef double dot(const double* a, const double* b, Py_ssize_t n) noexcept nogil:
     return total
 
 
-cdef void add_multiple(double* out, double factor, const double* a, Py_ssize_t n) noexcept nogil:
+cdef void add_multiple(double* out, double factor, const real* a, Py_ssize_t n) noexcept nogil:
     cdef Py_ssize_t i = 0
     while i + LANES <= n:
-        store(out + i, load(out + i) + factor * load(a + i))
+        store(out + i, load(out + i) + factor * load_real(<real>0, a, i))
         i += LANES
     while i < n:
         out[i] += factor * a[i]

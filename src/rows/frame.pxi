@@ -11,6 +11,11 @@ cdef inline bint is_zero_at(const Column* column, Py_ssize_t row) noexcept nogil
     return value == 0
 
 
+cdef inline bint is_deleted(const Data* data, Py_ssize_t row) noexcept nogil:
+    return (is_zero_at(&data.keep, row) or is_zero_at(&data.weights, row)
+            or is_zero_at(&data.trials, row))
+
+
 cdef void find_centre(const Data* data, double* centre) noexcept nogil:
     """Set each dense column's centre to its median over a few rows, spread out and not deleted.
 
@@ -23,8 +28,7 @@ cdef void find_centre(const Data* data, double* centre) noexcept nogil:
     cdef Column column
     for i in range(PROBES):
         row = max(row, i * n // PROBES)
-        while row < n and (is_zero_at(&data.keep, row) or is_zero_at(&data.weights, row)
-                           or is_zero_at(&data.trials, row)):
+        while row < n and is_deleted(data, row):
             row += 1
         if row < n:
             probes[count] = row

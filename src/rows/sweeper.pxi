@@ -7,7 +7,6 @@
 # depend on the number of threads.
 
 cdef double LEAST_CHUNK_COST = 2e4
-cdef double LEAST_SHARED_COST = 6e4   # below this, waking a thread costs more than it saves
 cdef double COST_BETWEEN_POLLS = 1e8
 cdef double SLOT_DOUBLES = 2 ** 28    # threads are held back if their slots would pass 2 GB
 
@@ -20,6 +19,8 @@ cdef Layout lay_out_sums(const Job* job) noexcept nogil:
         job.coordinates.n_mixed if job.coordinates.basis != NULL
         else data.intercept + data.x.n_dense)
     layout.size = layout.width * data.n_equations + data.n_extra
+    if job.deferred_residuals != NULL:
+        layout.size -= data.x.n_scattered * data.n_equations
     layout.stride = matrix_stride(layout.size)
     layout.extents = 1
     layout.totals = layout.extents + layout.width * request.extents
@@ -30,6 +31,7 @@ cdef Layout lay_out_sums(const Job* job) noexcept nogil:
     layout.length = layout.hessian
     if request.hessian != NO_HESSIAN:
         layout.length += layout.size * (layout.stride if request.hessian == FULL_HESSIAN else 2)
+        layout.length += SLACK
     return layout
 
 
@@ -52,7 +54,7 @@ cdef double row_cost(const Job* job, Hessian hessian) noexcept nogil:
 
 cdef inline Py_ssize_t triangle_rows(const Layout* layout) noexcept nogil:
     """The rows of a Hessian so large that it pays to skip its upper half; otherwise 0."""
-    return layout.size * (layout.size > 64 and layout.length > layout.hessian + 2 * layout.size)
+    return layout.size * (layout.size > 64 and layout.length > layout.hessian + 3 * layout.size)
 
 
 cdef void clear_sums(const Layout* layout, double* sums) noexcept nogil:
@@ -100,6 +102,7 @@ cdef class Sweeper:
     cdef Data own_data
     cdef int threads
     cdef Buffer memory
+    cdef Interleaver interleaver  # made when a request first needs it
     cdef double unpolled
     cdef object tick   # called now and then during a long job, if it is not None
     cdef object error  # what interrupted the job
@@ -145,6 +148,20 @@ cdef class Sweeper:
 
     cdef int run(self, double* sums) except -1 nogil:
         """Do the job, leaving its sums as `job.layout` describes them."""
+        if not self.job.request.interleaved:
+            return self.sum_rows(sums)
+        if self.interleaver is None:
+            with gil:
+                self.interleaver = Interleaver()
+        return self.interleaver.run(self, sums)
+
+    cdef void change_data(self, const Data* data) noexcept nogil:
+        """Go on to other rows, keeping the memory."""
+        self.job.data = data
+        if self.interleaver is not None:
+            self.interleaver.is_transposed = False
+
+    cdef int sum_rows(self, double* sums) except -1 nogil:
         cdef Job* job = &self.job
         cdef Schedule schedule
         job.layout = lay_out_sums(job)
@@ -159,8 +176,9 @@ cdef class Sweeper:
 
         # Enough chunks to balance the threads, but few enough that merging them is cheap, and
         # that each thread reads long runs of memory.
-        cdef double wanted = max(min(cost / 8, 60.0 * length), 8.0 * length, min(cost / 16, 1e6),
-                                 min(cost / 128, COST_BETWEEN_POLLS), LEAST_CHUNK_COST)
+        cdef double wanted = max(min(cost / 8, 60.0 * length), 8.0 * length, LEAST_CHUNK_COST,
+                                 min(cost / 16, max(1e6, 400.0 * length), COST_BETWEEN_POLLS),
+                                 min(cost / 128, COST_BETWEEN_POLLS))
         schedule.n_chunks = 1
         if cost >= LEAST_SHARED_COST and cost > wanted:  # an even number, to share out evenly
             schedule.n_chunks = min(round_up(<Py_ssize_t>(cost / wanted), 2), blocks)
@@ -168,10 +186,9 @@ cdef class Sweeper:
         schedule.chunk_cost = cost / schedule.n_chunks
 
         cdef Py_ssize_t threads = 1
-        if schedule.n_chunks > 1 and HAS_OPENMP and threads_would_help(cost):
-            threads = min(self.threads or default_threads(), schedule.n_chunks,
-                          1 + <Py_ssize_t>(SLOT_DOUBLES / (2 * length)),
-                          1 + <Py_ssize_t>(2 * cost / LEAST_SHARED_COST))
+        if schedule.n_chunks > 1:
+            threads = min(team_size(self.threads, cost), schedule.n_chunks,
+                          1 + <Py_ssize_t>(SLOT_DOUBLES / (2 * length)))
         schedule.n_slots = 1
         if threads > 1:
             schedule.n_slots = min(schedule.n_chunks, max(2 * threads, 16384 // length))
@@ -281,3 +298,6 @@ cdef Sweeper sweeper_over(const Predictors* x, bint intercept, Task task, int th
     sweeper.own_data.n_classes = sweeper.own_data.n_equations = 1
     sweeper.job.data = &sweeper.own_data
     return sweeper
+
+
+include "interleaver.pxi"

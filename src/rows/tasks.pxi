@@ -150,7 +150,7 @@ cdef class Sums:
     @property
     def hessian(self):
         """The whole symmetric matrix."""
-        matrix = self.values[self.layout.hessian:].reshape(-1, self.layout.stride).copy()
+        matrix = self.values[self.layout.hessian:-SLACK].reshape(-1, self.layout.stride).copy()
         cdef double* entries = <double*>cnp.PyArray_DATA(matrix)
         cdef Py_ssize_t i, j, stride = self.layout.stride
         mirror_blocks(entries, &self.layout)
@@ -189,7 +189,8 @@ TASKS = {"likelihood": LIKELIHOOD, "gram": GRAM, "presence": PRESENCE, "product"
 
 def sweep(Rows rows not None, task, *, centre=None, basis=None, double weight_scale=1, coef=None,
           vector=None, bint hessian=False, bint diagonal=False, bint extents=False,
-          double floor=0, root=None, inner=None, double firth=0, int threads=0):
+          double floor=0, root=None, inner=None, double firth=0, bint interleaved=False,
+          int threads=0):
     """Sum one of TASKS over the rows, in the given coordinates.
 
     `coef` holds working coefficients, and in a second row it may hold the step that led to them.
@@ -203,6 +204,9 @@ def sweep(Rows rows not None, task, *, centre=None, basis=None, double weight_sc
         sweeper.job.data = &sweeper.own_data
     request.hessian = FULL_HESSIAN if hessian else DIAGONAL_HESSIAN if diagonal else NO_HESSIAN
     request.extents = extents
+    request.interleaved = interleaved
+    if interleaved and (hessian or request.task != LIKELIHOOD):
+        raise ValueError("only a likelihood without its full Hessian can be interleaved")
     request.floor = floor
     request.firth = firth
     sweeper.job.coordinates.weight_scale = weight_scale
@@ -212,6 +216,9 @@ def sweep(Rows rows not None, task, *, centre=None, basis=None, double weight_sc
     if request.task == LIKELIHOOD or request.task == PRODUCT:
         request.has_step = np.shape(coef) == (2, sums.layout.size)
         request.coef = doubles_in(coef, sums.layout.size * (1 + request.has_step))
+        if interleaved:
+            coef = np.append(coef, np.zeros(SLACK))
+            request.coef = <double*>cnp.PyArray_DATA(coef)
     if root is not None:
         set_root(sweeper, root, inner)
     sums.values = new_vector(sums.layout.length)
@@ -223,6 +230,35 @@ def sweep(Rows rows not None, task, *, centre=None, basis=None, double weight_sc
         request.coef = doubles_in(vector, sums.layout.size)
     sweeper.run_from_python(<double*>cnp.PyArray_DATA(sums.values))
     return sums
+
+
+def cross_products(Matrix matrix not None, bint intercept, centre, multipliers, int threads=0):
+    """multipliers @ the working columns. A row whose multipliers are all 0 may hold anything."""
+    cdef Sweeper sweeper = sweeper_over(&matrix.x, intercept, CROSS, threads)
+    cdef Py_ssize_t count = len(multipliers)
+    sweeper.own_data.n_equations = count
+    sweeper.job.request.multipliers = doubles_in(multipliers, count * matrix.n_rows)
+    place(sweeper, centre, None)
+    cdef Layout layout = sweeper.job.layout
+    sums = new_vector(layout.length)
+    sweeper.run_from_python(<double*>cnp.PyArray_DATA(sums))
+    return sums[layout.gradient:layout.gradient + layout.size].reshape(count, layout.width)
+
+
+def steering_gram(Rows rows not None, centre, const int32_t[::1] chosen, weights, extents):
+    """The lower half of the chosen rows' weighted dense Gram matrix, summed in float32."""
+    cdef Sweeper sweeper = Sweeper.over(&rows.data, GRAM, 1)
+    cdef Py_ssize_t width = rows.intercept + rows.data.x.n_dense, stride = matrix_stride(width)
+    if not 0 <= np.min(chosen) <= np.max(chosen) < rows.matrix.n_rows:
+        raise IndexError("a row is out of range")
+    place(sweeper, centre, None)
+    cdef double[:, ::1] out = np.empty((width + 1, stride))
+    kernels.steering_gram(
+        &sweeper.job, &chosen[0], doubles_in(weights, len(chosen)), len(chosen),
+        doubles_in(extents, width),
+        <double*>sweeper.memory.reserve(8 * kernels.steering_scratch_size(&sweeper.job)),
+        &out[0, 0], stride)
+    return np.tril(out[:width, :width])
 
 
 cdef int set_root(Sweeper sweeper, root, inner) except -1:

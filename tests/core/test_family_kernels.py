@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from scipy.special import expit, log_softmax, softmax
 
 from cylogit import _core
@@ -12,7 +13,9 @@ from cylogit import _core
 
 @pytest.mark.parametrize("layout", [np.ascontiguousarray, np.asfortranarray, np.float32])
 @pytest.mark.parametrize("reference", [False, True])
-@pytest.mark.parametrize(("classes", "p"), [(2, 6), (3, 9), (7, 6), (4, 47), (13, 70), (23, 33)])
+@pytest.mark.parametrize(
+    ("classes", "p"), [(2, 6), (3, 9), (7, 6), (4, 47), (13, 70), (23, 33), (10, 48)]
+)
 def test_multinomial_sweep_equals_numpy(classes, p, reference, layout, rng):
     n, free = 301, slice(int(reference), None)
     X = np.round(16 * rng.normal(size=(n, p))) / 16  # which float32 holds exactly
@@ -43,6 +46,31 @@ def test_multinomial_sweep_equals_numpy(classes, p, reference, layout, rng):
     slopes = coef[free, 1:].copy()
     found = _core.row_derivatives(rows, slopes, coef[free, 0] - slopes @ centre)
     assert_allclose(found, [residuals, bend.diagonal(0, 1, 2)], atol=1e-12)
+
+
+@pytest.mark.parametrize("n_dense", [0, 3, 50])
+@pytest.mark.parametrize(("classes", "width"), [(3, 40), (3, 6000), (20, 50), (20, 900), (43, 500)])
+def test_interleaving_only_reorders_the_sums(classes, width, n_dense, rng):
+    n = 700
+    X = sparse.random_array((n, width), density=20 / width, format="csr", random_state=rng)
+    weights = rng.integers(0, 3, n) / 2
+    weights[256:512] = 0
+    X.data[np.repeat(weights == 0, np.diff(X.indptr))] = np.nan
+    parts = X.data, X.indices.astype(np.int32), X.indptr.astype(np.int64), width
+    matrix = _core.Matrix(n, rng.normal(size=(n, n_dense)), sparse=parts)
+    rows = _core.Rows(matrix, rng.integers(0, classes, n), weights=weights, n_classes=classes)
+    coef = rng.normal(0, 0.3, (2, classes, width + 1 + n_dense))
+    plain = _core.sweep(rows, "likelihood", coef=coef.reshape(2, -1), diagonal=True, extents=True)
+    request = {"coef": coef.transpose(0, 2, 1).reshape(2, -1), "diagonal": True, "extents": True}
+    one, two = (
+        _core.sweep(rows, "likelihood", interleaved=True, threads=threads, **request)
+        for threads in (1, 2)
+    )
+    assert_allclose(one.loss, plain.loss, rtol=1e-13)
+    assert_array_equal(one.extents, plain.extents)
+    assert_allclose(one.gradient.reshape(-1, classes).T.ravel(), plain.gradient, atol=1e-11)
+    assert_allclose(one.diagonal.reshape(-1, classes).T.ravel(), plain.diagonal, atol=1e-11)
+    assert_array_equal(one.gradient, two.gradient)
 
 
 def test_binomial_derivatives_follow_the_users_order_of_columns(rng):

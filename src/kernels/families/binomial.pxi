@@ -79,7 +79,7 @@ cdef void differentiate_binomial(const Job* job, Tile* tile, double* sums) noexc
         loss[0] += weigh_binomial(False, False, job, tile)
     else:
         loss[0] += weigh_binomial(True, False, job, tile)
-    if job.request.has_step:
+    if wants_move(&job.request):
         sums[MOVE] = max(sums[MOVE], binomial_move(tile))
     keep_by_row(job, tile, tile.curvature, job.request.cache)
 

@@ -2,7 +2,7 @@
 # a file here that fills its entry of `families`.
 #
 # The sweep hands over a tile whose `eta` has a column of linear predictors for each equation, and
-# then, if the request has a step, as many columns of the changes that the step made. It goes on
+# then, if the request `wants_move`, as many columns of the changes that the step made. It goes on
 # to multiply X' by whatever the family leaves in `residual`, and for a DIAGONAL_HESSIAN in
 # `curvature`. Both must be 0 in rows of weight 0. Sums for the extra parameters are the family's
 # own work.
@@ -50,3 +50,13 @@ cdef void tally_labels(const Job* job, const Tile* tile, double* by_class) noexc
     for i in range(tile.n_rows):
         if 0 <= tile.label[i] < job.data.n_classes:
             by_class[<Py_ssize_t>tile.label[i]] += tile.weight[i]
+
+
+cdef void fetch_by_row(const Job* job, const Tile* tile, const double* values,
+                       double* columns) noexcept nogil:
+    """The reverse of `keep_by_row`, with zeros in the padding."""
+    cdef Py_ssize_t a
+    for a in range(job.data.n_equations):
+        memcpy(columns + a * tile.pitch, values + a * job.data.x.n_rows + tile.start,
+               tile.n_rows * sizeof(double))
+        fill(columns + a * tile.pitch + tile.n_rows, 0, tile.padded - tile.n_rows)

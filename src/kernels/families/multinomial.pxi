@@ -92,7 +92,7 @@ cdef void find_class_curvatures(const Job* job, Tile* tile) noexcept nogil:
 
 
 cdef void differentiate_multinomial(const Job* job, Tile* tile, double* sums) noexcept nogil:
-    if job.request.has_step:
+    if wants_move(&job.request):
         sums[MOVE] = max(sums[MOVE], multinomial_move(job, tile))
     sums[job.layout.totals + LOSS] += weigh_multinomial(job, tile)
     keep_by_row(job, tile, tile.eta, job.request.cache)
