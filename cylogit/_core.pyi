@@ -112,6 +112,21 @@ def row_derivatives(
 def binary_events(y: NDArray[Any]) -> tuple[NDArray[np.bool_], int] | None:
     """(y == 1, how many are) for a readable 1-D array of only 0 and 1; otherwise None."""
 
+def summarise(vector: NDArray[Any]) -> tuple[float, float, float]:
+    """The least, the greatest and the sum of a readable 1-D array. Only the sum heeds NaN."""
+
+def code_objects(items: list[Any]) -> tuple[NDArray[np.int32], list[Any]]:
+    """Codes, and the distinct items in order of appearance. NaN has the code -1."""
+
+def code_texts(
+    texts: Any, offsets: Any, size: int, first: int, n: int
+) -> tuple[NDArray[np.int32], list[bytes]] | None:
+    """Codes for n texts from `first` on, and the distinct texts; None for many, or a bad offset.
+
+    Both buffers are bytes. `offsets` holds integers of `size` bytes, as in Arrow. If it is None,
+    every text is `size` bytes long.
+    """
+
 class Rows:
     """What a sweep reads: predictors and outcome.
 

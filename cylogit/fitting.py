@@ -23,7 +23,7 @@ def fit(X: Any, y: Any, **options: Unpack[Options]) -> Fit:
     categorical : numeric columns to treat as factors, as text columns always are.
     reference : the reference level of any factor, as {"race": "white"}.
     trials, weights, offset : a value for each row, or the name of a column. Weight 0 deletes a row.
-    weight_type : "frequency" or "sampling". Left out, whole numbers are frequencies.
+    weight_type : "frequency" or "sampling". Estimates need none, but inference does.
     l1, l2 : the lasso and ridge penalties. Columns are not standardised.
     firth : use Firth's bias reduction, always or only "if_separated".
     missing : "raise" at the first missing value, or "drop" such rows and count them.

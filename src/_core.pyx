@@ -13,7 +13,7 @@ from libc.float cimport DBL_EPSILON, FLT_EPSILON
 from libc.math cimport INFINITY, NAN, exp2, fabs, floor, hypot, isfinite, log, log2, sqrt
 from libc.stdint cimport int32_t, int64_t, uint8_t, uintptr_t
 from libc.stdlib cimport free, malloc
-from libc.string cimport memcpy, memmove, memset
+from libc.string cimport memcmp, memcpy, memmove, memset
 
 from structs cimport *
 
@@ -31,6 +31,7 @@ include "machine.pxi"
 include "ufuncs.pxi"
 include "rows/memory.pxi"
 include "rows/matrix.pxi"
+include "rows/scan.pxi"
 include "rows/subset.pxi"
 include "rows/rows.pxi"
 include "rows/frame.pxi"

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from cylogit._core import is_readable
+from cylogit._core import code_objects, code_texts, is_readable
 from cylogit.errors import InputError
 
 if TYPE_CHECKING:
@@ -109,13 +109,14 @@ def count_ticks(times: Any, what: str) -> NDArray[np.int64]:
     if array.dtype.kind in "mM":
         ticks, missing = array.astype(np.int64), np.isnat(array)
     else:
-        items = array.ravel().tolist()
         try:
-            code_of = {item: code for code, item in enumerate(dict.fromkeys(items))}
+            codes, found = code_objects(array.ravel().tolist())
         except TypeError:
             raise unusable(array.dtype, what) from None
-        ticks = np.array([code_of[item] for item in items], np.int64).reshape(array.shape)
-        missing = np.array([item is None or str(item) in _NO_TIME for item in code_of], bool)[ticks]
+        ticks = codes.astype(np.int64).reshape(array.shape)
+        missing = np.array([*(item is None or str(item) in _NO_TIME for item in found), True])[
+            ticks
+        ]
     return np.ma.MaskedArray(ticks, missing)
 
 
@@ -204,8 +205,10 @@ def from_array(array: NDArray[Any], what: str) -> Values:
     if values.dtype.kind not in "OUT":
         values = readable(values, what)
         return values if mask is None else [(values, mask)]
-    if values.dtype.kind == "U" and mask is None and (two := _array_of_two(values, what)):
-        return two
+    if values.dtype.kind == "U" and mask is None and values.itemsize:
+        texts = np.ascontiguousarray(values).view(np.uint8)
+        if found := code_texts(texts, None, values.itemsize, 0, len(values)):
+            return coded(found[0], np.frombuffer(b"".join(found[1]), values.dtype), what)
     items = (values if mask is None else np.where(mask, np.array(None), values)).tolist()
     kinds = set(map(type, items)) if items and type(items[0]) is not str else {str}
     if float in kinds and kinds <= {float, bool, type(None)}:
@@ -213,11 +216,10 @@ def from_array(array: NDArray[Any], what: str) -> Values:
     if kinds == {float, int} and (numbers := np.array(items)).dtype.kind == "f":
         return numbers
     try:
-        code_of = {item: code for code, item in enumerate(dict.fromkeys(items))}
+        codes, levels = code_objects(items)
     except TypeError:
         raise InputError(f"{what} holds containers. Give one number or text a row.") from None
-    codes = np.fromiter(map(code_of.__getitem__, items), np.int32, len(items))
-    return from_objects(coded(codes, code_of, what), what)
+    return from_objects(coded(codes, levels, what), what)
 
 
 def from_objects(column: Coded, what: str) -> Values:
@@ -290,6 +292,8 @@ def as_numbers(values: Values, what: str) -> Column:
 
 def as_vector(values: Values, what: str) -> NDArray[Any]:
     """The column as one numeric array, with NaN where missing. It copies only if it must."""
+    if type(values) is np.ndarray:
+        return values
     array, mask = _join(as_numbers(values, what))
     return array if mask is None else np.where(mask, np.nan, array)
 

@@ -72,7 +72,13 @@ class Design:
         except InputError:  # A date or the like, which only a Python term can read.
             return False
 
-    def _frame(self) -> Frame:
+    @property
+    def frame(self) -> Frame | None:
+        """The table that it views, unless that is an array or a sparse matrix."""
+        return self.source if type(self.source) is Frame else None
+
+    def as_frame(self) -> Frame:
+        """Its variables, under their names."""
         source = self.source
         if isinstance(source, Frame):
             return source
@@ -83,14 +89,14 @@ class Design:
 
     def variable(self, name: str) -> NDArray[Any]:
         """An input variable: float64, or for text and categories objects, with None if missing."""
-        values = self._frame().values(name)
+        values = self.as_frame().values(name)
         if isinstance(values, Coded):
             return values.spread(values.levels, None, object)  # type: ignore[no-any-return]
         return as_floats(values, name)
 
     def with_variable(self, name: str, value: Any) -> Design:
         """This design with a variable set to one value, or to a value for each row."""
-        frame, schema = self._frame(), self.schema
+        frame, schema = self.as_frame(), self.schema
         position = frame.position(name)
         values = fill_rows(value, self.n_rows, repr(name))
         if is_sparse(self.source):
@@ -155,7 +161,7 @@ class Design:
         try:
             return self.variable(name)[row]
         except InputError:  # A date or the like, which only a Python term can read.
-            return str(self._frame().native(self._frame().position(name))[row])
+            return str(self.as_frame().native(self.as_frame().position(name))[row])
 
 
 def _spoils(encoded: Encoded, n_rows: int, row: int) -> bool:
@@ -173,6 +179,7 @@ def nonfinite(what: str, row: int, value: Any = None, **place: Any) -> InputErro
             f'has a missing value (NaN) in row {row}. Fill it in, or pass missing="drop" to leave '
             "out such rows."
         )
+        place["option"] = "missing"
     return InputError(f"{what} {fault}", row=row, **place)
 
 

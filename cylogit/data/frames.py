@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from cylogit._core import is_readable
 from cylogit.data.columns import (
     Coded,
     Values,
@@ -274,6 +275,8 @@ def _from_rows(rows: Sequence[Any]) -> Frame | None:
 def read_table(data: Any) -> Frame | None:
     """The frame of a table, a dict of columns, a structured array, or rows that have names."""
     if isinstance(data, np.ndarray):
+        if is_readable(data):
+            return None
         if data.dtype.names is not None:
             return _from_mapping({name: data[name] for name in data.dtype.names})
         is_of_rows = data.dtype.hasobject and data.ndim == 1 and not is_masked(data)
@@ -364,13 +367,13 @@ def common_index(inputs: Mapping[str, Any], index: Any = None) -> Any:
 
 def read_array(X: Any, row_width: int = 1) -> NDArray[Any]:
     """X as a 2-D array. A 1-D X is one row if `row_width` is not 1, and otherwise one column."""
-    array = _as_array(X, "X")
+    array = X if type(X) is np.ndarray else _as_array(X, "X")
     if array.ndim == 1:
         array = array[:, None] if row_width == 1 else array[None]
     if array.ndim != 2:
         found = f"has shape {array.shape}" if array.ndim else f"is a {type(X).__name__}"
         raise InputError(f"X must be a 1-D or 2-D array or a table, but {found}.")
-    if array.dtype.kind in "OUT" or is_masked(array):
+    if is_readable(array) or array.dtype.kind in "OUT" or is_masked(array):
         return array
     return readable(array, "X")
 

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from cylogit._core import code_texts
 from cylogit.data.columns import (
     BLOCK,
     Coded,
@@ -22,7 +23,6 @@ from cylogit.data.columns import (
     code_two_levels,
     coded,
     from_array,
-    from_objects,
     spread_out,
     unusable,
 )
@@ -33,6 +33,8 @@ if TYPE_CHECKING:
 
     from cylogit._core import Piece
 
+# The bytes of an offset in Arrow's string and large string, by the ids of these types.
+_TEXT_OFFSETS = {13: 4, 34: 8}
 _to_list = methodcaller("to_list")
 _POLARS_READABLE = {"Boolean", "Float32", "Float64"}
 _POLARS_READABLE |= {f"{sign}Int{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)}
@@ -40,7 +42,7 @@ _POLARS_READABLE |= {f"{sign}Int{bits}" for sign in ("", "U") for bits in (8, 16
 
 def from_pandas(array: Any, what: str) -> Values:
     """The column that a pandas array holds."""
-    if type(array) is np.ndarray and array.dtype.kind != "O":
+    if type(array) is np.ndarray:
         return from_array(array, what)
     pd = sys.modules["pandas"]
     dtype = array.dtype
@@ -53,15 +55,9 @@ def from_pandas(array: Any, what: str) -> Values:
         return from_arrow(array.__arrow_array__(), what)
     if isinstance(array, pd.arrays.IntegerArray | pd.arrays.FloatingArray | pd.arrays.BooleanArray):
         return [(array._data, array._mask)]
-    if dtype.kind in "mM":
+    if dtype.kind in "mM" or isinstance(dtype, pd.PeriodDtype):
         raise unusable(dtype, what)
-    if dtype.kind != "O" or (type(array) is np.ndarray and len(array) and type(array[0]) is float):
-        return from_array(np.asarray(array), what)
-    try:
-        codes, levels = pd.factorize(array)
-    except TypeError:
-        return from_array(np.asarray(array), what)
-    return from_objects(coded(codes.astype(np.int32), levels.tolist(), what), what)
+    return from_array(np.asarray(array), what)
 
 
 def from_polars(series: Any, what: str) -> Values:
@@ -131,6 +127,10 @@ def from_arrow(array: Any, what: str) -> Values:
     kind, types = array.type, pa.types
     if not len(array):
         return np.empty(0)
+    if kind.id in _TEXT_OFFSETS and not array.null_count:
+        chunks = array.chunks if isinstance(array, pa.ChunkedArray) else [array]
+        if len(chunks) == 1 and (column := _from_arrow_text(chunks[0], kind.id, what)):
+            return column
     if not isinstance(array, pa.ChunkedArray):
         array = pa.chunked_array([array])
     if types.is_decimal(kind) and kind.scale == 0:  # Ids must keep every digit.
@@ -160,6 +160,13 @@ def from_arrow(array: Any, what: str) -> Values:
         codes = codes.cast(pa.int32()).fill_null(-1)
     levels, to_list = array.dictionary, methodcaller("to_pylist")
     return _categorical(codes.to_numpy(), levels, levels.take, to_list, what, array.type.ordered)
+
+
+def _from_arrow_text(chunk: Any, type_id: int, what: str) -> Coded | None:
+    """Text of few levels, coded without the fixed costs of Arrow's compute functions."""
+    _, offsets, texts = (memoryview(buffer or b"").cast("B") for buffer in chunk.buffers())
+    found = code_texts(texts, offsets, _TEXT_OFFSETS[type_id], chunk.offset, len(chunk))
+    return found and coded(found[0], [text.decode() for text in found[1]], what)
 
 
 def _categorical(

@@ -2,27 +2,31 @@
 
 from __future__ import annotations
 
-from math import isfinite, isnan
-from typing import TYPE_CHECKING, Any
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from itertools import chain
+from math import inf, isnan
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from cylogit._core import binary_events
+from cylogit._core import binary_events, summarise
 from cylogit.arguments import check_choice
 from cylogit.data.columns import (
     BLOCK,
+    Coded,
     Level,
     Mask,
     Values,
     as_coded,
     as_vector,
-    count_rows,
     find_missing,
     first_row,
     listing,
 )
 from cylogit.data.design import nonfinite
-from cylogit.data.labels import Labels, choose_labels, class_of, one_class
+from cylogit.data.labels import Labels, choose_labels, class_of, has_classes, one_class
+from cylogit.data.levels import as_written
 from cylogit.errors import InputError
 
 if TYPE_CHECKING:
@@ -35,51 +39,29 @@ MOST_ROWS_COPIED = 100_000
 class Outcome:
     """Everything about the rows but their predictors. The vectors are None where not given.
 
+    `events` holds truth values or counts of successes; for a `family` that has classes, each row's
+    position among the `labels`.
+
     `keep` is False for every row that does not count: dropped as missing, of weight 0, or of 0
     trials. Such a row may hold anything. A row's effective weight is weights * weight_factor.
-    `weight_type` is None if there are no weights, or fractional ones of no declared type.
+    `weight_type` is None if there are no weights, or if they have no declared type. Weights of
+    only 0 and 1 need none, since they just select rows: they count as frequencies.
     """
 
-    __slots__ = (
-        "events",
-        "keep",
-        "labels",
-        "n_dropped",
-        "n_obs",
-        "name",
-        "offset",
-        "trials",
-        "weight_factor",
-        "weight_type",
-        "weights",
-    )
+    family = "binomial"
+    trials: NDArray[Any] | None = None
+    weights: NDArray[Any] | None = None
+    offset: NDArray[Any] | None = None
+    keep: Mask | None = None
+    weight_type: str | None = None
+    weight_factor = 1.0
+    n_dropped = 0
 
     def __init__(self, events: NDArray[Any], labels: Labels, name: str, n_obs: float) -> None:
         self.events = events
         self.labels = labels
         self.name = name
         self.n_obs = n_obs
-        self.trials: NDArray[Any] | None = None
-        self.weights: NDArray[Any] | None = None
-        self.offset: NDArray[Any] | None = None
-        self.keep: Mask | None = None
-        self.weight_type: str | None = None
-        self.weight_factor = 1.0
-        self.n_dropped = 0
-
-    def copy_if_small(self) -> Outcome:
-        """Make the vectors independent of the user's, unless they are long. Returns itself."""
-        if len(self.events) <= MOST_ROWS_COPIED:
-            self.events = self.events.copy()
-            for name in ("trials", "weights", "offset"):
-                if (vector := getattr(self, name)) is not None:
-                    setattr(self, name, vector.copy())
-        return self
-
-
-def binary_labels(y: NDArray[Any]) -> Labels:
-    """The labels of an array of 0 and 1."""
-    return (False, True) if y.dtype.kind == "b" else (0, 1)
 
 
 def _first_fraction(values: NDArray[Any], keep: Mask | None) -> int | None:
@@ -93,62 +75,66 @@ def _first_fraction(values: NDArray[Any], keep: Mask | None) -> int | None:
     return None
 
 
-def _total(values: NDArray[Any], keep: Mask | None) -> float:
-    with np.errstate(over="ignore", invalid="ignore"):
-        if keep is None:
-            return float(values.sum(dtype=np.float64))
-        blocks = (slice(start, start + BLOCK) for start in range(0, len(values), BLOCK))
-        return sum(_total(np.where(keep[rows], values[rows], 0), None) for rows in blocks)
-
-
 class OutcomeReader:
-    """Checks the outcome's vectors, and settles which rows count before labels are chosen."""
+    """Checks the outcome's vectors, and settles which rows count before labels are chosen.
+
+    `n_kept` is the number of rows that count, and `vectors` holds those of "weights", "trials" and
+    "offset" that were given.
+    """
+
+    keep: Mask | None = None
+    n_dropped = 0
+    # The greatest weight, and the sum of them all.
+    _weight_summary = (0.0, 0.0)
 
     def __init__(
         self,
         y: Values,
         name: str,
-        vectors: dict[str, Values],
+        n_rows: int,
+        vectors: dict[str, NDArray[Any]],
         weight_type: str | None,
-        drop_missing: bool,
+        missing: str,
     ) -> None:
-        """`vectors` holds those of "weights", "trials" and "offset" that were given."""
-        check_choice(weight_type, "weight_type", ("frequency", "sampling", None))
-        self.name, self.weight_type, self.drop_missing = name, weight_type, drop_missing
-        self.n_rows = count_rows(y)
-        self.keep: Mask | None = None
-        self.n_dropped = 0
-        self.vectors = {what: as_vector(values, what) for what, values in vectors.items()}
-        if weight_type == "sampling":
-            self.vectors.setdefault("weights", np.broadcast_to(1.0, self.n_rows))
-        self.y = y
+        if type(missing) is not str or missing != "raise":
+            check_choice(missing, "missing", ("raise", "drop"))
+        if weight_type is not None:
+            check_choice(weight_type, "weight_type", ("frequency", "sampling", None))
+            if weight_type == "sampling":
+                vectors.setdefault("weights", np.broadcast_to(1.0, n_rows))
+        self.y, self.name, self.vectors = y, name, vectors
+        self.weight_type, self.drop_missing = weight_type, missing == "drop"
+        self.n_rows = self.n_kept = n_rows
         self._binary = binary_events(y) if isinstance(y, np.ndarray) else None
-        if not self.n_rows:
-            return
-        lowest = {what: float(vector.min()) for what, vector in self.vectors.items()}
-        for what in ("weights", "trials"):
-            if what in lowest and not lowest[what] > 0:
-                self._remove(self.vectors[what] == 0)
-        for what, vector in self.vectors.items():
-            if isnan(lowest[what]):
-                self._missing(np.isnan(vector), what)
-            if not (isfinite(lowest[what]) and isfinite(vector.max())):
-                row = first_row(np.isinf(vector), self.keep)
-                if row is not None:
-                    raise nonfinite(what, row, vector[row])
-            if what != "offset" and not lowest[what] >= 0:
-                self._refuse_negative(what)
+        if vectors:
+            self._check_vectors()
         if self._binary is None:
-            self._missing(find_missing(y), name)
+            self._missing(find_missing(y), name, column=name)
 
-    def _refuse_negative(self, what: str) -> None:
-        row = first_row(self.vectors[what] < 0, self.keep)
-        if row is not None:
-            noun = "weight" if what == "weights" else "number of trials"
-            raise InputError(
-                f"row {row} has a negative {noun} ({self.vectors[what][row]}). "
-                f"The {what} must be 0 or more."
-            )
+    def _check_vectors(self) -> None:
+        doubtful = []
+        for what, vector in self.vectors.items():
+            lowest, highest, total = summarise(vector)
+            if what == "weights":
+                self._weight_summary = highest, total
+            if lowest <= 0 and what != "offset":
+                self._remove(vector == 0)
+            if not abs(total) < inf or (lowest < 0 and what != "offset"):
+                doubtful.append((what, vector, isnan(total)))
+        # A row of weight 0 may hold anything, so these wait until all such rows are known.
+        for what, vector, may_hold_nan in doubtful:
+            if may_hold_nan:
+                self._missing(np.isnan(vector), what)
+            if (row := first_row(np.isinf(vector), self.keep)) is not None:
+                raise nonfinite(what, row, vector[row], option=what)
+            if what != "offset" and (row := first_row(vector < 0, self.keep)) is not None:
+                noun = "weight" if what == "weights" else "number of trials"
+                raise InputError(
+                    f"row {row} has a negative {noun} ({vector[row]}). "
+                    f"The {what} must be 0 or more.",
+                    row=row,
+                    option=what,
+                )
 
     def _remove(self, rows: Mask) -> int:
         if self.keep is not None:
@@ -156,13 +142,14 @@ class OutcomeReader:
         count = int(np.count_nonzero(rows))
         if count:
             self.keep = ~rows if self.keep is None else self.keep & ~rows
+            self.n_kept -= count
         return count
 
-    def _missing(self, rows: Mask, what: str) -> None:
+    def _missing(self, rows: Mask, what: str, column: str | None = None) -> None:
         if self.drop_missing:
             self.drop(rows)
         elif (row := first_row(rows, self.keep)) is not None:
-            raise nonfinite(what, row)
+            raise nonfinite(what, row, column=column)
 
     def drop(self, rows: Mask) -> int:
         """Drop these rows as missing, and return how many were still kept."""
@@ -170,23 +157,29 @@ class OutcomeReader:
         self.n_dropped += count
         return count
 
-    @property
-    def n_kept(self) -> int:
-        """The number of rows that count."""
-        return self.n_rows if self.keep is None else int(np.count_nonzero(self.keep))
-
-    def require_rows(self) -> None:
-        """Refuse data with no row that counts."""
+    def refuse_no_rows(self, variables: Iterable[tuple[str, Values]]) -> NoReturn:
+        """Refuse data with no row that counts, naming the inputs with the most missing values."""
         if not self.n_rows:
             raise InputError("the data is empty: there are no rows to fit.")
-        if not self.n_kept:
-            raise InputError(
-                f"no rows are left to fit: of {self.n_rows:,}, {self.n_dropped:,} have missing "
-                f"values and {self.n_rows - self.n_dropped:,} have weight 0 or no trials."
-            )
+        fault = (
+            f"no rows are left to fit: of {self.n_rows:,}, {self.n_dropped:,} have missing "
+            f"values and {self.n_rows - self.n_dropped:,} have weight 0 or no trials."
+        )
+        inputs = chain([(self.name, self.y)], self.vectors.items(), variables)
+        gaps = Counter({name: np.count_nonzero(find_missing(values)) for name, values in inputs})
+        worst = [(name, count) for name, count in gaps.most_common(3) if count and self.n_dropped]
+        if not worst:
+            raise InputError(fault)
+        causes = (
+            f"{name!r} is " + ("empty" if count == self.n_rows else f"missing in {count:,}")
+            for name, count in worst
+        )
+        raise InputError(
+            f"{fault} {'; '.join(causes)}. Fill it in, or leave it out.", column=worst[0][0]
+        )
 
     def frequencies(self) -> NDArray[Any] | None:
-        """The weights, if they count repeats of rows."""
+        """The weights, if terms are to learn from them as from repeats of rows."""
         weights = self.vectors.get("weights")
         if weights is None or self.weight_type == "sampling":
             return None
@@ -194,29 +187,50 @@ class OutcomeReader:
             return None
         return weights
 
-    def seen_labels(self) -> list[Level]:
+    def _coded(self) -> Coded:
+        y = as_coded(self.y, self.name)
+        if float in map(type, y.levels):
+            y = y._replace(levels=[level and as_written(level) for level in y.levels])
+        if self._binary is None:
+            self.y = y
+        return y
+
+    def declared_order(self) -> tuple[Level, ...]:
+        """The labels in their declared order, if they have one."""
+        return self.y.order() if isinstance(self.y, Coded) else ()
+
+    def seen_labels(self) -> Sequence[Level]:
         """The labels of the rows that count."""
         if self._binary is None or not isinstance(self.y, np.ndarray):
-            self.y = as_coded(self.y, self.name)
-            return self.y.observed(self.keep)
+            return self._coded().observed(self.keep)
         events, count = self._binary
         if self.keep is not None:
             count = int(np.count_nonzero(events & self.keep))
-        occurs = (count < self.n_kept, count > 0)
-        return [label for label, seen in zip(binary_labels(self.y), occurs, strict=True) if seen]
+        labels = (False, True) if self.y.dtype.kind == "b" else (0, 1)
+        return labels[count == self.n_kept : 1 + (count > 0)]
 
-    def _events(self, labels: Labels) -> Mask:
-        if self._binary is not None and labels in ((0, 1), (1, 0)):
+    def _events(self, labels: Labels, family: str) -> NDArray[Any]:
+        """Whether each row is an event, or the number of its class."""
+        if has_classes(family):
+            y, position = self._coded(), {label: at for at, label in enumerate(labels)}
+            numbers = [position.get(level, -1) for level in y.levels]  # type: ignore[arg-type]
+        elif self._binary is not None and labels in ((0, 1), (1, 0)):
             return self._binary[0] if labels[1] else ~self._binary[0]
-        y = as_coded(self.y, self.name)
-        others = [label for label in y.observed(self.keep) if class_of(label, labels) < 0]
-        if others:
+        else:
+            y = self._coded()
+            numbers = [class_of(level, labels) for level in y.levels]
+        if found := y.first([number < 0 for number in numbers], self.keep):
             raise InputError(
-                f"{self.name} holds {listing(others)}, but its labels are {listing(labels)}."
+                f"{self.name} holds {found[1]!r} in row {found[0]}, but its labels are "
+                f"{listing(labels)}.",
+                row=found[0],
+                column=self.name,
             )
+        if has_classes(family):
+            return np.array([*numbers, 0], np.int32).clip(0)[y.codes]  # type: ignore[no-any-return]
         events = np.zeros(self.n_rows, bool)
-        for code, level in enumerate(y.levels):
-            if class_of(level, labels) == 1:
+        for code, number in enumerate(numbers):  # Comparing is faster than looking up.
+            if number == 1:
                 events |= y.codes == code
         return events
 
@@ -228,13 +242,18 @@ class OutcomeReader:
         if row is not None:
             raise InputError(
                 f"{self.name} must lie between 0 and the number of trials, but row {row} has "
-                f"{y[row]} of {trials[row]}."
+                f"{y[row]} of {trials[row]}.",
+                row=row,
+                column=self.name,
+                option="trials",
             )
         for what, counts in () if fractional else ((self.name, y), ("trials", trials)):
             if (row := _first_fraction(counts, keep)) is not None:
                 raise InputError(
                     f"with trials=, {what} must hold whole counts, but row {row} has "
-                    f"{counts[row]}. Multiply proportions by their trials and round them."
+                    f"{counts[row]}. Multiply proportions by their trials and round them.",
+                    row=row,
+                    option="trials",
                 )
         if both_classes and first_row(y > 0, keep) is None:
             raise one_class(self.name, "every trial is a failure")
@@ -242,29 +261,66 @@ class OutcomeReader:
             raise one_class(self.name, "every trial is a success")
         return y
 
-    def finish(self, positive: object, fractional: bool, labels: Labels | None = None) -> Outcome:
+    def finish(
+        self,
+        positive: object,
+        fractional: bool,
+        labels: Labels | None = None,
+        family: str = "binomial",
+        classes: Any = None,
+    ) -> Outcome:
         """The outcome. If `labels` are given, one class or no rows will do."""
-        if "trials" in self.vectors or fractional:
-            if positive is not None:
-                raise InputError("positive= has no meaning when y counts successes. Leave it out.")
-            events, labels = self._counts(fractional, labels is None), (0, 1)
+        vectors = self.vectors
+        if fractional or "trials" in vectors:
+            refuse_labels_of_counts(positive, family, classes)
+            events, labels = _own(self._counts(fractional, labels is None)), (0, 1)
         else:
-            labels = labels or choose_labels(self.seen_labels(), positive, self.name)
-            events = self._events(labels)
+            if labels is None:
+                seen, order = self.seen_labels(), self.declared_order()
+                labels = choose_labels(seen, positive, self.name, family, classes, order)
+            events = self._events(labels, family)
         outcome = Outcome(events, labels, self.name, self.n_kept)
-        outcome.keep, outcome.n_dropped = self.keep, self.n_dropped
-        outcome.trials, outcome.offset = self.vectors.get("trials"), self.vectors.get("offset")
-        outcome.weights = weights = self.vectors.get("weights")
-        if weights is None:
-            return outcome
-        only_zeros_left_out = not self.n_dropped and outcome.trials is None
-        total = _total(weights, None if only_zeros_left_out else self.keep)
-        if outcome.n_obs and not 1e-300 < total < np.inf:
-            raise InputError(f"the weights sum to {total}, which is out of range. Rescale them.")
+        outcome.family, outcome.keep, outcome.n_dropped = family, self.keep, self.n_dropped
+        for what, vector in vectors.items():
+            setattr(outcome, what, _own(vector))
+        if outcome.weights is not None:
+            self._weigh(outcome, outcome.weights)
+        return outcome
+
+    def _weigh(self, outcome: Outcome, weights: NDArray[Any]) -> None:
+        highest, total = self._weight_summary
+        if self.keep is not None and (self.n_dropped or outcome.trials is not None):
+            blocks = (slice(start, start + BLOCK) for start in range(0, self.n_rows, BLOCK))
+            found = [summarise(weights[rows][self.keep[rows]]) for rows in blocks]
+            highest, total = max(block[1] for block in found), sum(block[2] for block in found)
+        if self.n_kept and not 1e-300 < total < inf:
+            raise InputError(
+                f"the weights sum to {total}, which is out of range. Rescale them.",
+                option="weights",
+            )
         if self.weight_type == "sampling":
             outcome.weight_type = "sampling"
-            outcome.weight_factor = outcome.n_obs / total if total else 1.0
-        elif self.frequencies() is not None:
+            outcome.weight_factor = self.n_kept / total if total else 1.0
+        elif self.weight_type == "frequency" or (highest <= 1 and total == self.n_kept):
             outcome.weight_type = "frequency"
             outcome.n_obs = int(total) if total.is_integer() else total
-        return outcome
+
+
+def _own(vector: NDArray[Any]) -> NDArray[Any]:
+    """A vector that is independent of the user's, unless it is long."""
+    return vector.copy() if len(vector) <= MOST_ROWS_COPIED else vector
+
+
+def refuse_labels_of_counts(positive: object, family: str, classes: Any) -> None:
+    """Refuse the options that speak of labels, where the outcome counts successes."""
+    if has_classes(family):
+        raise InputError(
+            f'family="{family}" takes no trials=. Give a row for each class, with its count in '
+            "weights=.",
+            option="trials",
+        )
+    if positive is not None or classes is not None:
+        option = "classes" if positive is None else "positive"
+        raise InputError(
+            f"{option}= has no meaning when y counts successes. Leave it out.", option=option
+        )

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sized
+from collections.abc import Collection, Iterable, Sequence, Sized
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
+import numpy as np
+
 from cylogit._core import Matrix, is_readable
 from cylogit.data.coding import Outline, find_levels
-from cylogit.data.columns import Coded, Mask, Values, as_numbers, is_masked, listing
+from cylogit.data.columns import Coded, Mask, Values, as_numbers, listing
 from cylogit.data.design import Design, encode
 from cylogit.data.frames import (
     Frame,
@@ -33,6 +35,11 @@ class Predictors(Protocol):
 
     frame: Frame
     named: bool
+    n_rows: int
+
+    @property
+    def variables(self) -> Sequence[str]:
+        """The columns that the terms read."""
 
     def outline(self, keep: Mask | None, frequencies: NDArray[Any] | None) -> Outline:
         """The terms, with levels and transforms learned from the kept rows."""
@@ -49,7 +56,10 @@ class Response(NamedTuple):
 class TablePredictors:
     """Columns of a frame, each a term of its own."""
 
-    def __init__(self, frame: Frame, named: bool, variables: list[str], factors: set[str]) -> None:
+    def __init__(
+        self, frame: Frame, named: bool, variables: Sequence[str], factors: set[str]
+    ) -> None:
+        self.n_rows = frame.n_rows
         self.frame, self.named, self.variables, self.factors = frame, named, variables, factors
 
     def outline(self, keep: Mask | None, frequencies: NDArray[Any] | None) -> Outline:
@@ -60,6 +70,20 @@ class TablePredictors:
             else (Numeric(name, ("column", name)),)
             for name in self.variables
         }
+
+
+def names_among(options: Iterable[Any]) -> list[str]:
+    """The columns that some options name."""
+    return [option for option in options if isinstance(option, str)]
+
+
+def outcome_as_predictor(name: str) -> InputError:
+    """The error for a model that would predict the outcome from itself."""
+    return InputError(
+        f"the outcome {name!r} is among the predictors too, so it would predict itself. Leave it "
+        "out of them.",
+        column=name,
+    )
 
 
 def read_categorical(categorical: Any, frame: Frame) -> set[str]:
@@ -74,7 +98,8 @@ def read_categorical(categorical: Any, frame: Frame) -> set[str]:
             if not (position and 0 <= key < len(frame.names)):
                 raise InputError(
                     f"categorical lists {key!r}, which is neither the name nor the position of "
-                    f"one of the {len(frame.names):,} columns."
+                    f"one of the {len(frame.names):,} columns.",
+                    option="categorical",
                 )
             key = frame.names[key]
         names.add(frame.names[frame.position(str(key))])
@@ -91,29 +116,36 @@ def is_factor(frame: Frame, name: str, listed: Collection[str]) -> bool:
     if numbers and texts and not values.declared:
         raise InputError(
             f"column {name!r} mixes numbers ({listing(numbers, 2)}) and text "
-            f"({listing(texts, 2)}). Convert it to numbers, or list it in categorical=."
+            f"({listing(texts, 2)}). Convert it to numbers, or list it in categorical=.",
+            column=name,
+            option="categorical",
         )
     return True
 
 
-def read_predictors(X: Any, categorical: Any, reserved: Collection[str]) -> Design | Predictors:
-    """X, already a Design if it has no factors. Columns that are `reserved` are left out."""
-    if is_sparse(X):
+def read_predictors(X: Any, categorical: Any, by_row: Iterable[Any]) -> Design | Predictors:
+    """X, already a Design if it has no factors. Columns that `by_row` names are left out."""
+    frame, named = None, True
+    if type(X) is np.ndarray or not (is_sparse(X) or is_series(X)):
+        frame = read_table(X)
+    elif is_sparse(X):
         if categorical is not None and (not isinstance(categorical, Sized) or len(categorical)):
-            raise InputError("a sparse X cannot have categorical columns. Pass a table.")
+            raise InputError(
+                "a sparse X cannot have categorical columns. Pass a table.", option="categorical"
+            )
         matrix = read_sparse(X)
         return Design(matrix, Schema(matrix.n_columns), X)
-    frame, named = read_table(X), True
-    if frame is None and is_series(X):
+    else:
         name = getattr(X, "name", None)
         named = name is not None and name != ""
         frame = Frame([str(name) if named else "x0"], len(X), lambda _: X, read_column, index_of(X))
     is_array = frame is None
     if frame is None:
         array, named = read_array(X), False
-        if categorical is None and is_readable(array) and not is_masked(array):
+        if categorical is None and type(array) is np.ndarray and is_readable(array):
             return Design(Matrix(len(array), array), Schema(array.shape[1]), array)
         frame = array_frame(array, array_names(array.shape[1]))
+    reserved = names_among(by_row)
     listed = read_categorical(categorical, frame)
     variables = [name for name in frame.names if not named or name not in reserved]
     if is_array and array.dtype.kind in "UT" and len(variables) > 1:

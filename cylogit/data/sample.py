@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from copy import copy
 from numbers import Integral
 from typing import Any, TypeVar
@@ -11,7 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy import ndarray
 
-from cylogit._core import Matrix, Rows, binary_events, is_readable, survey
+from cylogit._core import Matrix, Rows, is_readable, survey
 from cylogit.arguments import check_choice
 from cylogit.data.coding import Outline, code_terms, expressions_in
 from cylogit.data.columns import (
@@ -19,6 +20,7 @@ from cylogit.data.columns import (
     Mask,
     UnusableTimeError,
     Values,
+    as_coded,
     as_ids,
     as_vector,
     count_ticks,
@@ -28,9 +30,15 @@ from cylogit.data.columns import (
 )
 from cylogit.data.design import HOLDS_NAN, Design, encode
 from cylogit.data.expressions import evaluate
-from cylogit.data.frames import Frame, common_index, fill_rows
-from cylogit.data.outcome import Outcome, OutcomeReader, binary_labels
-from cylogit.data.predictors import Predictors, Response, read_predictors
+from cylogit.data.frames import Frame, common_index, fill_rows, hold
+from cylogit.data.outcome import MOST_ROWS_COPIED, Outcome, OutcomeReader
+from cylogit.data.predictors import (
+    Predictors,
+    Response,
+    names_among,
+    outcome_as_predictor,
+    read_predictors,
+)
 from cylogit.data.schema import Schema
 from cylogit.errors import InputError
 
@@ -38,9 +46,13 @@ T = TypeVar("T")
 
 
 class Sample:
-    """A design and its outcome: the Source of one part. `rows` is the view that a sweep reads."""
+    """A design and its outcome: the Source of one part. `rows` is the view that a sweep reads.
 
-    __slots__ = ("design", "intercept", "outcome", "rows")
+    `held` keeps pandas from writing over the buffers that the design and the outcome view.
+    """
+
+    held: list[Any]
+    __slots__ = ("design", "held", "intercept", "outcome", "rows")
     in_memory = True
 
     def __init__(self, design: Design, outcome: Outcome, intercept: bool) -> None:
@@ -96,67 +108,73 @@ def read_threads(threads: int | None) -> int:
     if threads is None:
         return 0
     if not isinstance(threads, (int, Integral)) or isinstance(threads, bool) or threads < 1:
-        raise InputError(f"threads must be a positive whole number or None, not {threads!r}.")
+        raise InputError(
+            f"threads must be a positive whole number or None, not {threads!r}.", option="threads"
+        )
     return min(int(threads), 4096)
 
 
 def read_intercept(intercept: object) -> bool:
     """The `intercept` option."""
-    check_choice(intercept, "intercept", (True, False))
+    if type(intercept) is not bool:
+        check_choice(intercept, "intercept", (True, False))
     return bool(intercept)
 
 
 def read_vector(data: Any, what: str, n_rows: int, frame: Frame | None) -> Values:
     """An option that gives a value for each row, one for all, or the name of a column."""
-    if not isinstance(data, str):
-        return fill_rows(data, n_rows, what)
-    if frame is None:
-        raise InputError(f"{what}={data!r} names a column, but X is not a table. Pass the values.")
-    return frame.values(data)
+    if type(data) is ndarray and data.shape == (n_rows,) and is_readable(data):
+        return data
+    try:
+        if not isinstance(data, str):
+            return fill_rows(data, n_rows, what)
+        if frame is None:
+            raise InputError(
+                f"{what}={data!r} names a column, but X is not a table. Pass the values."
+            )
+        return frame.values(data)
+    except InputError as error:
+        error.option = what
+        raise
 
 
 def frame_of(predictors: Design | Predictors | Frame) -> Frame | None:
     """The frame behind the predictors, unless they are an array or a sparse matrix."""
-    if isinstance(predictors, Design):
-        return predictors.source if isinstance(predictors.source, Frame) else None
     return predictors if isinstance(predictors, Frame) else predictors.frame
 
 
 def start_outcome(
-    predictors: Design | Predictors | Frame,
+    n_rows: int,
+    frame: Frame | None,
     y: Any,
-    vectors: dict[str, Any],
+    options: Mapping[str, Any],
     weight_type: str | None,
     missing: str,
 ) -> OutcomeReader:
-    """Read y and the vectors against the rows of the predictors. y may be a formula's Response."""
-    check_choice(missing, "missing", ("raise", "drop"))
-    frame = frame_of(predictors)
-    n_rows = (
-        predictors.n_rows if isinstance(predictors, Design | Frame) else predictors.frame.n_rows
-    )
-    common_index({"y": y, **vectors}, None if frame is None else frame.index)
-    if isinstance(y, Response):
+    """Read y, and those of the options' vectors that are given. y may be a formula's Response."""
+    name, vectors, indexed = "y", {}, {}
+    if type(y) is Response:
         name, values = y.name, y.values
     else:
-        if y is None or (np.isscalar(y) and not isinstance(y, str)):
-            raise InputError(f"y must give the outcome of each row, but is {y!r}.")
-        label = y if isinstance(y, str) else getattr(y, "name", None)
-        name = label if isinstance(label, str) and label else "y"
+        if type(y) is not ndarray:
+            if y is None or (not isinstance(y, str) and np.isscalar(y)):
+                raise InputError(f"y must give the outcome of each row, but is {y!r}.", option="y")
+            label = y if isinstance(y, str) else getattr(y, "name", None)
+            name, indexed["y"] = label if isinstance(label, str) and label else "y", y
         values = read_vector(y, "y", n_rows, frame)
-    given = {
-        what: read_vector(data, what, n_rows, frame)
-        for what, data in vectors.items()
-        if data is not None
-    }
-    return OutcomeReader(values, name, given, weight_type, missing == "drop")
+    for what, data in options.items():
+        if data is not None:
+            vectors[what] = as_vector(read_vector(data, what, n_rows, frame), what)
+            if type(data) is not ndarray:
+                indexed[what] = data
+    if indexed:
+        common_index(indexed, None if frame is None else frame.index)
+    return OutcomeReader(values, name, n_rows, vectors, weight_type, missing)
 
 
-def drop_incomplete(matrix: Matrix, reader: OutcomeReader) -> int:
-    """Drop the rows that hold a NaN, if asked to, and return how many that was."""
-    if not reader.drop_missing:
-        return 0
-    return reader.drop((matrix.flag_nonfinite() & HOLDS_NAN).view(bool))
+def drop_incomplete(matrix: Matrix, reader: OutcomeReader) -> None:
+    """Drop the rows that hold a NaN."""
+    reader.drop((matrix.flag_nonfinite() & HOLDS_NAN).view(bool))
 
 
 def settle_outline(predictors: Predictors, reader: OutcomeReader) -> Outline:
@@ -186,14 +204,17 @@ def check_schema(schema: Schema, intercept: bool) -> Schema:
     if intercept and schema.named and "Intercept" in schema.variables:
         raise InputError(
             "the data has a column named 'Intercept', a duplicate of the model's own. Drop or "
-            "rename it, or pass intercept=False."
+            "rename it, or pass intercept=False.",
+            column="Intercept",
+            option="intercept",
         )
     if not schema.is_plain and any("[" in name or ":" in name for name in schema.variables):
         name, count = Counter(schema.names).most_common(1)[0] if schema.names else ("", 0)
         if count > 1:
             raise InputError(
                 f"the data has a column named {name!r}, a duplicate of the name of another term's "
-                "coefficient. Drop or rename it."
+                "coefficient. Drop or rename it.",
+                column=name,
             )
     return schema
 
@@ -205,20 +226,41 @@ def read_inputs(
     context: Mapping[str, Any] | None,
     intercept: object,
     categorical: Any,
-    vectors: Mapping[str, Any],
+    by_row: Iterable[Any],
 ) -> tuple[Design | Predictors, Any, bool]:
-    """The predictors, y, and whether there is an intercept. A formula has a say in all three."""
-    reserved = [option for option in (y, *vectors.values()) if isinstance(option, str)]
+    """The predictors, y, and whether there is an intercept. A formula has a say in all three.
+
+    `by_row` holds y and the other options that may name columns, which are then no predictors.
+    """
     if formula is None:
-        return read_predictors(X, categorical, reserved), y, read_intercept(intercept)
+        return read_predictors(X, categorical, by_row), y, read_intercept(intercept)
     from cylogit.data.formulas.predictors import FormulaPredictors
 
-    predictors = FormulaPredictors(formula, X, categorical, reserved, context)
-    return (
-        predictors,
-        predictors.response(),
-        read_intercept(intercept) & predictors.parsed.intercept,
-    )
+    found = FormulaPredictors(formula, X, categorical, names_among(by_row), context)
+    return found, found.response(), read_intercept(intercept) & found.parsed.intercept
+
+
+def _columns_of(predictors: Design | Predictors) -> Iterator[tuple[str, Values]]:
+    """The variables that can be read, to explain why no row is left."""
+    if isinstance(predictors, Design):
+        if predictors.matrix.sparse is not None:
+            return
+        frame, names = predictors.as_frame(), predictors.schema.variables
+    else:
+        frame, names = predictors.frame, tuple(predictors.variables)
+    for name in names:
+        with suppress(InputError):
+            yield name, frame.values(name)
+
+
+def _refuse_leak(design: Design, reader: OutcomeReader) -> None:
+    """Refuse a table that holds the outcome too, as in fit(table, table["y"])."""
+    name, frame = reader.name, design.frame
+    if frame is not None and name in frame and name in design.schema.variables:
+        ours, theirs = as_coded(reader.y, name), frame.coded(name)
+        rows = slice(None) if reader.keep is None else reader.keep
+        if np.array_equal(*(c.spread(c.levels, None, object)[rows] for c in (ours, theirs))):
+            raise outcome_as_predictor(name)
 
 
 def read_sample(
@@ -239,6 +281,8 @@ def read_sample(
     formula: str | None = None,
     context: Mapping[str, Any] | None = None,
     folds: Any = None,
+    family: str = "binomial",
+    classes: Any = None,
 ) -> Sample:
     """Check the inputs of a fit. With `fractional`, y may be anything from 0 to 1 (or trials).
 
@@ -246,44 +290,36 @@ def read_sample(
     If `folds` names a column, that column is no predictor.
     With missing="raise", X is not scanned: the solver meets any NaN, and calls raise_nonfinite.
     """
-    if (
-        type(X) is ndarray
-        and type(y) is ndarray
-        and positive is categorical is reference is trials is None
-        and weights is weight_type is offset is None
-        and type(intercept) is bool
-        and type(missing) is str
-        and missing == "raise"
-        and X.ndim == 2
-        and y.ndim == 1
-        and is_readable(X)
-        and is_readable(y)
-    ):
-        # The commonest call, where the general route would cost as much as a small fit.
-        n_rows, width = X.shape
-        binary = binary_events(y)
-        if binary is not None and 0 < binary[1] < n_rows == len(y) and width:
-            design = Design(Matrix(n_rows, X), Schema(width), X)
-            return Sample(design, Outcome(binary[0], binary_labels(y), "y", n_rows), intercept)
-    vectors = {"weights": weights, "trials": trials, "offset": offset}
-    by_row = {**vectors, "folds": folds}
+    by_row = (y, weights, trials, offset, folds)
     predictors, y, intercept = read_inputs(X, y, formula, context, intercept, categorical, by_row)
-    reader = start_outcome(predictors, y, vectors, weight_type, missing)
+    vectors = {"weights": weights, "trials": trials, "offset": offset}
+    frame = predictors.frame
+    reader = start_outcome(predictors.n_rows, frame, y, vectors, weight_type, missing)
+    outline: Outline = {}
+    if not isinstance(predictors, Design):
+        outline = settle_outline(predictors, reader)
+    elif reader.drop_missing:
+        drop_incomplete(predictors.matrix, reader)
+    if not reader.n_kept:
+        reader.refuse_no_rows(_columns_of(predictors))
     if isinstance(predictors, Design):
         design = predictors
         if reference is not None:  # There is no factor, so this refuses any that it names.
-            code_terms({}, design.schema.named, intercept, penalised, reference)
-        drop_incomplete(design.matrix, reader)
-        reader.require_rows()
+            code_terms(outline, design.schema.named, intercept, penalised, reference)
     else:
-        outline = settle_outline(predictors, reader)
-        reader.require_rows()
         schema = code_terms(outline, predictors.named, intercept, penalised, reference)
         design = encode(schema, predictors.frame, "nan", reader.keep)
         if not schema.n_columns:  # The solver would meet no NaN.
             design.raise_nonfinite(reader.keep)
     check_schema(design.schema, intercept)
-    return Sample(design, reader.finish(positive, fractional).copy_if_small(), intercept)
+    sample = Sample(design, reader.finish(positive, fractional, None, family, classes), intercept)
+    if frame is not None:
+        sample.held = [hold(X)]
+        if formula is None and type(y) is not str:
+            _refuse_leak(design, reader)
+    if reader.n_rows > MOST_ROWS_COPIED:
+        sample.held = [hold(data) for data in (X, *by_row)]
+    return sample
 
 
 def read_formula_sample(formula: str, data: Any, **options: Any) -> Sample:
@@ -309,7 +345,7 @@ def read_design(
 
 
 def _read_beside(data: Any, what: str, design: Design) -> Values:
-    frame = frame_of(design)
+    frame = design.frame
     common_index({what: data}, None if frame is None else frame.index)
     return read_vector(data, what, design.n_rows, frame)
 
@@ -319,24 +355,48 @@ def read_offset(offset: Any, design: Design) -> ndarray[Any, Any]:
     return as_vector(_read_beside(offset, "offset", design), "offset")
 
 
-def read_groups(
-    ids: Any, design: Design, keep: Mask | None, what: str = "clusters"
-) -> tuple[ndarray[Any, Any], int]:
-    """Each row's group from 0 to G - 1, and G, from ids of any kind or the name of a column.
+def read_ids(
+    ids: Any, design: Design, keep: Mask | None, what: str
+) -> tuple[ndarray[Any, Any], Sequence[Any]]:
+    """Each row's code, and the id that each code stands for, from ids or the name of a column.
 
-    Only kept rows count towards G; the others are put in group 0.
+    Only a row that is not kept may lack an id, and its code is then -1.
     """
+    times = None
     try:
         values = _read_beside(ids, what, design)
     except UnusableTimeError:  # As ids, dates need no unit.
-        frame = frame_of(design)
+        frame = design.frame
         times = frame.native(frame.position(ids)) if frame and isinstance(ids, str) else ids
         values = fill_rows(count_ticks(times, what), design.n_rows, what)
-    if (row := first_row(find_missing(values), keep)) is not None:
-        raise InputError(f"{what} has a missing value (NaN) in row {row}. Give every row an id.")
-    if keep is None:
-        codes, levels = factorise(as_ids(values))
+    missing = find_missing(values)
+    if (row := first_row(missing, keep)) is not None:
+        raise InputError(
+            f"{what} has a missing value (NaN) in row {row}. Give every row an id.",
+            row=row,
+            column=ids if isinstance(ids, str) else None,
+            option=what,
+        )
+    if missing.any():
+        codes = np.full(len(missing), -1, np.int32)
+        codes[~missing], found = factorise(as_ids(values)[~missing])
     else:
-        codes = np.zeros(len(keep), np.int32)
-        codes[keep], levels = factorise(as_ids(values)[keep])
-    return codes, len(levels)
+        codes, found = factorise(as_ids(values))
+    if times is not None:
+        firsts = np.unique(codes, return_index=True)[1][-len(found) :]
+        return codes, list(map(str, np.asarray(times).ravel()[firsts]))
+    if isinstance(values, Coded):
+        return codes, [values.levels[code] for code in found.tolist()]
+    return codes, found  # type: ignore[return-value]
+
+
+def read_groups(
+    ids: Any, design: Design, keep: Mask | None, what: str = "clusters"
+) -> tuple[ndarray[Any, Any], int]:
+    """Each row's group from 0 to G - 1, and G. Rows that are not kept are put in group 0."""
+    codes, found = read_ids(ids, design, keep, what)
+    if keep is None:
+        return codes, len(found)
+    codes[keep], used = factorise(codes[keep])
+    codes[~keep] = 0
+    return codes, len(used)

@@ -9,14 +9,15 @@ from cylogit.data.coding import Draft, Levels, Outline, code_terms, expressions_
 from cylogit.data.columns import Level, listing
 from cylogit.data.design import Design, encode, match
 from cylogit.data.expressions import variables_in
-from cylogit.data.labels import Labels, choose_labels
+from cylogit.data.labels import MAX_CLASSES, Labels, choose_labels
 from cylogit.data.levels import sort_levels
-from cylogit.data.outcome import OutcomeReader
+from cylogit.data.outcome import OutcomeReader, refuse_labels_of_counts
 from cylogit.data.predictors import Predictors, Response
 from cylogit.data.sample import (
     Sample,
     check_schema,
     drop_incomplete,
+    frame_of,
     read_inputs,
     read_intercept,
     settle_outline,
@@ -38,15 +39,18 @@ class Survey(NamedTuple):
     intercept: bool = True
     name: str = "y"
     seen_labels: frozenset[Level] | None = None
+    label_order: tuple[Level, ...] = ()
 
     def merge(self, other: Survey) -> Survey:
         """The survey of both sets of batches. `Survey()` is that of none."""
         if self.terms is None or other.terms is None:
             return other if self.terms is None else self
         seen = None if self.seen_labels is None else self.seen_labels | (other.seen_labels or set())
-        if seen is not None and len(seen) > 64:
-            choose_labels(list(seen), None, self.name)  # Refuses them before they pile up.
-        return self._replace(terms=_merge_terms(self.terms, other.terms), seen_labels=seen)
+        if seen is not None and len(seen) > MAX_CLASSES:
+            choose_labels(list(seen), None, self.name, "multinomial")  # Refuses them at once.
+        terms = _merge_terms(self.terms, other.terms)
+        order = _merge_orders(self.label_order, other.label_order)
+        return self._replace(terms=terms, seen_labels=seen, label_order=order)
 
     def check_against(self, outline: Outline) -> None:
         """Refuse any term that comes out differently in this outline of other rows."""
@@ -76,11 +80,15 @@ class Survey(NamedTuple):
             self.terms if isinstance(self.terms, Schema) else schema, self.intercept
         )
 
-    def labels(self, positive: object = None) -> Labels:
-        """(negative, positive), from the labels of all the batches; (0, 1) for counts."""
+    def labels(
+        self, positive: object = None, family: str = "binomial", classes: Any = None
+    ) -> Labels:
+        """The labels in order, from those of all the batches; (0, 1) for counts."""
         if self.seen_labels is None:
+            refuse_labels_of_counts(positive, family, classes)
             return 0, 1
-        return choose_labels(list(self.seen_labels), positive, self.name)
+        seen = list(self.seen_labels)
+        return choose_labels(seen, positive, self.name, family, classes, self.label_order)
 
 
 def _columns(terms: Schema | Outline) -> dict[str, bool]:
@@ -145,23 +153,26 @@ def open_batch(
 ) -> tuple[Survey, Design | Predictors, OutcomeReader]:
     """The survey of one batch, and what was read. With a formula, X is the table."""
     vectors = {"weights": weights, "trials": trials, "offset": offset}
-    predictors, y, intercept = read_inputs(X, y, formula, context, intercept, categorical, vectors)
+    by_row = (y, *vectors.values())
+    predictors, y, intercept = read_inputs(X, y, formula, context, intercept, categorical, by_row)
     if isinstance(y, Response) and y.is_learned:
         raise InputError(
             f"the outcome {y.name!r} learns from all the rows at once, which batches cannot give. "
             "Write its constants out, as in I(x > 50)."
         )
-    reader = start_outcome(predictors, y, vectors, weight_type, missing)
+    reader = start_outcome(predictors.n_rows, predictors.frame, y, vectors, weight_type, missing)
     terms: Schema | Outline | None
     if isinstance(predictors, Design):
-        drop_incomplete(predictors.matrix, reader)
+        if reader.drop_missing:
+            drop_incomplete(predictors.matrix, reader)
         terms, named = predictors.schema, predictors.schema.named
     else:
         terms, named = settle_outline(predictors, reader), predictors.named
     if not reader.n_kept:
         return Survey(), predictors, reader
     seen = frozenset(reader.seen_labels()) if trials is None else None
-    return Survey(terms, named, intercept, reader.name, seen), predictors, reader
+    order = reader.declared_order()
+    return Survey(terms, named, intercept, reader.name, seen, order), predictors, reader
 
 
 def survey_batch(X: Any, y: Any = None, **options: Any) -> Survey:
@@ -185,6 +196,7 @@ def read_batch(
     missing: str = "raise",
     unknown: str = "raise",
     fractional: bool = False,
+    family: str = "binomial",
 ) -> Sample:
     """Rows read against a known schema and labels. One class, or no rows, will do.
 
@@ -194,11 +206,11 @@ def read_batch(
     check_unknown(unknown)
     vectors = {"weights": weights, "trials": trials, "offset": offset}
     if formula is not None:
-        predictors, y, _ = read_inputs(X, y, formula, context, intercept, None, vectors)
+        predictors, y, _ = read_inputs(X, y, formula, context, intercept, None, vectors.values())
         assert not isinstance(predictors, Design)
         X = predictors.frame
     matched = match(schema, X)
-    reader = start_outcome(matched, y, vectors, weight_type, missing)
+    reader = start_outcome(matched.n_rows, frame_of(matched), y, vectors, weight_type, missing)
     if isinstance(matched, Design):
         design = matched
     else:
@@ -206,9 +218,11 @@ def read_batch(
             # A level that the schema lacks is no error in a row that is dropped anyway.
             drop_incomplete(encode(schema, matched, "zero").matrix, reader)
         design = encode(schema, matched, unknown, reader.keep)
-    drop_incomplete(design.matrix, reader)
+    if reader.drop_missing:
+        drop_incomplete(design.matrix, reader)
     if (incomplete := design.missing_without_a_column()) is not None:
         if reader.drop_missing:
             reader.drop(incomplete)
         design.raise_nonfinite(reader.keep)
-    return Sample(design, reader.finish(None, fractional, labels), read_intercept(intercept))
+    outcome = reader.finish(None, fractional, labels, family)
+    return Sample(design, outcome, read_intercept(intercept))

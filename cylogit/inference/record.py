@@ -96,7 +96,7 @@ class Record(NamedTuple):
             )
         if self.weighting == "undeclared":
             return (
-                "the weights are not whole numbers, and standard errors depend on what they stand "
+                "the weights have no declared type, and standard errors depend on what they stand "
                 'for. Fit with weight_type="sampling" for survey or inverse-probability weights, '
                 'or weight_type="frequency" for counts of repeated rows.'
             )

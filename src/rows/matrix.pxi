@@ -178,9 +178,12 @@ cdef class Matrix:
 
     @property
     def precision(self):
-        """The relative rounding of each stored column's dtype."""
-        return np.array([DBL_EPSILON] * self.n_scattered
-                        + [column_precision(&self.x, j) for j in range(self.x.n_dense)])
+        """The relative rounding of each stored column: its dtype's, unless its values are exact."""
+        found = np.full(self.n_columns, DBL_EPSILON)
+        for j in range(self.x.n_dense):
+            if column_precision(&self.x, j) > DBL_EPSILON and not holds_small_integers(&self.x, j):
+                found[self.n_scattered + j] = column_precision(&self.x, j)
+        return found
 
     def take(self, rows):
         """These rows as a dense array."""

@@ -44,7 +44,7 @@ def test_batches_give_the_fit_in_memory_in_few_passes(rng, n_rows, most_passes, 
     X, y = make_data(rng, n_rows)
     vectors, options = {}, {}
     if extra == "weights":
-        vectors["weights"] = rng.integers(0, 4, n_rows)
+        vectors["weights"], options["weight_type"] = rng.integers(0, 4, n_rows), "frequency"
     elif extra == "sampling":
         vectors["weights"], options["weight_type"] = rng.uniform(10, 50, n_rows), "sampling"
     elif extra == "trials":
@@ -135,6 +135,7 @@ def test_other_tables_with_options_that_name_columns(rng, streamed, library):
     module = pytest.importorskip(library)
     other = module.from_pandas(table) if library == "polars" else module.table(table)
     options = {"weights": "count", "offset": "dose", "categorical": ["ward"]}
+    options["weight_type"] = "frequency"
     options |= {"reference": {"site": "south"}, "positive": "no"}
     fit = cl.fit_batches(Counted(70, other), formula="ill ~ .", **options)
     assert_same_fit(fit, cl.fit_formula("ill ~ .", table, **options))
@@ -209,13 +210,15 @@ def test_firth_carries_over_with_its_profile(rng, firth):
 def test_a_null_model_far_from_its_sample_is_still_exact(rng, streamed):
     X, y = make_data(rng, 2000)
     offset, weights = rng.normal(0, 4, 2000), np.where(np.arange(2000) == 7, 10_000, 1)
-    fit = cl.fit_batches(Counted(700, X=X, y=y, offset=offset, weights=weights))
-    assert_same_fit(fit, cl.fit(X, y, offset=offset, weights=weights))
+    fit = cl.fit_batches(
+        Counted(700, X=X, y=y, offset=offset, weights=weights), weight_type="frequency"
+    )
+    assert_same_fit(fit, cl.fit(X, y, offset=offset, weights=weights, weight_type="frequency"))
 
 
-def test_one_fractional_weight_leaves_the_type_undeclared(rng):
+def test_one_weight_other_than_0_or_1_leaves_the_type_undeclared(rng):
     X, y = make_data(rng, 300)
-    fit = cl.fit_batches(Counted(100, X=X, y=y, weights=np.r_[np.full(299, 2), 0.5]))
+    fit = cl.fit_batches(Counted(100, X=X, y=y, weights=np.r_[np.ones(299), 2]))
     assert fit.n_obs == 300
     with pytest.raises(cl.InputError, match="weight_type"):
         fit.conf_int()

@@ -40,7 +40,7 @@ def test_fits_match_r(name, how):
     case = load_case(name)
     flags = ["--stream"] * ("passes" in how)
     for option, value in case.formula_options().items():
-        flags.append(f"--{option}={value}")
+        flags.append(f"--{option.replace('_', '-')}={value}")
     if how == "parquet":
         case.frame.to_parquet("d")
     else:

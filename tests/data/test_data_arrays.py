@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 
-from cylogit.data import read_groups, read_sample, read_threads
+from cylogit.data import read_groups, read_ids, read_sample, read_threads
 from cylogit.errors import InputError
 from support.designs import dense
 
@@ -147,13 +147,16 @@ def test_a_row_of_weight_zero_may_hold_anything():
         X * spoil[:, None], np.where(weights, Y, 7), weights=weights, offset=spoil * 2
     )
     sample.raise_nonfinite()
-    assert (sample.outcome.n_obs, sample.outcome.n_dropped) == (8, 0)
+    assert (sample.outcome.n_obs, sample.outcome.n_dropped) == (5, 0)
 
 
 @pytest.mark.parametrize(
     ("weights", "declared", "weight_type", "n_obs", "factor"),
     [
-        ([1, 2, 3, 0, 1, 1], None, "frequency", 8, 1),
+        ([1, 2, 3, 0, 1, 1], None, None, 5, 1),
+        ([1, 2, 3, 0, 1, 1], "frequency", "frequency", 8, 1),
+        ([1, 1, 1, 0, 1, 1], None, "frequency", 5, 1),
+        ([0.5, 1.5, 1, 0, 1, 1], None, None, 5, 1),
         ([1.0, 2, 3, 0, 1, 1], "sampling", "sampling", 5, 5 / 8),
         ([0.5, 2, 3, 0, 1, 1], None, None, 5, 1),
         ([0.5, 2, 3, 0, 1, 1], "frequency", "frequency", 7.5, 1),
@@ -211,6 +214,47 @@ def test_groups_are_numbered_among_the_kept_rows(ids):
     assert (codes[keep].tolist(), n_groups) == ([0, 1, 0, 1], 2)
     with pytest.raises(InputError, match="row 4"):
         read_groups(ids, design, None)
+
+
+@pytest.mark.parametrize(
+    ("y", "options", "labels"),
+    [
+        (list("bcabca"), {}, ("a", "b", "c")),
+        (list("bcabca"), {"classes": ["c", "b", "a"]}, ("c", "b", "a")),
+        (pd.Categorical(list("bcabca"), list("cdab")), {"family": "ordinal"}, ("c", "a", "b")),
+        ([10, 2, 1, 10, 2, 1], {"family": "ordinal"}, (1, 2, 10)),
+        (Y, {}, (0, 1)),
+        (Y, {"family": "binomial", "classes": [1, 0]}, (1, 0)),
+    ],
+)
+def test_classes_take_the_given_then_the_declared_then_the_sorted_order(y, options, labels):
+    outcome = read_sample(X, y, **{"family": "multinomial", **options}).outcome
+    assert outcome.labels == labels
+    assert [labels[number] for number in outcome.events.tolist()] == list(y)
+
+
+@pytest.mark.parametrize(
+    ("options", "option", "words"),
+    [
+        ({"family": "binomial"}, "family", 'family="multinomial"'),
+        ({"family": "ordinal"}, "classes", "order cannot be guessed"),
+        ({"classes": ["a", "b"]}, "classes", "leaves out 'c'"),
+        ({"classes": list("abcd")}, "classes", "lists 'd'"),
+        ({"classes": "abc"}, "classes", "distinct labels"),
+        ({"positive": "a"}, "positive", "no meaning"),
+        ({"trials": 2}, "trials", "takes no trials"),
+    ],
+)
+def test_classes_that_do_not_fit_the_outcome_are_refused(options, option, words):
+    with pytest.raises(InputError, match=words) as error:
+        read_sample(X, list("bcabca"), **{"family": "multinomial", **options})
+    assert error.value.option == option
+
+
+def test_ids_are_read_in_rows_that_do_not_count_too():
+    design, keep = read_sample(X, Y).design, np.array([1, 1, 0, 1, 0, 1], bool)
+    codes, ids = read_ids(["b", "a", "c", "b", None, "a"], design, keep, "strata")
+    assert [ids[code] if code >= 0 else None for code in codes] == ["b", "a", "c", "b", None, "a"]
 
 
 def test_threads():

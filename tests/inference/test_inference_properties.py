@@ -39,7 +39,7 @@ def results_of(fit, clusters):
 def test_frequencies_equal_repeated_rows(rng):
     X, y = overlapping_classes(rng)
     copies, ids = rng.integers(0, 4, len(y)), rng.integers(0, 200, len(y))
-    weighted = cl.fit(X, y, weights=copies)
+    weighted = cl.fit(X, y, weights=copies, weight_type="frequency")
     repeated = cl.fit(X.repeat(copies, axis=0), y.repeat(copies))
     assert_allclose(results_of(weighted, ids), results_of(repeated, ids.repeat(copies)), rtol=1e-6)
 
@@ -98,7 +98,7 @@ def test_profile_of_a_proportion(successes, trials, level):
 
 def test_profile_survives_the_rounding_of_huge_frequencies(rng):
     X, y = overlapping_classes(rng)
-    fit = cl.fit(X, y, weights=np.full(len(y), 10**12))
+    fit = cl.fit(X, y, weights=np.full(len(y), 10**12), weight_type="frequency")
     # The two differ by about 1 / sqrt(n) standard errors.
     gaps = (fit.conf_int(method="profile") - fit.conf_int()) / fit.std_errors[:, None]
     assert np.abs(gaps).max() < 1e-5
@@ -309,7 +309,13 @@ def test_profiles_of_light_rows_survive_the_rounding_of_heavy_ones(seed):
     rng = np.random.default_rng(seed)
     heavy = np.arange(400) >= 10
     y = np.r_[1, 1, 1, np.zeros(7), rng.integers(0, 2, 390)]
-    fit = cl.fit(np.c_[heavy, ~heavy], y, intercept=False, weights=np.where(heavy, 3e9, 1))
+    fit = cl.fit(
+        np.c_[heavy, ~heavy],
+        y,
+        intercept=False,
+        weights=np.where(heavy, 3e9, 1),
+        weight_type="frequency",
+    )
 
     def excess(b):
         return (

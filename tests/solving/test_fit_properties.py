@@ -66,7 +66,7 @@ def test_whole_weights_equal_repeated_rows(rng, data, firth):
     X, y = data
     counts = rng.integers(0, 4, len(y))
     repeated = cl.fit(X.repeat(counts, axis=0), y.repeat(counts), firth=firth)
-    weighted = cl.fit(X, y, weights=counts, firth=firth)
+    weighted = cl.fit(X, y, weights=counts, weight_type="frequency", firth=firth)
     assert_same(weighted, repeated.params, repeated.std_errors)
     assert_allclose([weighted.n_obs, weighted.bic], [repeated.n_obs, repeated.bic], rtol=1e-7)
 
@@ -130,7 +130,7 @@ def test_every_combination_of_options(rng, chosen):
         options = {name: np.r_[1, value] for name, value in options.items()} | {"missing": "drop"}
     if "start" in chosen:
         options["start"] = rng.normal(0, 2, 2 + intercept)
-    assert_matches(cl.fit(X, y, intercept=intercept, **options), expected)
+    assert_matches(cl.fit(X, y, intercept=intercept, weight_type="frequency", **options), expected)
 
 
 def test_running_out_of_iterations_gives_no_result(rng):

@@ -249,7 +249,7 @@ def test_a_timestamp_in_a_sparse_matrix_keeps_its_digits(rng):
     seconds, dummy = rng.integers(-2, 3, 200), rng.random(200) < 0.3
     X, y = np.c_[2.0**31 + seconds, dummy], rng.random(200) < cl.sigmoid(seconds - dummy)
     weights, matrix = np.full(200, 1e6), sparse.csr_array(X)
-    fit = cl.fit(matrix, y, weights=weights)
+    fit = cl.fit(matrix, y, weights=weights, weight_type="frequency")
     answer = exact_fit(X, y, weights=weights)
     assert np.all(np.abs(fit.params - answer.params) <= 1e-6 * answer.std_errors)
     assert fit.diagnostics()["leverage"] @ weights == pytest.approx(3, rel=1e-4)

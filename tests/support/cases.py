@@ -54,6 +54,8 @@ class Case:
             y = (y == self["success"]).astype(float)
         options = {key: complete[name].to_numpy(float) for key, name in self._columns().items()}
         options["intercept"] = "Intercept" in self["names"]
+        if self["weights"]:
+            options["weight_type"] = "frequency"
         return self.design.to_numpy(copy=True), y, options
 
     def formula_options(self):
@@ -63,6 +65,8 @@ class Case:
             options["positive"] = self["success"]
         if self["n_complete"] < self["n_rows"]:
             options["missing"] = "drop"
+        if self["weights"]:
+            options["weight_type"] = "frequency"
         return options
 
     def _columns(self):

@@ -5,12 +5,13 @@ from __future__ import annotations
 import sys
 from collections import ChainMap
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from typing import Any
 
 from cylogit.data.coding import Draft, Outline, find_levels
 from cylogit.data.columns import Mask
 from cylogit.data.expressions import evaluate
-from cylogit.data.formulas.parsing import Piece, parse
+from cylogit.data.formulas.parsing import Piece, parse, parse_code
 from cylogit.data.formulas.translation import Translator
 from cylogit.data.frames import read_table
 from cylogit.data.predictors import Response, is_factor, read_categorical
@@ -48,10 +49,23 @@ class FormulaPredictors:
             raise InputError(
                 f"a formula needs a table or a dict of columns, not a {type(data).__name__}."
             )
-        self.frame = frame
+        self.frame, self.n_rows = frame, frame.n_rows
         self.parsed = parse(formula, tuple(name for name in frame.names if name not in reserved))
         self.listed = read_categorical(categorical, frame)
         self.context = callers_names() if context is None else context
+
+    @property
+    def variables(self) -> list[str]:
+        """The columns that the terms mention."""
+        found: list[str] = []
+        for piece in dict.fromkeys(piece for term in self.parsed.terms for piece in term):
+            with suppress(SyntaxError):
+                found += (
+                    parse_code(piece.text, self.frame)[1].values()
+                    if piece.is_code
+                    else [piece.name]
+                )
+        return found
 
     def _draft(self, piece: Piece, keep: Mask | None, frequencies: Any) -> Draft:
         name = piece.name

@@ -1,0 +1,133 @@
+# Single passes over one column of input, for checks that would take NumPy several calls.
+
+cdef enum:
+    SCAN_BLOCK = 256
+    MOST_TEXTS = 512   # a quarter of the hash table, which is cleared on every call
+
+
+def summarise(vector):
+    """The least, the greatest and the sum of a readable 1-D array. The stub has the details."""
+    cdef Piece piece
+    view_array(vector, 1, &piece)
+    cdef Column column = Column(&piece, 1)
+    cdef double[SCAN_BLOCK] values
+    cdef double[4] low, high, sums
+    cdef double total = 0
+    cdef Py_ssize_t i, k, start, count
+    with nogil:
+        for k in range(4):
+            low[k], high[k] = INFINITY, -INFINITY
+        for start from 0 <= start < piece.stop by SCAN_BLOCK:
+            count = min(<Py_ssize_t>SCAN_BLOCK, piece.stop - start)
+            kernels.read_column(&column, start, count, 0, values)
+            memset(sums, 0, sizeof(sums))
+            for i from 0 <= i < count - 3 by 4:  # four chains hide the latency of one
+                for k in range(4):
+                    low[k], high[k] = min(low[k], values[i + k]), max(high[k], values[i + k])
+                    sums[k] += values[i + k]
+            for i in range(count - count % 4, count):
+                low[0], high[0] = min(low[0], values[i]), max(high[0], values[i])
+                sums[0] += values[i]
+            total += (sums[0] + sums[1]) + (sums[2] + sums[3])
+    return min(low[0], low[1], low[2], low[3]), max(high[0], high[1], high[2], high[3]), total
+
+
+def code_objects(list items):
+    """(codes, the distinct items in order of appearance). NaN has the code -1."""
+    cdef cnp.ndarray codes = new_vector(len(items), cnp.NPY_INT32)
+    cdef int32_t* out = <int32_t*>cnp.PyArray_DATA(codes)
+    cdef dict code_of = {}
+    cdef Py_ssize_t i
+    for i, item in enumerate(items[:]):  # a copy, since hashing an item can run any code
+        code = code_of.get(item)
+        if code is None:
+            if type(item) is float and item != item:
+                code = -1
+            else:
+                code = code_of[item] = len(code_of)
+        out[i] = code
+    return codes, list(code_of)
+
+
+cdef inline Py_ssize_t offset_at(const char* offsets, Py_ssize_t size, Py_ssize_t i) noexcept nogil:
+    """Where text i starts. Without offsets, each text is `size` bytes long."""
+    cdef int32_t narrow
+    cdef int64_t wide
+    if offsets == NULL:
+        return i * size
+    if size == 4:
+        memcpy(&narrow, offsets + 4 * i, 4)
+        return narrow
+    memcpy(&wide, offsets + 8 * i, 8)
+    return wide
+
+
+cdef inline size_t hash_text(const uint8_t* text, Py_ssize_t length) noexcept nogil:
+    """Multiplicative hashing, eight bytes at a time (Knuth, TAOCP 3, section 6.4)."""
+    cdef unsigned long long word, mixed = length
+    cdef Py_ssize_t i
+    for i from 0 <= i < length - 7 by 8:
+        memcpy(&word, text + i, 8)
+        mixed = (mixed ^ word ^ mixed >> 32) * 0x9E3779B97F4A7C15ULL
+    word = 0
+    for i in range(length - length % 8, length):
+        word = word << 8 | text[i]
+    return ((mixed ^ word ^ mixed >> 32) * 0x9E3779B97F4A7C15ULL) >> 40
+
+
+def code_texts(const unsigned char[::1] texts, const unsigned char[::1] offsets, Py_ssize_t size,
+               Py_ssize_t first, Py_ssize_t n):
+    """(codes, the distinct texts as bytes), or None if there are many. The stub has the layout."""
+    cdef const char* bounds = NULL
+    if offsets is not None:
+        bounds = <const char*>&offsets[0]
+    if first < 0 or bounds != NULL and (size not in (4, 8)
+                                        or offsets.shape[0] < size * (first + n + 1)):
+        raise ValueError("the texts need one offset more than there are rows")
+    cdef cnp.ndarray codes = new_vector(n, cnp.NPY_INT32)
+    cdef int32_t* out = <int32_t*>cnp.PyArray_DATA(codes)
+    cdef const uint8_t* data = &texts[0]
+    cdef short[4 * MOST_TEXTS] table  # open addressing: 1 + a text's code, or 0 where free
+    cdef Py_ssize_t[MOST_TEXTS] starts, lengths
+    cdef Py_ssize_t i, code, start, length, count = 0, done = 0
+    cdef size_t place
+    memset(table, 0, sizeof(table))
+    with nogil:
+        while done < n and count < MOST_TEXTS:
+            start = offset_at(bounds, size, first + done)
+            length = offset_at(bounds, size, first + done + 1) - start
+            if not 0 <= start <= start + length <= texts.shape[0]:
+                break
+            place = hash_text(data + start, length)
+            while True:
+                place %= 4 * MOST_TEXTS
+                code = table[place] - 1
+                if code < 0:
+                    code, starts[count], lengths[count] = count, start, length
+                    count += 1
+                    table[place] = count
+                    break
+                if lengths[code] == length and not memcmp(data + start, data + starts[code],
+                                                          length):
+                    break
+                place += 1
+            out[done] = code
+            done += 1
+    if done < n:
+        return None
+    return codes, [(<const char*>data + starts[i])[:lengths[i]] for i in range(count)]
+
+
+cdef bint holds_small_integers(const Predictors* x, Py_ssize_t j) noexcept nogil:
+    """Whether every number in a dense column is whole, and small enough for float32 to be exact."""
+    cdef Piece spare
+    cdef Column column = dense_column(x, j, &spare)
+    cdef double[SCAN_BLOCK] values
+    cdef Py_ssize_t i, start, count
+    for start from 0 <= start < x.n_rows by SCAN_BLOCK:
+        count = min(<Py_ssize_t>SCAN_BLOCK, x.n_rows - start)
+        kernels.read_column(&column, start, count, 0, values)
+        for i in range(count):
+            if floor(values[i]) < values[i] or 2 ** 24 <= fabs(values[i]) < INFINITY:
+                return False
+    return True
