@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 MOST_DRIFT = 1e-9  # Of a held coefficient, by the rounding of a long descent, in standard errors.
 MOST_REBASES = 4
+SCOUTING_TOLERANCE = 0.01  # In log-odds: enough to tell which peak a start leads to.
 LEAST_MAX_ITER = 100  # A fit's own limit may be lower, since it may have had a good start.
 
 
@@ -98,8 +99,11 @@ class Constrained:
         best, to_beat = None, held.objective + held.slope * gap - LEAST_GAIN
         moves = scattered_moves(self._root.shape[1]) @ self._root.T
         for start in self._estimate.params + moves:
-            found, status = self._descend(self._own, values, start, False)
-            if status != "converged" and found.objective < to_beat:
+            scout, _ = self._descend(self._own, values, start, False, SCOUTING_TOLERANCE)
+            if not scout.objective < to_beat:
+                continue
+            found, status = self._descend(self._own, values, scout.params, False)
+            if status != "converged":
                 found, status = self._descend_rebased(values, found, status)
             if status == "converged" and found.objective < to_beat:
                 best, to_beat = found, found.objective - LEAST_GAIN
@@ -128,7 +132,12 @@ class Constrained:
         return np.ascontiguousarray(frame.to_user(np.eye(size)).T[self._columns])
 
     def _descend(
-        self, chart: _Chart, values: Floats | float, start: Floats, careful: bool
+        self,
+        chart: _Chart,
+        values: Floats | float,
+        start: Floats,
+        exact_newton: bool,
+        tolerance: float = 0,
     ) -> tuple[Held, str]:
         problem, constraints = self._problem, chart.constraints
         working = problem.to_working(start, chart.frame, chart.steering["fixed_at_zero"])
@@ -139,7 +148,8 @@ class Constrained:
                 constraints=constraints,
                 covariance=False,
                 detect_divergence=False,
-                exact_newton=careful,
+                exact_newton=exact_newton,
+                tolerance=tolerance,
                 **chart.steering,
             )
             status, working = solver.run(), solver.coef
@@ -148,9 +158,8 @@ class Constrained:
         params = solver.params
         params[self._columns] = values
         slope = float(solver.last_sweep[3] @ chart.pull[:, 0]) / problem.unit
-        return Held(
-            solver.objective_value / problem.unit + chart.shift, slope, params, solver
-        ), status
+        objective = solver.objective_value / problem.unit + chart.shift
+        return Held(objective, slope, params, solver), status
 
     def _descend_rebased(self, values: Floats | float, held: Held, status: str) -> tuple[Held, str]:
         """Carry on from a run that stopped short, in coordinates conditioned where it stopped.
