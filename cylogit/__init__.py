@@ -18,9 +18,10 @@ from cylogit.model import Model
 if TYPE_CHECKING:
     from cylogit.batches import fit_batches
     from cylogit.fitting import fit, fit_formula
-    from cylogit.inference import Fit, Table, evaluate, likelihood_ratio_test
+    from cylogit.inference import Fit, evaluate, likelihood_ratio_test
     from cylogit.path import PenaltyPath, fit_path
     from cylogit.storage import load
+    from cylogit.table import Table
 
 __version__ = "0.1.0"
 
@@ -60,7 +61,7 @@ _HOMES = {
     "fit_path": "path",
     "PenaltyPath": "path",
     "Fit": "inference",
-    "Table": "inference",
+    "Table": "table",
     "evaluate": "inference",
     "likelihood_ratio_test": "inference",
     "load": "storage",

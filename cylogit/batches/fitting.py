@@ -16,6 +16,7 @@ from cylogit.batches.source import PartedSource, Parts
 from cylogit.data import Outcome
 from cylogit.data.labels import Labels, one_class
 from cylogit.errors import InputError
+from cylogit.families.response import RESPONSES
 from cylogit.inference.fit import Fit
 from cylogit.inference.profile import Profiler
 from cylogit.inference.record import Record, Totals
@@ -23,7 +24,7 @@ from cylogit.model import Model
 from cylogit.progress import Progress
 from cylogit.solving import Estimate, estimate
 from cylogit.solving.null import null_loss
-from cylogit.solving.products import sampling_root
+from cylogit.solving.sandwich import sampling_factor
 from cylogit.spec import DATA_OPTIONS, read_options
 
 if TYPE_CHECKING:
@@ -39,7 +40,7 @@ class FirthFit(Fit):
         self._assign(model.schema, model.coef, model.intercept, model.labels, model.needs_offset)
         self._data, self._known, self._solution = None, record, solution
 
-    def _profiler(self) -> Profiler:
+    def _profiler(self, what: str = "") -> Profiler:
         self._record.require_likelihood("profile intervals")
         return Profiler(self._solution)
 
@@ -143,6 +144,8 @@ def _describe_outcome(first: FirstPass, labels: Labels, weight_type: str | None)
 def _complete_record(result: Estimate, source: PartedSource, first: FirstPass) -> Record:
     record = Record.of(result, source.outcome, source.intercept)
     if record.root is None and record.obstacle is None:
-        record = record._replace(root=sampling_root(result))
+        response, labels = RESPONSES["binomial"], source.outcome.labels
+        layout = response.layout(len(labels), source.schema.n_columns, source.intercept)
+        record = record._replace(root=sampling_factor(result, response, layout))
     sums = source.outcome.weight_factor * first.sums[1:]
     return record._replace(totals=Totals(null_loss(source, result.problem.threads), *sums.tolist()))

@@ -4,7 +4,7 @@ from cylogit.inference.comparison import LikelihoodRatioTest, likelihood_ratio_t
 from cylogit.inference.evaluation import Evaluation, evaluate
 from cylogit.inference.fit import Fit
 from cylogit.inference.summary import Summary
-from cylogit.inference.table import Table
+from cylogit.table import Table
 
 __all__ = [
     "Evaluation",

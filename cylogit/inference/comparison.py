@@ -9,15 +9,24 @@ import numpy as np
 
 from cylogit.arguments import check_choice
 from cylogit.errors import InputError
-from cylogit.inference.distributions import chi_square_p_value, row_norms
-from cylogit.inference.profile import Profiler
-from cylogit.inference.table import Table, format_number, format_p_value, labels
+from cylogit.inference import notes
+from cylogit.inference.distributions import chi_square_p_value
+from cylogit.inference.estimability import arbitrary_relations
+from cylogit.inference.ratios import columns_by_variable
+from cylogit.inference.rows import FittedRows, kept
+from cylogit.inference.state import FitState
+from cylogit.table import Table, format_number, format_p_value, labels, repeated
 
 if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
     from cylogit._core import Floats
     from cylogit.data import Schema
-    from cylogit.inference.fit import Fit
-    from cylogit.inference.rows import FittedRows
+
+_UNSUPPORTED = (
+    "the test is refused, because the clusters or residuals are too few, or too like the term, to "
+    "give the covariance of its coefficients"
+)
 
 
 class LikelihoodRatioTest(NamedTuple):
@@ -34,16 +43,35 @@ class LikelihoodRatioTest(NamedTuple):
         )
 
 
-def likelihood_ratio_test(reduced: Fit, full: Fit) -> LikelihoodRatioTest:
-    """Test whether `full` fits better than `reduced`, which must be a special case of it.
+def likelihood_ratio_test(reduced: FitState, full: FitState) -> LikelihoodRatioTest:
+    """Test whether a model fits better than a special case of it.
 
-    Both must be plain maximum-likelihood fits to the same rows, and still hold their data.
+    Parameters
+    ----------
+    reduced, full : Fit
+        Plain maximum-likelihood fits to the same rows, which still hold their data.
+
+    Returns
+    -------
+    LikelihoodRatioTest
+        Its fields are `statistic`, `df` and `p_value`.
+
+    Raises
+    ------
+    InputError
+        If the fits differ in their rows, outcomes or weights, or are not nested.
+
+    Examples
+    --------
+    >>> dose, events, trials = np.arange(4), [2, 5, 11, 9], [20] * 4
+    >>> line = cl.fit(dose, events, trials=trials)
+    >>> curve = cl.fit(np.c_[dose, dose**2], events, trials=trials)
+    >>> cl.likelihood_ratio_test(line, curve).df
+    1
     """
-    from cylogit.inference.fit import Fit
-
     what = "likelihood-ratio test"
     for fit in (reduced, full):
-        if not isinstance(fit, Fit):
+        if not isinstance(fit, FitState):
             raise InputError(f"a {what} compares two Fits, but one is a {type(fit).__name__}.")
         fit._record.require_likelihood(what)
         if fit.firth:
@@ -51,6 +79,8 @@ def likelihood_ratio_test(reduced: Fit, full: Fit) -> LikelihoodRatioTest:
                 f"a Firth fit has no {what} against another fit, since each model has a penalty "
                 "of its own. Use term_tests() of the full model."
             )
+    if (reduced.family, len(reduced.classes)) != (full.family, len(full.classes)):
+        raise InputError(f"a {what} needs two fits of one family, with the same classes.")
     small, large = (fit._rows("checking that the fits share their rows") for fit in (reduced, full))
     _require_same_outcome(small, large)
     df = full._record.rank - reduced._record.rank
@@ -81,13 +111,19 @@ def _require_same_outcome(small: FittedRows, large: FittedRows) -> None:
 
 
 def _require_nested(small: FittedRows, large: FittedRows) -> None:
-    """The full model must be able to reproduce the reduced model's log-odds."""
-    weights = large.weights * large.variances
-    gap = small.log_odds - large.log_odds
-    size = np.sum(weights * gap * gap)
-    gap -= large.linear(large.root @ (large.column_sums(weights * gap) @ large.root))
+    """The full model must be able to reproduce the reduced model's linear predictors."""
+    events, sizes = kept(large.outcome, large.outcome.events), large.weights * large.counts[1]
+
+    def weigh(direction: Floats) -> Floats:
+        return large.response.information_times(direction, events) * sizes
+
+    gap = small.response.eta - large.response.eta
+    weighted = weigh(gap)
+    size = np.sum(weighted * gap)
+    gradient = large.layout.to_params(np.array([large.column_sums(own) for own in weighted]))
+    gap -= large.linear(large.layout.by_equation(large.root @ (gradient @ large.root)))
     # The allowance is for data in single precision, and for fits that all but coincide.
-    if np.sum(weights * gap * gap) > 1e-8 * size + 1e-11 * np.sum(weights):
+    if np.sum(weigh(gap) * gap) > 1e-8 * size + 1e-11 * np.sum(weigh(np.ones((len(gap), 1)))):
         raise InputError(
             "the reduced model is not nested in the full one: it has a term or an offset that the "
             "full one lacks, or they are on different rows. Compare such models by their aic."
@@ -96,12 +132,9 @@ def _require_nested(small: FittedRows, large: FittedRows) -> None:
 
 def _hypotheses(schema: Schema) -> dict[str, list[int]]:
     """The columns that go with each variable, and with each interaction."""
+    columns = columns_by_variable(schema)
     if schema.is_plain:
-        return {name: [j] for j, name in enumerate(schema.variables)}
-    columns: dict[str, list[int]] = {variable: [] for variable in schema.variables}
-    for term in schema.terms:
-        for variable in term.variables:
-            columns[variable].extend(term.columns)
+        return columns
     interactions = {t: {part.name for part in t.parts} for t in schema.terms if t.is_interaction}
     for term, parts in interactions.items():
         wider = (other for other, its_parts in interactions.items() if parts <= its_parts)
@@ -109,50 +142,52 @@ def _hypotheses(schema: Schema) -> dict[str, list[int]]:
     return columns
 
 
-def _wald_statistic(params: Floats, root: Floats) -> float:
-    """params' inv(root root') params, or NaN if too few clusters leave that singular."""
-    scale = row_norms(root)
-    if not scale.all():
-        return math.nan
-    whitened, _, rank, _ = np.linalg.lstsq(root / scale[:, None], params / scale, rcond=None)
-    return float(whitened @ whitened) if rank == len(params) else math.nan
-
-
-def term_tests(fit: Fit, method: str) -> Table:
+def term_tests(fit: FitState, method: str | None) -> Table:
     """The table of Fit.term_tests."""
-    check_choice(method, "method", ("lr", "wald"))
-    record = fit._record
-    if method == "lr":
+    check_choice(method, "method", ("lr", "wald", None))
+    record, layout, params = fit._record, fit._layout, fit.params
+    if (method or ("lr" if record.covariance_type == "model" else "wald")) == "lr":
         record.require_likelihood("likelihood-ratio tests")
-        profiler = Profiler(fit._rows('term_tests(method="lr")').solution)
-        notes = [f"{'Penalised l' if record.firth else 'L'}ikelihood-ratio tests."]
+        profiler = fit._profiler('term_tests(method="lr")')
+        name = f"{'Penalised l' if record.firth else 'L'}ikelihood-ratio tests"
+        p_value = chi_square_p_value
+
+        def statistic(positions: NDArray[np.intp]) -> float:
+            return profiler.statistic(positions.tolist())
     else:
-        root, squares = fit._root(), np.square(fit.z_values).tolist()
-        notes = ["Wald tests."]
-    hypotheses = _hypotheses(fit.schema)
+        wald, squares = fit._wald(), np.square(fit.z_values).tolist()
+        name, p_value = f"Wald tests{notes.sandwich_name(record)}", wald.joint_p_value
+        name += ", or Hotelling's T^2 for several df" if record.df else ""
+
+        def statistic(positions: NDArray[np.intp]) -> float:
+            is_single = len(positions) == 1
+            return squares[positions[0]] if is_single else wald.joint_statistic(params, positions)
+
+    hypotheses, relations = _hypotheses(fit.schema), arbitrary_relations(fit)
     dfs, statistics = [], []
-    for own in hypotheses.values():
-        shifted = (j + record.has_intercept for j in own)
-        columns = [j for j in shifted if not record.aliased[j]]
-        dfs.append(len(columns))
-        if not columns:
-            statistics.append(math.nan)
-        elif method == "lr":
-            statistics.append(profiler.statistic(columns))
-        elif 0 < record.n_clusters <= len(columns):
-            statistics.append(math.nan)
-        elif len(columns) == 1:
-            statistics.append(squares[columns[0]])
-        else:
-            statistics.append(_wald_statistic(fit.params[columns], root[columns]))
+    reasons: list[str | None] = []
+    for columns in hypotheses.values():
+        positions, own = layout.positions(columns), set(columns)
+        positions = positions[~record.aliased[positions]]
+        # A column that was left out, and stays in the model, could stand in for those dropped.
+        is_confounded = any(j not in own and not own.isdisjoint(others) for j, others in relations)
+        is_testable = len(positions) and not is_confounded
+        dfs.append(len(positions) if is_testable else 0)
+        statistics.append(statistic(positions) if is_testable else math.nan)
+        reason = _UNSUPPORTED if is_testable else notes.NOT_ESTIMABLE
+        reasons.append(reason if math.isnan(statistics[-1]) else None)
+    lines = [f"{name}."]
     if not fit.schema.is_plain and len(fit.schema.terms) > len(fit.schema.variables):
-        notes.append("Each line drops every term that holds that variable or interaction.")
-    if any(df and math.isnan(value) for df, value in zip(dfs, statistics, strict=True)):
-        notes.append("A test needs more clusters or residuals than it has df; others are nan.")
+        lines.append("Each line drops every term that holds that variable or interaction.")
+    if layout.by_class:
+        lines.append("Each line tests all the classes at once.")
     table = {
         "term": labels(list(hypotheses)),
         "df": np.array(dfs, np.int64),
         "statistic": np.array(statistics, np.float64),
-        "p_value": np.array(list(map(chi_square_p_value, statistics, dfs)), np.float64),
+        "p_value": np.array(list(map(p_value, statistics, dfs)), np.float64),
+        "test": repeated(name, len(dfs)),
+        "note": labels(reasons),
     }
-    return Table(table, notes)
+    lines += notes.gap_notes(reasons) + notes.aliasing_notes(fit)
+    return Table(table, lines, ["test", "note"])

@@ -1,4 +1,4 @@
-"""Standard errors, and the normal and chi-square tails that intervals and tests need."""
+"""The tails and quantiles that intervals and tests need. SciPy is imported on first use."""
 
 from __future__ import annotations
 
@@ -15,42 +15,55 @@ if TYPE_CHECKING:
     from cylogit._core import Floats
 
 
-def critical_value(level: float) -> float:
-    """The z for which a standard normal lies within [-z, z] with probability `level`."""
+def critical_value(level: float, df: int = 0) -> float:
+    """The c for which Student's t lies in [-c, c] with probability `level`; df=0 is the normal."""
     if not 0 < real_or_nan(level) < 1:
-        raise InputError(f"level must be between 0 and 1, such as 0.95, but it is {level!r}.")
-    return _upper_quantile((1 - float(level)) / 2)
+        raise InputError(
+            f"level must be between 0 and 1, such as 0.95, but it is {level!r}.", option="level"
+        )
+    return _upper_quantile((1 - float(level)) / 2, df)
 
 
 @lru_cache(maxsize=16)
-def _upper_quantile(tail: float) -> float:
-    from statistics import NormalDist
+def _upper_quantile(tail: float, df: int) -> float:
+    from scipy.special import ndtri, stdtrit
 
-    return -NormalDist().inv_cdf(tail)
-
-
-def row_norms(root: Floats) -> Floats:
-    """The standard errors that a covariance root implies, even where their squares overflow."""
-    return np.asarray(np.hypot.reduce(root, axis=1, initial=0.0))
+    return -float(stdtrit(df, tail) if df else ndtri(tail))
 
 
-def normal_p_values(z: Floats) -> Floats:
-    """Two-sided tail probabilities of the standard normal."""
-    return np.array([math.erfc(abs(value) / math.sqrt(2)) for value in z.tolist()])
+def two_sided_p_values(statistics: Floats, df: int = 0) -> Floats:
+    """The two tails of Student's t, or with df=0 of the standard normal."""
+    from scipy.special import ndtr, stdtr
+
+    lower = -np.abs(statistics)
+    return np.asarray(2 * (stdtr(df, lower) if df else ndtr(lower)))
 
 
 def chi_square_p_value(statistic: float, df: int) -> float:
-    """The upper tail of chi-square, or NaN if there is nothing to test.
+    """The upper tail of chi-square, or NaN if there is nothing to test."""
+    from scipy.special import chdtrc
 
-    For whole `df` the tail is a finite sum of Poisson terms, which spares a summary the import
-    of SciPy: Q(a + 1, x) = Q(a, x) + x^a e^-x / a!, with a = df / 2 and x = statistic / 2.
+    return float(chdtrc(df, max(statistic, 0.0))) if df >= 1 else math.nan
+
+
+def hotelling_p_value(statistic: float, df: int, df_covariance: int) -> float:
+    """The upper tail of Hotelling's T^2: a Wald statistic whose covariance is itself estimated.
+
+    This is the adjusted Wald test of Korn and Graubard (1990). With df=1 it is the t test.
     """
-    if df < 1 or math.isnan(statistic):
+    from scipy.special import fdtrc
+
+    left = df_covariance - df + 1
+    if df < 1 or left < 1:
         return math.nan
-    if statistic <= 0 or statistic == math.inf:
-        return float(statistic <= 0)
-    x = statistic / 2
-    first = math.erfc(math.sqrt(x)) if df % 2 else 0.0
-    powers = (twice / 2 for twice in range(df % 2, df, 2))
-    rest = math.fsum(math.exp(a * math.log(x) - x - math.lgamma(a + 1)) for a in powers)
-    return min(1.0, first + rest)
+    return float(fdtrc(df, left, statistic * left / (df_covariance * df)))
+
+
+def row_norms(factor: Floats) -> Floats:
+    """The standard errors that a covariance factor implies, even where their squares overflow."""
+    squares = np.einsum("ij,ij->i", factor, factor)
+    norms: Floats = np.sqrt(squares)
+    if len(squares) and not (squares.min() > 1e-290 and squares.max() < 1e290):
+        extreme = ~((squares > 1e-290) & (squares < 1e290))
+        norms[extreme] = np.hypot.reduce(factor[extreme], axis=1, initial=0.0)
+    return norms

@@ -1,204 +1,244 @@
-"""Average marginal effects on the probability, with errors by the delta method.
-
-Each effect comes with its gradient in the coefficients, g, and its variance is |root' g|^2.
-"""
+"""Tables of mean probabilities, and of the effects of variables on them."""
 
 from __future__ import annotations
 
-import math
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from cylogit._core import sigmoid
-from cylogit.data import Numeric
-from cylogit.data.columns import UnusableTimeError
+from cylogit.arguments import check_choice
+from cylogit.data.columns import UnusableTimeError, listing
 from cylogit.data.expressions import variables_in
-from cylogit.inference.distributions import critical_value, normal_p_values, row_norms
-from cylogit.inference.rows import FittedRows, kept
-from cylogit.inference.summary import method_note, reference_notes
-from cylogit.inference.table import Table, labels
+from cylogit.errors import InputError
+from cylogit.inference import notes
+from cylogit.inference.averages import Average, Population, Scenario
+from cylogit.inference.groups import read_subgroups
+from cylogit.inference.levels import two_valued
+from cylogit.inference.ratios import columns_by_variable
+from cylogit.inference.settings import Setting, read_grid, setting_columns
+from cylogit.table import Table, beside, labels, repeated
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from cylogit._core import Floats, Matrix
-    from cylogit.data import Factor, Term
-    from cylogit.inference.fit import Fit
+    from numpy.typing import NDArray
 
-# A five-point derivative at a step of 2^-8 standard deviations errs by about 1e-10. Where its two
-# central differences disagree, as near the pole of a logarithm, that row's step shrinks.
-_FIRST_STEP = -8
-_AGREEMENT = 1e-4
-_SHRINK = 32
-_MOST_SHRINKS = 6
+    from cylogit.data import Schema
+    from cylogit.inference.state import FitState
 
-
-def _step_for(scale: Floats | float) -> Floats:
-    """A power of two, so that adding it rounds little, well below this scale."""
-    return np.asarray(np.ldexp(0.5, np.frexp(scale)[1] + _FIRST_STEP))
-
-
-def _is_factor_of(name: str, factor: Factor) -> bool:
-    """Whether Python code makes levels of this variable, so that it cannot be moved a little."""
-    return factor.expression[0] == "python" and name in variables_in(factor.expression)
+_SCALES = {
+    "difference": "Mean change in probability, per unit of a number or from the reference.",
+    "ratio": "Ratio of mean probabilities, for 1 more of a number or against the reference.",
+    "odds_ratio": "Odds ratio of mean probabilities, for 1 more of a number or against the "
+    "reference.",
+}
+_NO_DERIVATIVE = "the probability has no derivative in this variable"
+_NO_STEP = "the variable cannot be raised by 1"
 
 
 class _Effect(NamedTuple):
+    """One variable's effect, or one level's. A ratio is held as its logarithm."""
+
     variable: str
     level: str | None
-    estimate: float
-    gradient: Floats
+    reference: str | None
+    average: Average
+    reason: str = notes.NOT_ESTIMABLE
 
 
-class _Averages:
-    """Means over the individuals of a fit: a row counts for its weight times its trials."""
+class _Request:
+    """What `margins` and `marginal_effects` share: the settings, the groups and the table."""
 
-    def __init__(self, rows: FittedRows) -> None:
-        self.rows = rows
-        self.design = rows.sample.design
-        self.params = rows.solution.params
-        sizes = rows.weights if rows.outcome.trials is None else rows.weights * rows.counts[1]
-        self.shares = 1 / len(rows.log_odds) if isinstance(sizes, float) else sizes / sizes.sum()
+    def __init__(self, fit: FitState, what: str, at: Any, by: Any, level: float) -> None:
+        fit._link.require_probability()
+        self.fit, self.level, self.wald = fit, level, fit._wald()
+        self.wald.bounds(np.zeros(0), np.zeros(0), level)  # This checks the level, before the cost.
+        self.grid, self.rows = read_grid(fit.schema, at), fit._rows(what)
+        groups, self.keys = read_subgroups(by, self.rows)
+        if both := self.keys.keys() & self.grid[0].keys():
+            raise InputError(f"{listing(sorted(both))} cannot be in both at= and by=.", option="by")
+        n_groups = max(map(len, self.keys.values()), default=1)
+        self.population = Population(self.rows, groups, n_groups)
 
-    @cached_property
-    def densities(self) -> Floats:
-        """Each row's share of the mean of dp / d(log-odds)."""
-        p, q = self.rows.probabilities
-        return self.shares * p * q
+    def scenarios(self) -> Iterator[tuple[Setting, Scenario]]:
+        return ((setting, Scenario(self.fit, self.population, setting)) for setting in self.grid)
 
-    @cached_property
-    def bends(self) -> Floats:
-        """Likewise for the second derivative."""
-        p, q = self.rows.probabilities
-        return self.densities * (q - p)
+    def keys_of(self, settings: list[Setting]) -> dict[str, NDArray[Any]]:
+        """The columns that tell the rows apart, for an Average at each of these settings."""
+        classes, n_groups = self.rows.response.classes, self.population.n_groups
+        fixed = setting_columns(self.fit.schema, settings) if settings else {}
+        keys = {name: column.repeat(len(classes) * n_groups) for name, column in fixed.items()}
+        keys |= {
+            name: np.tile(own, len(settings) * len(classes)) for name, own in self.keys.items()
+        }
+        keys = beside(keys, _RESULT_COLUMNS)
+        if len(classes) > 1:
+            names = labels([self.fit.classes[c] for c in classes])
+            keys["class"] = np.tile(names.repeat(n_groups), len(settings))
+        return keys
 
-    def effects(self) -> Iterator[_Effect]:
-        """The effects of every variable."""
-        schema, first = self.design.schema, int(self.rows.sample.intercept)
-        if schema.is_plain:
-            yield from map(self._plain_slope, schema.variables, range(first, len(self.params)))
-            return
-        entered: dict[str, list[Term]] = {name: [] for name in schema.variables}
-        for term in schema.terms:
-            for name in term.variables:
-                entered[name].append(term)
-        for name, terms in entered.items():
-            columns = [first + j for term in terms for j in term.columns]
-            if name in schema.factors:
-                yield from self._changes(name, schema.factors[name], columns)
-            elif [term.blocks for term in terms] == [((Numeric(name, ("column", name)),),)]:
-                yield self._plain_slope(name, columns[0])
-            elif any(_is_factor_of(name, factor) for term in terms for factor in term.factors):
-                yield self._undefined(name)
-            else:
-                yield self._slope(name, columns)
+    def results(self, averages: list[Average]) -> dict[str, NDArray[Any]]:
+        """The estimates with their errors and intervals, a row for each class and group."""
+        estimates = np.ravel([average.estimates for average in averages])
+        gradients = np.reshape([average.gradients for average in averages], (-1, self.n_params))
+        errors = self.wald.errors(gradients)
+        lower, upper = self.wald.bounds(estimates, errors, self.level).T
+        return {"estimate": estimates, "std_error": errors, "lower": lower, "upper": upper}
 
-    def _undefined(self, name: str) -> _Effect:
-        return _Effect(name, None, math.nan, np.full(len(self.params), np.nan))
+    @property
+    def n_params(self) -> int:
+        return self.rows.layout.n_params
 
-    @cached_property
-    def _plain_slopes(self) -> tuple[list[float], Floats]:
-        """The effect of each column if it were a variable by itself, and their gradients."""
-        density = self.densities.sum()
-        gradients = self.params[:, None] * self.rows.column_sums(self.bends)
-        gradients.flat[:: len(self.params) + 1] += density
-        estimates = self.params * density
-        estimates[self.rows.solution.aliased] = gradients[self.rows.solution.aliased] = np.nan
-        return estimates.tolist(), gradients
-
-    def _plain_slope(self, name: str, j: int) -> _Effect:
-        estimates, gradients = self._plain_slopes
-        return _Effect(name, None, estimates[j], gradients[j])
-
-    def _changes(self, name: str, factor: Factor, columns: list[int]) -> Iterator[_Effect]:
-        aliased = np.zeros(len(self.params))  # Irregular sizes, so that no columns cancel.
-        aliased[columns] = self.rows.solution.aliased[columns] * np.log(np.add(columns, np.pi))
-
-        def mean_at(level: Any) -> tuple[float, Floats]:
-            matrix = self.design.with_variable(name, level).matrix
-            log_odds = self.rows.linear(self.params, matrix, offset=True)
-            # The gradient cannot tell: a coefficient left at 0 may saturate every probability.
-            if aliased.any() and self.rows.linear(aliased, matrix).any():
-                return math.nan, np.full(len(self.params), np.nan)
-            shares = self.shares * sigmoid(log_odds)
-            return float(shares.sum()), self.rows.column_sums(shares * sigmoid(-log_odds), matrix)
-
-        base, base_gradient = mean_at(factor.reference)
-        for level in factor.levels:
-            if level != factor.reference:
-                mean, gradient = mean_at(level)
-                yield _Effect(name, str(level), mean - base, gradient - base_gradient)
-
-    def _slope(self, name: str, columns: list[int]) -> _Effect:
-        """The mean derivative through any terms, by differences in the variable."""
-        try:
-            rows, x = self.rows, kept(self.rows.outcome, self.design.variable(name))
-        except UnusableTimeError:
-            return self._undefined(name)
-        own = np.zeros(len(self.params))
-        own[columns] = self.params[columns]
-
-        def matrix_at(values: Floats) -> Matrix:
-            return self.design.with_variable(name, rows.spread(values)).matrix
-
-        rows.require_unchanged(name)
-        if x.dtype != np.float64 or not (spread := float(x.std())):
-            return self._undefined(name)
-        # Raw powers of a year, say, are huge and nearly cancel, so their sum is rounded coarsely.
-        some = self.design.matrix.take(rows.positions()[:: len(x) // 16 + 1].copy())
-        rounding = 1e-14 * np.max(np.abs(some) @ np.abs(own[int(rows.sample.intercept) :]))
-        step = np.full(len(x), _step_for(spread))
-        for _ in range(_MOST_SHRINKS):
-            slopes, gradients = [], []
-            for size in (step, 2 * step):
-                above, below = matrix_at(x + size), matrix_at(x - size)
-                with np.errstate(invalid="ignore", over="ignore"):
-                    slopes.append((rows.linear(own, above) - rows.linear(own, below)) / (2 * size))
-                    weights = self.densities / (2 * size)
-                    sums = rows.column_sums(weights, above) - rows.column_sums(weights, below)
-                gradients.append(sums[columns])
-            with np.errstate(invalid="ignore"):
-                allowed = _AGREEMENT * (np.abs(slopes[0]) + 0.1 / spread) + rounding / step
-                rough = ~(np.abs(slopes[0] - slopes[1]) < allowed)
-            if not rough.any():
-                slope = (4 * slopes[0] - slopes[1]) / 3
-                gradient = rows.column_sums(self.bends * slope)
-                gradient[columns] += (4 * gradients[0] - gradients[1]) / 3
-                if not slope.any():  # A step function, or only aliased columns.
-                    break
-                return _Effect(name, None, float(np.sum(self.densities * slope)), gradient)
-            step[rough] /= _SHRINK
-            past_pole = ~np.isfinite(slopes[1]) & (x != 0)
-            step[past_pole] = np.minimum(step[past_pole], _step_for(x[past_pole]))
-        return self._undefined(name)
+    def table(
+        self,
+        printed: dict[str, NDArray[Any]],
+        unprinted: dict[str, NDArray[Any]],
+        reasons: list[str | None],
+        lines: list[str],
+    ) -> Table:
+        record = self.fit._record
+        interval = notes.interval_name(record, "wald", self.level)
+        unprinted = unprinted | {"interval": repeated(interval, len(reasons))}
+        unprinted["note"] = labels(reasons)
+        lines = [lines[0], notes.method_note(record, "wald", self.level), *lines[1:]]
+        lines += notes.gap_notes(reasons) + notes.aliasing_notes(self.fit)
+        return Table(printed | unprinted, lines, list(unprinted))
 
 
-def marginal_effects(fit: Fit, level: float) -> Table:
+_RESULT_COLUMNS = (
+    *("variable", "level", "class", "estimate", "std_error", "lower", "upper", "p_value"),
+    *("reference", "scale", "interval", "note"),
+)
+
+
+def margins(fit: FitState, at: Any, by: Any, level: float) -> Table:
+    """The table of Fit.margins."""
+    request = _Request(fit, "margins", at, by, level)
+    results = request.results([scenario.mean for _, scenario in request.scenarios()])
+    reasons = notes.gap_reasons(results["estimate"], results["std_error"])
+    heading = "Mean probability over the rows fitted"
+    heading += f", with {' and '.join(request.grid[0])} set in each." if request.grid[0] else "."
+    return request.table(request.keys_of(request.grid) | results, {}, reasons, [heading])
+
+
+def marginal_effects(
+    fit: FitState, at: Any, by: Any, scale: str, variables: Any, level: float
+) -> Table:
     """The table of Fit.marginal_effects."""
-    z, root, schema = critical_value(level), fit._root(), fit.schema
-    averages = _Averages(fit._rows("marginal_effects"))
-    effects = list(averages.effects())
-    estimates = np.array([effect.estimate for effect in effects], np.float64)
-    gradients = np.array([effect.gradient for effect in effects]).reshape(-1, len(root))
-    errors = row_norms(gradients @ root)
-    with np.errstate(invalid="ignore", divide="ignore"):
-        p_values = normal_p_values(estimates / errors)
-    notes = [
-        "Mean change in probability, per unit of a number or from a factor's reference.",
-        method_note(fit._record, "wald", level),
-        *reference_notes(schema),
+    check_choice(scale, "scale", tuple(_SCALES))
+    request = _Request(fit, "marginal_effects", at, by, level)
+    columns = _read_variables(fit.schema, variables)
+    binary = two_valued(request.rows.sample, list(columns))
+    effects, settings = [], []
+    for setting, scenario in request.scenarios():
+        for name, own in columns.items():
+            is_discrete = name in binary or name in fit.schema.factors
+            if is_discrete and name in setting:  # It cannot both be fixed and change.
+                continue
+            found = (
+                _changes(scenario, name, scale)
+                if is_discrete
+                else [_numeric_effect(scenario, name, own, scale)]
+            )
+            effects += found
+            settings += [setting] * len(found)
+
+    size = len(request.rows.response.classes) * request.population.n_groups
+    variable, levels, references, why = (
+        labels([getattr(effect, field) for effect in effects]).repeat(size)
+        for field in ("variable", "level", "reference", "reason")
+    )
+    results = request.results([effect.average for effect in effects])
+    estimates, errors = results["estimate"], results["std_error"]
+    results["p_value"] = request.wald.p_values(estimates, errors)
+    gaps = notes.gap_reasons(estimates, errors)
+    reasons = [
+        own if gap == notes.NOT_ESTIMABLE else gap for own, gap in zip(why, gaps, strict=True)
     ]
-    if np.isnan(estimates).any():
-        notes.append("nan: it needs an aliased coefficient, or some row has no derivative.")
-    columns = {
-        "variable": labels([effect.variable for effect in effects]),
-        "level": labels([effect.level for effect in effects]),
-        "estimate": estimates,
-        "std_error": errors,
-        "lower": estimates - z * errors,
-        "upper": estimates + z * errors,
-        "p_value": p_values,
-    }
-    return Table(columns, notes)
+    lines = [_SCALES[scale], *notes.reference_notes(fit.schema)]
+    if binary:
+        lines.append(f"From 0 to 1: {listing(name for name in columns if name in binary)}.")
+    if scale != "difference":
+        with np.errstate(over="ignore"):
+            results |= {name: np.exp(results[name]) for name in ("estimate", "lower", "upper")}
+        results["std_error"] = errors * results["estimate"]
+        lines.append("Intervals and p-values are found on the log scale.")
+    printed = {"variable": variable, "level": levels} | request.keys_of(settings) | results
+    unprinted = {"reference": references, "scale": repeated(scale, len(reasons))}
+    return request.table(printed, unprinted, reasons, lines)
+
+
+def _read_variables(schema: Schema, variables: Any) -> dict[str, list[int]]:
+    """The columns of each variable that was asked for."""
+    columns = columns_by_variable(schema)
+    if variables is None:
+        return columns
+    names = (
+        list(variables)
+        if np.iterable(variables) and not isinstance(variables, str)
+        else [variables]
+    )
+    for name in names:
+        if not isinstance(name, str) or name not in columns:
+            raise InputError(
+                f"variables names {name!r}, but the model's are {listing(columns)}.",
+                option="variables",
+            )
+    return {name: columns[name] for name in names}
+
+
+def _compare(before: Average, after: Average, scale: str) -> Average:
+    """The difference of two means, of their logarithms or of their log-odds."""
+
+    def link(average: Average) -> Average:
+        p, gradients = average
+        if scale == "ratio":
+            return Average(np.log(p), gradients / p[..., None])
+        if scale == "odds_ratio":
+            return Average(np.log(p) - np.log1p(-p), gradients / (p * (1 - p))[..., None])
+        return average
+
+    with np.errstate(divide="ignore", invalid="ignore"):
+        before, after = link(before), link(after)
+        return Average(after.estimates - before.estimates, after.gradients - before.gradients)
+
+
+def _changes(scenario: Scenario, name: str, scale: str) -> list[_Effect]:
+    """The effect of each level of a factor, or of 1 against 0."""
+    factor = scenario.fit.schema.factors.get(name)
+    if factor is None:
+        scenario.rows.require_unchanged(name)
+    reference = 0 if factor is None else factor.reference
+    levels = [1] if factor is None else [level for level in factor.levels if level != reference]
+    base, *means = scenario.means_with(name, [reference, *levels])
+    return [
+        _Effect(name, str(level), str(reference), _compare(base, mean, scale))
+        for level, mean in zip(levels, means, strict=True)
+    ]
+
+
+def _makes_levels(schema: Schema, name: str) -> bool:
+    """Whether levels are computed from this variable, so that it cannot be moved a little."""
+    factors = () if schema.is_plain else (f for term in schema.terms for f in term.factors)
+    return any(
+        f.expression[0] in ("python", "hash") and name in variables_in(f.expression)
+        for f in factors
+    )
+
+
+def _numeric_effect(scenario: Scenario, name: str, columns: list[int], scale: str) -> _Effect:
+    """The mean derivative, or for a ratio the step from x to x + 1."""
+    average = None
+    try:
+        if not _makes_levels(scenario.fit.schema, name):
+            scenario.rows.require_unchanged(name)
+            if scale == "difference":
+                average = scenario.slope(name, columns)
+            elif (x := scenario.values(name)).dtype != object:
+                average = _compare(scenario.mean, scenario.means_with(name, [x + 1])[0], scale)
+    except UnusableTimeError:
+        pass
+    if average is None:
+        reason = _NO_DERIVATIVE if scale == "difference" else _NO_STEP
+        return _Effect(name, None, None, scenario.undefined(), reason)
+    return _Effect(name, None, None, average)

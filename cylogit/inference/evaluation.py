@@ -2,45 +2,131 @@
 
 from __future__ import annotations
 
-import math
-from numbers import Integral
-from typing import TYPE_CHECKING, Any, NamedTuple
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
-from cylogit._core import LOG_ODDS, log_sigmoid, score, sigmoid
 from cylogit.data import read_batch
 from cylogit.data.columns import first_row
 from cylogit.errors import InputError
-from cylogit.inference.rows import counts, kept
-from cylogit.inference.table import Table, format_number, paragraph
+from cylogit.families.response import RESPONSES, linear_predictors
+from cylogit.inference.distributions import critical_value
+from cylogit.inference.rows import counts, kept, times
+from cylogit.inference.scores import Scores
 from cylogit.model import Model
+from cylogit.table import Table, format_number, labels, paragraph, repeated
 
 if TYPE_CHECKING:
-    from cylogit._core import Floats
+    from numpy.typing import NDArray
+
+    from cylogit.data import Sample
+    from cylogit.families.response import Response
 
 
-class Evaluation(NamedTuple):
-    """Means over individual trials, and a table of observed against predicted rates.
-
-    `auc` counts ties as half, and is NaN if only one class occurs. `calibration` has a row for
-    each group: `count`, `predicted` and `observed`.
-    """
-
+class _Headline(NamedTuple):
     log_loss: float
     brier: float
     auc: float
     calibration: Table
 
-    def _headline(self) -> str:
+
+class Evaluation(_Headline):
+    """The result of `evaluate`: means over individual trials, and tables.
+
+    Attributes
+    ----------
+    log_loss, brier : float
+        With several classes, the Brier score is summed over them.
+    auc : float
+        Ties count as half, and it is NaN if only one class occurs. With several classes, it is
+        the mean over those that occur of each against the rest.
+    calibration : Table
+        For each group: count, predicted and observed, and Wilson's lower and upper for the last.
+    """
+
+    # The rest is worked out when first asked for, from each reported class's scores.
+    _scores: dict[Any, Scores]
+    _level: float
+
+    def _of_event(self, what: str) -> Scores:
+        if len(self._of_classes()) > 1:
+            raise InputError(f"with several classes, {what} differs by class. See .by_class.")
+        return next(iter(self._scores.values()))
+
+    def _of_classes(self) -> dict[Any, Scores]:
+        if not hasattr(self, "_scores"):
+            raise InputError("this result holds only its first four fields. Evaluate again.")
+        return self._scores
+
+    @property
+    def auc_interval(self) -> tuple[float, float]:
+        """DeLong's interval for the AUC."""
+        return self._of_event("auc_interval").auc_interval(self._level)
+
+    @property
+    def calibration_slope(self) -> float:
+        """The slope of a logistic regression of the outcome on the log-odds; 1 is perfect."""
+        return self._of_event("calibration_slope").calibration_line[1]
+
+    @property
+    def calibration_intercept(self) -> float:
+        """The intercept of that same regression, as in R's rms; 0 is perfect."""
+        return self._of_event("calibration_intercept").calibration_line[0]
+
+    @property
+    def calibration_in_the_large(self) -> float:
+        """The intercept with the slope held at 1: what the log-odds lack on average."""
+        return self._of_event("calibration_in_the_large").calibration_in_the_large
+
+    @cached_property
+    def roc(self) -> Table:
+        """The ROC curve: threshold, sensitivity and specificity, from the highest threshold."""
+        curves = {name: scores.roc() for name, scores in self._of_classes().items()}
+        return Table(_stack(curves), ["An event is called at a probability of threshold or more."])
+
+    @cached_property
+    def by_class(self) -> Table:
+        """For each class against the rest: auc with lower and upper, and its calibration line."""
+        rows = [
+            (s.auc, *(s.auc_interval(self._level) if s.has_errors else [np.nan] * 2), *line)
+            for s in self._of_classes().values()
+            for line in [s.calibration_line]
+        ]
+        names = "auc", "lower", "upper", "calibration_intercept", "calibration_slope"
+        interval = f"{100 * self._level:.10g}% DeLong interval"
+        columns = {"class": labels(list(self._scores))} | dict(
+            zip(names, np.transpose(rows), strict=True)
+        )
+        columns["interval"] = repeated(interval, len(rows))
+        return Table(columns, [f"lower, upper: {interval} of auc."], ["interval"])
+
+    def _headline(self) -> list[str]:
         log_loss, brier, auc = map(format_number, self[:3])
-        return f"Log loss {log_loss}   Brier score {brier}   AUC {auc}"
+        lines = [f"Log loss {log_loss}   Brier score {brier}   AUC {auc}"]
+        if len(getattr(self, "_scores", ())) == 1:
+            if self._of_event("").has_errors:
+                lower, upper = map(format_number, self.auc_interval)
+                lines[0] += f" ({100 * self._level:.10g}%: {lower} to {upper})"
+            intercept, slope = map(format_number, self._of_event("").calibration_line)
+            lines.append(f"Calibration intercept {intercept}   slope {slope}")
+        return lines
 
     def __repr__(self) -> str:
-        return f"{self._headline()}\n\n{self.calibration}"
+        return "\n".join([*self._headline(), "", str(self.calibration)])
 
     def _repr_html_(self) -> str:
-        return f"<div>{paragraph([self._headline()])}{self.calibration._repr_html_()}</div>"
+        return f"<div>{paragraph(self._headline())}{self.calibration._repr_html_()}</div>"
+
+
+def _stack(tables: dict[Any, dict[str, NDArray[Any]]]) -> dict[str, NDArray[Any]]:
+    """The columns of one class as they are, or those of several end to end, with a class column."""
+    parts = list(tables.values())
+    if len(parts) == 1:
+        return parts[0]
+    sizes = [len(next(iter(part.values()))) for part in parts]
+    columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    return {"class": labels(list(tables)).repeat(sizes), **columns}
 
 
 def evaluate(
@@ -50,84 +136,108 @@ def evaluate(
     *,
     trials: Any = None,
     weights: Any = None,
+    weight_type: Literal["frequency", "sampling"] | None = None,
     offset: Any = None,
-    missing: str = "raise",
+    missing: Literal["raise", "drop"] = "raise",
+    unknown: Literal["raise", "nan", "zero"] = "raise",
     bins: int = 10,
+    level: float = 0.95,
 ) -> Evaluation:
-    """Score X and compare with y: log loss, Brier score, AUC and calibration.
+    """Score rows and compare with their outcomes: log loss, Brier score, AUC and calibration.
 
-    y holds the model's labels, or successes out of `trials`. It and the options may name columns
-    of X. Calibration takes up to `bins` groups of about equal size, and never splits a tie.
+    Parameters
+    ----------
+    model : Model or Fit
+    X : array_like or table
+        The predictors, best of rows that the fit has not seen.
+    y : array_like or str
+        The model's labels, or successes out of `trials`; or the name of a column.
+    trials, weights, weight_type, offset, missing
+        As in `fit`. Weights need their type only for intervals.
+    unknown : {"raise", "nan", "zero"}
+        An unseen level is an error, counts as missing, or adds nothing.
+    bins : int
+        The most calibration groups. They are of about equal size, and never split a tie.
+    level : float
+        The coverage of the intervals.
+
+    Returns
+    -------
+    Evaluation
+
+    Raises
+    ------
+    InputError
+        If a row cannot be scored, or y holds a label that the model lacks.
+
+    Examples
+    --------
+    >>> result = cl.evaluate(cl.Model([1.0]), [-2, -1, 0, 1, 2], [0, 1, 0, 1, 1])
+    >>> round(result.auc, 2), np.round(result.auc_interval, 2)
+    (0.83, array([0.37, 1.  ]))
     """
     if not isinstance(model, Model):
         raise InputError(f"evaluate takes a Model or a Fit first, not a {type(model).__name__}.")
+    model._link.require_probability()
+    critical_value(level)
     if offset is None and model.needs_offset:
-        raise InputError("this model was fitted with an offset, so it needs offset= here too.")
+        raise InputError(
+            "this model was fitted with an offset, so it needs offset= here too.", option="offset"
+        )
     sample = read_batch(
         X,
         y,
         model.schema,
-        model.labels,
+        model.classes,  # type: ignore[arg-type]
         trials=trials,
         weights=weights,
+        weight_type=weight_type,
         offset=offset,
         missing=missing,
+        unknown=unknown,
     )
-    design, outcome = sample.design, sample.outcome
+    outcome, response = sample.outcome, _respond(model, sample)
+    events, sizes, weight = counts(outcome)
+    scores = {}
+    for c in response.classes:
+        hits = response.observed(events, c).astype(np.float64, copy=False)
+        tallies = [times(hits, weight), times(sizes - hits, weight)]
+        if outcome.weight_type == "sampling":
+            tallies += [tallies[0] * weight, tallies[1] * weight, hits, sizes - hits]
+        has_errors = outcome.weights is None or outcome.weight_type is not None
+        scores[model.classes[c]] = Scores(response.log_odds(c), tallies, has_errors)
+
+    groups = {name: own.calibration(bins, level) for name, own in scores.items()}
+    calibration = _stack(groups)
+    if weights is None and calibration["count"].max() < 2**53:
+        calibration["count"] = calibration["count"].astype(np.int64)
+    note = f"lower, upper: {100 * level:.10g}% Wilson interval of the observed rate."
+    aucs = [own.auc for own in scores.values() if not np.isnan(own.auc)]
+    # One reported class stands for both outcomes. Several share each row's loss among them.
+    losses = [own.log_loss(with_others=len(scores) == 1) for own in scores.values()]
+    result = Evaluation(
+        sum(losses),
+        sum(own.brier for own in scores.values()),
+        sum(aucs) / len(aucs) if aucs else np.nan,
+        Table(calibration, [note] if "lower" in calibration else []),
+    )
+    result._scores, result._level = scores, level
+    return result
+
+
+def _respond(model: Model, sample: Sample) -> Response:
+    """The model's response in the rows that count, all of which must have one."""
+    design, outcome, response = sample.design, sample.outcome, RESPONSES[model.family]
     if not outcome.n_obs:
         raise InputError("there are no rows to evaluate: none are complete and of weight above 0.")
-    log_odds = score(design.matrix, model.coef, model.intercept, LOG_ODDS, outcome.offset)
-    if (row := first_row(~np.isfinite(log_odds), outcome.keep)) is not None:
+    layout = response.layout(len(model.classes), model.schema.n_columns, True)
+    coefficients = layout.by_equation(response.params(model.coef, model._constants, True))
+    eta = linear_predictors(design.matrix, coefficients, layout.signed(outcome.offset))
+    if (row := first_row(~np.isfinite(eta.sum(axis=0)), outcome.keep)) is not None:
         design.raise_nonfinite(outcome.keep)
-        raise InputError(f"the log-odds of row {row} overflow. Correct or remove that row.")
-    successes, sizes, weight = counts(outcome)
-    log_odds, events, others = pool_ties(
-        kept(outcome, log_odds), successes * weight, (sizes - successes) * weight
-    )
-    p, q = sigmoid(log_odds), sigmoid(-log_odds)
-    n_events, n_others = float(events.sum()), float(others.sum())
-    total = n_events + n_others
-    log_loss = -np.sum(events * log_sigmoid(log_odds) + others * log_sigmoid(-log_odds)) / total
-    brier = np.sum(events * q * q + others * p * p) / total
-    auc = math.nan
-    if n_events and n_others:
-        others_below = (np.cumsum(others) - others / 2) / n_others
-        auc = float(np.sum(events * others_below)) / n_events
-    count, predicted, observed = group_rates(p, events, others, bins)
-    calibration = Table(
-        {
-            "count": count.astype(np.int64) if weights is None and total < 2**53 else count,
-            "predicted": predicted,
-            "observed": observed,
-        }
-    )
-    return Evaluation(float(log_loss), float(brier), auc, calibration)
-
-
-def pool_ties(values: Floats, events: Floats, others: Floats) -> tuple[Floats, Floats, Floats]:
-    """The distinct values in rising order, with the events and non-events summed at each."""
-    order = np.argsort(values)
-    values, events, others = values.take(order), events.take(order), others.take(order)
-    differs = values[1:] != values[:-1]
-    if differs.all():
-        return values, events, others
-    starts = np.flatnonzero(np.concatenate([[True], differs]))
-    return values[starts], np.add.reduceat(events, starts), np.add.reduceat(others, starts)
-
-
-def group_rates(
-    values: Floats, events: Floats, others: Floats, bins: int
-) -> tuple[Floats, Floats, Floats]:
-    """Cut pooled values into groups of about equal size: their sizes, means and event rates."""
-    if not isinstance(bins, Integral) or bins < 1:
-        raise InputError(f"bins must be a positive whole number, not {bins!r}.")
-    sizes = events + others
-    if len(values) <= bins:
-        return sizes, values, events / sizes
-    reached = np.cumsum(sizes)
-    # A value belongs to the group that holds its middle individual.
-    starts = np.unique(np.searchsorted(reached - sizes / 2, np.arange(bins) * (reached[-1] / bins)))
-    starts = starts[starts < len(values)]
-    count = np.add.reduceat(sizes, starts)
-    means, rates = (np.add.reduceat(sums, starts) / count for sums in (values * sizes, events))
-    return count, means, rates
+        raise InputError(
+            f"the log-odds of row {row} overflow, or it has an unseen level. Correct or remove "
+            'that row; with unknown="nan", missing="drop" leaves out unseen levels.',
+            row=row,
+        )
+    return response(kept(outcome, eta))

@@ -2,48 +2,46 @@
 
 from __future__ import annotations
 
-import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from cylogit._core import LOG_ODDS, score, sigmoid
-from cylogit.arguments import check_choice
 from cylogit.data import read_offset
 from cylogit.errors import InputError
-from cylogit.inference import comparison, effects, ratios
-from cylogit.inference.diagnostics import diagnose
-from cylogit.inference.distributions import critical_value, normal_p_values, row_norms
-from cylogit.inference.profile import Profiler
-from cylogit.inference.record import Record, Totals
+from cylogit.families.response import linear_predictors
+from cylogit.inference import comparison, contrasts, diagnostics, effects, ratios
+from cylogit.inference.estimability import inestimable_rows
 from cylogit.inference.robust import with_sandwich
-from cylogit.inference.rows import FittedRows, read_totals
+from cylogit.inference.state import FitState
 from cylogit.inference.summary import Summary, summarise
-from cylogit.model import Model
 
 if TYPE_CHECKING:
-    from collections.abc import Mapping
-
-    from numpy.typing import NDArray
+    from collections.abc import Mapping, Sequence
 
     from cylogit._core import Floats
     from cylogit.data import Sample
-    from cylogit.inference.table import Table
+    from cylogit.inference.record import Record
+    from cylogit.model import Model
     from cylogit.solving import Estimate
+    from cylogit.table import Table
 
 
-class Fit(Model):
+class Fit(FitState):
     """A Model with the inference of its fit. Vectors follow `names`, with "Intercept" first.
 
     It refers to its data and never copies it. What has to read the data again first checks that
     it is unchanged, and refuses otherwise. An aliased column has coefficient 0 and NaN statistics.
+    Every method of inference raises InputError for a penalised fit, and for weights of no type.
+
+    Examples
+    --------
+    >>> fit = cl.fit({"smoke": [0, 1]}, [10, 30], trials=[50, 50])
+    >>> fit.names, fit.params.round(2), fit.std_errors.round(2)
+    (('Intercept', 'smoke'), array([-1.39,  1.79]), array([0.35, 0.46]))
     """
 
     __module__ = "cylogit"  # The name that pickles hold.
-    __slots__ = ("_data", "_known")
-
-    _data: tuple[Sample, Estimate] | None
-    _known: Record | None
+    __slots__ = ()
 
     def __init__(self) -> None:
         raise InputError("a Fit comes from fit() or fit_formula(). For coefficients, use Model.")
@@ -70,218 +68,122 @@ class Fit(Model):
         fit._known = record
         return fit
 
-    def to_record(self) -> Record:
-        """The complete record: with `model`, all that the summary and default intervals need."""
-        self._totals()
-        if self._record.obstacle is None:
-            self.conf_int()
-            self._p_values(None)
-        return self._record
-
     @property
     def model(self) -> Model:
         """The bare Model, for scoring."""
         return self._bare()
 
     def without_data(self) -> Fit:
-        """A Fit that holds no rows. It keeps its summary, default intervals and Wald inference."""
+        """Let go of the rows, and keep the summary, the default intervals and Wald inference.
+
+        Returns
+        -------
+        Fit
+
+        Examples
+        --------
+        >>> cl.fit([0, 1], [10, 30], trials=[50, 50]).without_data().std_errors.round(2)
+        array([0.35, 0.46])
+        """
         return Fit.from_record(self, self.to_record())
 
-    def _describe_fit(self) -> dict[str, Any]:
-        return self.to_record().to_json()
+    def summary(self, *, level: float = 0.95) -> Summary:
+        """Gather the coefficients and the fit's statistics on one page.
 
-    def _restore_fit(self, data: Any, version: int) -> None:
-        self._data, self._known = None, Record.from_json(data, len(self.coef))
+        Parameters
+        ----------
+        level : float
+            The coverage of the intervals.
 
-    @property
-    def _record(self) -> Record:
-        if self._known is None:
-            sample, solution = self._require_data("this")
-            self._known = Record.of(solution, sample.outcome, sample.intercept)
-        return self._known
+        Returns
+        -------
+        Summary
+            It prints, shows in a notebook, and has `to_pandas` and `to_polars`.
 
-    def _require_data(self, what: str) -> tuple[Sample, Estimate]:
-        if self._data is None:
-            raise InputError(
-                f"{what} needs the rows, and this Fit holds no data: it was loaded, unpickled, "
-                "fitted in batches or made by without_data(). Fit again in memory."
-            )
-        return self._data
-
-    def _rows(self, what: str) -> FittedRows:
-        return FittedRows(*self._require_data(what))
-
-    def _totals(self) -> Totals:
-        totals = self._record.totals
-        if totals is None:
-            totals = read_totals(*self._require_data("the null deviance"))
-            self._known = self._record._replace(totals=totals)
-        return totals
-
-    def _root(self) -> Floats:
-        """The root of the covariance, with rows of 0 where aliased."""
-        record = self._record
-        record.require_inference("standard errors")
-        if record.root is None:
-            rows = self._rows("a sandwich covariance")
-            self._known = record = with_sandwich(record, rows, record.covariance_type)
-        assert record.root is not None
-        return record.root
-
-    def _method(self, method: str | None) -> str:
-        check_choice(method, "method", ("wald", "profile", None))
-        return method or ("profile" if self.firth else "wald")
-
-    def _profiler(self) -> Profiler:
-        self._record.require_likelihood("profile intervals")
-        return Profiler(self._rows("a new profile").solution)
-
-    def _p_values(self, method: str | None) -> Floats:
-        if self._method(method) == "wald":
-            return normal_p_values(self.z_values)
-        p_values = self._record.profile_p_values
-        if p_values is None:
-            p_values = self._profiler().p_values()
-            self._known = self._record._replace(profile_p_values=p_values)
-        return p_values.copy()
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        """The names of the coefficients."""
-        names = self.feature_names
-        return ("Intercept", *names) if self._record.has_intercept else names
-
-    @property
-    def params(self) -> Floats:
-        """The estimates, on the scale of log-odds; read-only."""
-        if not self._record.has_intercept:
-            return self.coef
-        params = np.concatenate(((self.intercept,), self.coef))
-        params.setflags(write=False)
-        return params
-
-    @property
-    def aliased(self) -> NDArray[np.bool_]:
-        """True for each column that was left out as a combination of earlier ones."""
-        return self._record.aliased.copy()
-
-    @property
-    def covariance(self) -> Floats:
-        """The covariance matrix of the estimates."""
-        root, aliased = self._root(), self._record.aliased
-        covariance = root @ root.T
-        covariance[aliased] = covariance[:, aliased] = np.nan
-        return covariance
-
-    @property
-    def std_errors(self) -> Floats:
-        """The standard errors of the estimates."""
-        errors = row_norms(self._root())
-        errors[self._record.aliased] = np.nan
-        return errors
-
-    @property
-    def z_values(self) -> Floats:
-        """The estimates over their standard errors."""
-        with np.errstate(divide="ignore", invalid="ignore"):
-            return self.params / self.std_errors
-
-    @property
-    def p_values(self) -> Floats:
-        """Two-sided p-values: Wald, or for a Firth fit by the penalised likelihood ratio."""
-        return self._p_values(None)
-
-    @property
-    def firth(self) -> bool:
-        """Whether Firth's method was used."""
-        return self._record.firth
-
-    @property
-    def n_obs(self) -> float:
-        """The rows fitted, or the sum of their frequencies. A row of many trials counts once."""
-        return self._record.n_obs
-
-    @property
-    def n_dropped(self) -> int:
-        """The number of rows dropped for missing values."""
-        return self._record.n_dropped
-
-    @property
-    def n_iter(self) -> int:
-        """The number of iterations that the solver took."""
-        return self._record.n_iter
-
-    @property
-    def df_residual(self) -> float:
-        """The observations less the coefficients estimated."""
-        return self.n_obs - self._n_estimated("df_residual")
-
-    @property
-    def log_likelihood(self) -> float:
-        """The log-likelihood at the estimates, with binomial coefficients and without a penalty."""
-        record = self._record
-        return (self._totals().log_binomial if record.grouped else 0.0) - record.loss
-
-    @property
-    def deviance(self) -> float:
-        """Twice the log-likelihood's shortfall from that of the saturated model."""
-        return max(2 * (self._record.loss - self._totals().saturated_loss), 0.0)
-
-    @property
-    def null_deviance(self) -> float:
-        """The deviance with only the intercept and the offset, as far as the model has them."""
-        totals = self._totals()
-        return max(2 * (totals.null_loss - totals.saturated_loss), 0.0)
-
-    @property
-    def aic(self) -> float:
-        """Akaike's information criterion."""
-        return 2 * self._n_estimated("aic") - 2 * self.log_likelihood
-
-    @property
-    def bic(self) -> float:
-        """The Bayesian information criterion."""
-        return math.log(self.n_obs) * self._n_estimated("bic") - 2 * self.log_likelihood
-
-    def _n_estimated(self, what: str) -> int:
-        record = self._record
-        if record.l1 or record.l2:
-            record.require_inference(what)
-        return record.rank
-
-    def summary(self) -> Summary:
-        """The coefficients and the fit's statistics, to print or to show in a notebook."""
-        return summarise(self, self._method(None))
-
-    def conf_int(self, *, level: float = 0.95, method: str | None = None) -> Floats:
-        """The lower and upper bound of each coefficient, as a (k, 2) array of log-odds.
-
-        `method` is "wald" or "profile". None is Wald, and for a Firth fit the penalised profile.
+        Examples
+        --------
+        >>> cl.fit([0, 1], [10, 30], trials=[50, 50]).summary(level=0.9).table["lower"].round(2)
+        array([-1.97,  1.04])
         """
-        z = critical_value(level)
-        if self._method(method) == "wald":
-            return self.params[:, None] + self.std_errors[:, None] * (-z, z)
-        if level != 0.95:
-            return self._profiler().bounds(z)
-        bounds = self._record.profile_bounds
-        if bounds is None:
-            bounds = self._profiler().bounds(z)
-            self._known = self._record._replace(profile_bounds=bounds)
-        return bounds.copy()
+        return summarise(self, self._method(None), level)
+
+    def conf_int(
+        self,
+        *,
+        level: float = 0.95,
+        method: Literal["wald", "profile"] | None = None,
+        terms: Sequence[str] | None = None,
+    ) -> Floats:
+        """Find each coefficient's confidence interval, on the scale of log-odds.
+
+        Parameters
+        ----------
+        level : float
+            The coverage.
+        method : {"wald", "profile"}, optional
+            By default Wald's, and for a Firth fit the penalised profile.
+        terms : list of str, optional
+            Give, and profile, only these coefficients, terms or variables, in this order.
+
+        Returns
+        -------
+        ndarray of shape (k, 2)
+
+        Raises
+        ------
+        InputError
+            If a profile is asked of a fit with robust errors, or without its rows.
+        ConvergenceError
+            If a profile does not converge.
+
+        Examples
+        --------
+        >>> fit = cl.fit({"smoke": [0, 1]}, [10, 30], trials=[50, 50])
+        >>> fit.conf_int(method="profile", terms=["smoke"]).round(2)
+        array([[0.93, 2.73]])
+        """
+        positions = None if terms is None else ratios.read_terms(self, terms)
+        chosen = self._method(method)
+        bounds = self._bounds(level, chosen, positions)
+        if chosen == "profile":
+            self._require_profiles(bounds, positions)
+        return bounds if positions is None else bounds[positions]
 
     def odds_ratios(
         self,
         *,
         level: float = 0.95,
-        method: str | None = None,
+        method: Literal["wald", "profile"] | None = None,
         per: Mapping[str, float] | None = None,
+        terms: Sequence[str] | None = None,
     ) -> Table:
-        """A Table of term, odds_ratio, lower, upper and p_value, by a method of `conf_int`.
+        """Tabulate the odds ratio of each column but the intercept and spline bases.
 
-        `per={"age": 10}` gives the ratio for ten units. The intercept and spline bases are left
-        out, and a note marks the rows that hold only at an interaction's reference.
+        Parameters
+        ----------
+        level, method, terms
+            As in `conf_int`.
+        per : mapping of str to float, optional
+            The step of a numeric term: ``{"age": 10}`` gives the ratio for ten units.
+
+        Returns
+        -------
+        Table
+            term, odds_ratio, lower, upper, p_value and per; events and rows for levels; and
+            reference, interval and note, which says if a row is not a plain odds ratio.
+
+        Raises
+        ------
+        InputError
+            If `per` or `terms` names something that the model lacks.
+
+        Examples
+        --------
+        >>> table = cl.fit({"smoke": [0, 1]}, [10, 30], trials=[50, 50]).odds_ratios()
+        >>> table["odds_ratio"].round(2), table["events"], table["rows"]
+        (array([6.]), array([30.]), array([50.]))
         """
-        return ratios.odds_ratios(self, level, self._method(method), per)
+        return ratios.odds_ratios(self, level, self._method(method), per, terms)
 
     def contrast(
         self,
@@ -291,69 +193,264 @@ class Fit(Model):
         *,
         level: float = 0.95,
     ) -> Table:
-        """The odds ratio between two settings of some variables, with its Wald interval.
+        """Find the odds ratio between settings of some variables, through every term.
 
-        `at` fixes the variables that they interact with; no others are needed.
+        Parameters
+        ----------
+        values, versus : mapping
+            The two sides, which set the same variables. A list gives a row for each value.
+        at : mapping, optional
+            The variables that those interact with; no others are needed. Lists are crossed.
+        level : float
+            The coverage of Wald's interval.
+
+        Returns
+        -------
+        Table
+            term, odds_ratio, lower, upper and p_value, and a column for each variable that
+            changes from row to row. A row that the data cannot tell is NaN.
+
+        Raises
+        ------
+        InputError
+            If the data can tell no row, because of aliasing or empty cells.
+
+        Examples
+        --------
+        >>> fit = cl.fit({"age": [20, 30]}, [10, 30], trials=[50, 50])
+        >>> fit.contrast({"age": [30, 40]}, versus={"age": 20})["odds_ratio"].round(1)
+        array([ 6., 36.])
         """
-        return ratios.contrast(self, values, versus, at, level)
+        return contrasts.contrast(self, values, versus, at, level)
 
     def probability_interval(
         self, X: Any, *, level: float = 0.95, offset: Any = None, unknown: str = "raise"
     ) -> Floats:
-        """Bounds on each row's probability, as an (n, 2) array: Wald's, on the log-odds."""
-        from cylogit.solving.products import link_variances
+        """Find bounds on each row's probability: Wald's, taken on its log-odds.
 
-        z, root = critical_value(level), self._root()
+        Parameters
+        ----------
+        X, offset, unknown
+            As in `probability`.
+        level : float
+            The coverage.
+
+        Returns
+        -------
+        ndarray of shape (n, 2), or (n, K, 2) for K classes
+            NaN for a row that breaks a relation among aliased columns.
+
+        Raises
+        ------
+        InputError
+            If the rows cannot be scored.
+
+        Examples
+        --------
+        >>> cl.fit([0, 1], [10, 30], trials=[50, 50]).probability_interval([1]).round(2)
+        array([[0.46, 0.73]])
+        """
+        self._link.require_probability()
+        wald, layout = self._wald(), self._layout
         if offset is None and self.needs_offset:
-            raise InputError("this model was fitted with an offset, so it needs offset= here too.")
+            raise InputError(
+                "this model was fitted with an offset, so it needs offset= here too.",
+                option="offset",
+            )
+        if offset is not None and not self._link.takes_offset:
+            raise InputError(f"a {self.family} model takes no offset.", option="offset")
         design = self.schema.design(X, unknown)
         offset = design.scoring_offset(None if offset is None else read_offset(offset, design))
-        log_odds = score(design.matrix, self.coef, self.intercept, LOG_ODDS, offset)
-        bounds = np.empty((2, design.n_rows))
-        with np.errstate(invalid="ignore"):
-            margin = z * np.sqrt(link_variances(design.matrix, self._record.has_intercept, root, 0))
-            np.subtract(log_odds, margin, out=bounds[0])
-            np.add(log_odds, margin, out=bounds[1])
-            sigmoid(bounds, out=bounds)
-        return bounds.T
+        eta = linear_predictors(
+            design.matrix, layout.by_equation(self.params), layout.signed(offset)
+        )
+        if (unknowable := inestimable_rows(self, design.matrix)) is not None:
+            eta[:, unknowable] = np.nan
+        bounds = wald.probability_bounds(design.matrix, layout, self._response_type(eta), level)
+        return np.moveaxis(bounds, -1, 0) if len(bounds) > 1 else bounds[0].T
 
-    def robust(self, kind: str | None = None, *, clusters: Any = None) -> Fit:
-        """This Fit with a sandwich covariance, which all its Wald inference then uses.
+    def robust(self, kind: str | None = None, *, clusters: Any = None, strata: Any = None) -> Fit:
+        """Replace the covariance by a sandwich, which all Wald inference then uses.
 
-        `kind` is "HC0" to "HC3" (the default); or with `clusters`, an id for each row or the name
-        of a column, "CR0", "CR1" (the default) or "CR1S".
+        Parameters
+        ----------
+        kind : {"HC0", "HC1", "HC2", "HC3", "CR0", "CR1", "CR1S"}, optional
+            By default "CR1" with clusters or strata, else "HC3", or "HC1" for several classes.
+        clusters : str, array_like or a list of them, optional
+            The name of a column, or an id for each row. A list clusters in several ways.
+        strata : str or array_like, optional
+            A survey's strata, within which cluster ids may repeat. Rows of weight 0 stay in the
+            design, which gives a subpopulation its right errors.
+
+        Returns
+        -------
+        Fit
+            With clusters or strata, its intervals and tests use Student's t.
+
+        Raises
+        ------
+        InputError
+            For a Firth fit, a single cluster, or a stratum of one cluster.
+
+        Examples
+        --------
+        >>> fit = cl.fit([0, 1] * 4, [1, 4, 2, 7, 3, 5, 1, 8], trials=[10] * 8)
+        >>> fit.robust(clusters=list("aabbccdd")).df_t
+        3
         """
         self._record.require_inference("robust errors")
-        if kind is None:
-            kind = "HC3" if clusters is None else "CR1"
-        record = with_sandwich(self._record, self._rows("robust"), kind, clusters)
+        record = with_sandwich(self._record, self._rows("robust"), kind, clusters, strata)
         fit = Fit.from_record(self, record)
         fit._data = self._data
         return fit
 
-    def term_tests(self, method: str = "lr") -> Table:
-        """A Table of term, df, statistic and p_value, by likelihood ratio ("lr") or "wald".
+    def term_tests(self, method: Literal["lr", "wald"] | None = None) -> Table:
+        """Test each variable, dropped from every term that it enters, then each interaction.
 
-        Each variable is dropped in turn from every term that it enters, then each interaction.
+        Parameters
+        ----------
+        method : {"lr", "wald"}, optional
+            By default the likelihood ratio, and Wald's test for a fit with robust errors.
+
+        Returns
+        -------
+        Table
+            term, df, statistic and p_value. A test that the data cannot support is NaN.
+
+        Raises
+        ------
+        InputError
+            If a likelihood ratio is asked of a fit with robust errors, or without its rows.
+
+        Examples
+        --------
+        >>> fit = cl.fit({"arm": list("abc")}, [10, 20, 30], trials=[50] * 3)
+        >>> fit.term_tests()["df"]
+        array([2])
         """
         return comparison.term_tests(self, method)
 
-    def marginal_effects(self, *, level: float = 0.95) -> Table:
-        """A Table of variable, level, estimate, std_error, lower, upper and p_value.
+    def margins(
+        self, at: Mapping[str, Any] | None = None, by: Any = None, *, level: float = 0.95
+    ) -> Table:
+        """Average the probability over the rows fitted, with some variables set in every row.
 
-        An estimate is the mean over the data of the probability's derivative in a number, or of
-        its change from a factor's reference to a level, through every term the variable enters.
+        Parameters
+        ----------
+        at : mapping, optional
+            A value or a list of values for some variables. Lists are crossed.
+        by : str, array_like or a list of them, optional
+            Average within the groups of these columns.
+        level : float
+            The coverage of the intervals, which are by the delta method.
+
+        Returns
+        -------
+        Table
+            A column for each of `at` and `by`, then estimate, std_error, lower and upper.
+
+        Raises
+        ------
+        InputError
+            If `at` names no variable or level, or the rows are gone or changed.
+
+        Examples
+        --------
+        >>> fit = cl.fit({"smoke": [0, 1]}, [10, 30], trials=[50, 50])
+        >>> fit.margins(at={"smoke": [0, 1]})["estimate"].round(2)
+        array([0.2, 0.6])
         """
-        return effects.marginal_effects(self, level)
+        return effects.margins(self, at, by, level)
+
+    def marginal_effects(
+        self,
+        at: Mapping[str, Any] | None = None,
+        by: Any = None,
+        scale: Literal["difference", "ratio", "odds_ratio"] = "difference",
+        *,
+        variables: Sequence[str] | None = None,
+        level: float = 0.95,
+    ) -> Table:
+        """Find each variable's effect on the mean probability, through every term that it enters.
+
+        A factor changes from its reference to each level, and a variable of only 0 and 1 from one
+        to the other. Any other number has its mean derivative, or for a ratio rises by 1.
+
+        Parameters
+        ----------
+        at, by, level
+            As in `margins`.
+        scale : {"difference", "ratio", "odds_ratio"}
+            How two mean probabilities are compared. A ratio's interval is found on the log scale.
+        variables : list of str, optional
+            Give only the effects of these.
+
+        Returns
+        -------
+        Table
+            variable, level, the columns of `at` and `by`, estimate, std_error, lower, upper and
+            p_value. An effect that the data cannot tell is NaN.
+
+        Raises
+        ------
+        InputError
+            As `margins` does.
+
+        Examples
+        --------
+        >>> fit = cl.fit({"smoke": [0, 1]}, [10, 30], trials=[50, 50])
+        >>> fit.marginal_effects(scale="ratio")["estimate"].round(2)
+        array([3.])
+        """
+        return effects.marginal_effects(self, at, by, scale, variables, level)
 
     def diagnostics(self) -> Table:
-        """A Table of the rows fitted, with their residuals and influence.
+        """Tabulate the residuals and influence of the rows fitted, as R defines them.
 
-        Its columns are row, probability, deviance_residual, pearson_residual, leverage and
-        cooks_distance.
+        Returns
+        -------
+        Table
+            row, probability, deviance_residual, pearson_residual, leverage and cooks_distance.
+
+        Raises
+        ------
+        InputError
+            If the fit is not binomial, or the rows are gone or changed.
+
+        Examples
+        --------
+        >>> cl.fit([0, 0, 1, 1], [0, 1, 0, 1]).diagnostics()["leverage"].round(2)
+        array([0.5, 0.5, 0.5, 0.5])
         """
         self._record.require_inference("diagnostics")
-        return diagnose(self._rows("diagnostics"), self._record.rank)
+        if not self._response_type.has_leverages:
+            raise InputError(
+                f"a {self.family} fit has no diagnostics, since its rows have no single residual "
+                "or leverage. Check it with evaluate() and plot.residuals()."
+            )
+        return diagnostics.diagnose(self._rows("diagnostics"), self._record.rank)
+
+    def vif(self) -> Table:
+        """Measure how far collinearity inflates each term's variance.
+
+        Returns
+        -------
+        Table
+            term, df, vif (generalised, for a term of several columns) and error_inflation, which
+            is vif ** (1 / (2 df)). Both are infinite for the terms of an aliasing relation.
+
+        Raises
+        ------
+        InputError
+            If the fit has robust errors and no rows: it uses the model's own covariance.
+
+        Examples
+        --------
+        >>> fit = cl.fit({"a": [0, 1, 0, 1], "b": [0, 0, 1, 1]}, [5] * 4, trials=[10] * 4)
+        >>> fit.vif()["vif"].round(2)
+        array([1., 1.])
+        """
+        return diagnostics.variance_inflation(self)
 
 
 # doctest passes over a class that claims another module.

@@ -1,4 +1,4 @@
-"""Odds ratios: of single coefficients, and between any two settings of the variables."""
+"""The odds ratio of each coefficient."""
 
 from __future__ import annotations
 
@@ -9,192 +9,200 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cylogit.arguments import real_or_nan
-from cylogit.data import Factor, Numeric
+from cylogit.data import Numeric
 from cylogit.data.columns import listing
-from cylogit.data.design import encode
-from cylogit.data.frames import Frame, read_column
-from cylogit.data.schema import Schema
-from cylogit.data.terms import lay_out
 from cylogit.errors import InputError
-from cylogit.inference.distributions import critical_value, normal_p_values
-from cylogit.inference.summary import aliasing_notes, method_note, reference_notes
-from cylogit.inference.table import Table, labels
+from cylogit.inference import notes
+from cylogit.inference.estimability import arbitrary_relations
+from cylogit.table import Table, format_count, labels, repeated
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from numpy.typing import NDArray
 
     from cylogit._core import Floats
-    from cylogit.data import Term
-    from cylogit.data.terms import Part
-    from cylogit.inference.fit import Fit
+    from cylogit.data import Factor, Schema, Term
+    from cylogit.inference.state import FitState
 
 
-def _ratio_table(
-    terms: Sequence[str], log_ratios: Floats, bounds: Floats, p_values: Floats, notes: list[str]
-) -> Table:
+def ratio_columns(
+    fit: FitState, terms: list[str], log_ratios: Floats, bounds: Floats, p_values: Floats
+) -> dict[str, NDArray[Any]]:
+    """The leading columns of a table of odds ratios, which has these terms for each block."""
+    blocks = fit._layout.blocks
+    columns: dict[str, NDArray[Any]] = {"term": labels(terms * len(blocks))}
+    if fit._layout.by_class:
+        classes = [fit.classes[c] for c in blocks.values() if c is not None]
+        columns["class"] = labels(classes).repeat(len(terms))
     with np.errstate(over="ignore"):
         ratios, (lower, upper) = np.exp(log_ratios), np.exp(np.sort(bounds, axis=1)).T
-    columns = {"odds_ratio": ratios, "lower": lower, "upper": upper, "p_value": p_values}
-    return Table({"term": labels(terms), **columns}, notes)
+    return columns | {"odds_ratio": ratios, "lower": lower, "upper": upper, "p_value": p_values}
 
 
-def odds_ratios(fit: Fit, level: float, method: str, per: Mapping[str, float] | None) -> Table:
+def read_terms(fit: FitState, terms: Any) -> NDArray[np.intp]:
+    """The places in `params` of what `terms` names: coefficients, columns, terms or variables."""
+    wanted = [terms] if isinstance(terms, str) else terms
+    if not np.iterable(wanted) or not all(isinstance(name, str) for name in wanted):
+        raise InputError(f"terms must be a list of names, not {terms!r}.", option="terms")
+    schema, layout = fit.schema, fit._layout
+    places = {name: [j] for j, name in enumerate(fit.names)}
+    if layout.by_class and layout.intercepts:
+        places["Intercept"] = list(layout.intercepts)
+    columns = {name: [j] for j, name in enumerate(schema.names)}
+    if not schema.is_plain:
+        columns = columns_by_variable(schema) | columns
+        columns |= {term.label: list(term.columns) for term in schema.terms}
+    found: list[int] = []
+    for name in wanted:
+        if name not in columns and name not in places:
+            raise InputError(
+                f"terms names {name!r}, but the model has {listing(fit.names)}.", option="terms"
+            )
+        found += layout.positions(columns[name]).tolist() if name in columns else places[name]
+    return np.array(list(dict.fromkeys(found)), np.intp)
+
+
+def columns_by_variable(schema: Schema) -> dict[str, list[int]]:
+    """The columns of all the terms that each variable enters."""
+    if schema.is_plain:
+        return {name: [j] for j, name in enumerate(schema.variables)}
+    columns: dict[str, list[int]] = {name: [] for name in schema.variables}
+    for term in schema.terms:
+        for name in term.variables:
+            columns[name].extend(term.columns)
+    return columns
+
+
+def odds_ratios(
+    fit: FitState, level: float, method: str, per: Mapping[str, float] | None, terms: Any
+) -> Table:
     """The table of Fit.odds_ratios."""
-    schema, record = fit.schema, fit._record
+    schema, record, layout = fit.schema, fit._record, fit._layout
+    n_blocks = len(layout.blocks)
     units = _read_units(schema, {} if per is None else per)
-    shown = np.array([j for term in schema.terms if not term.is_basis for j in term.columns], int)
-    at = shown + record.has_intercept
-    bounds = fit.conf_int(level=level, method=method)[at] * units[shown, None]
-    log_ratios = np.where(record.aliased, np.nan, fit.params)[at] * units[shown]
-    notes = [
-        method_note(record, method, level),
+    shown = _shown_columns(fit, terms)
+    places, steps = layout.positions(shown), np.tile(units[shown], n_blocks)
+    asked = None if terms is None else places
+    bounds = fit._bounds(level, method, asked)[places] * steps[:, None]
+    p_values = fit._p_values(method, asked)[places]
+    log_ratios = fit.params[places] * steps
+
+    unknown = record.aliased.copy()
+    for _, partners in arbitrary_relations(fit):
+        unknown[layout.positions(partners)] = True
+    for values in (log_ratios, bounds, p_values):
+        values[unknown[places]] = np.nan
+    reasons = notes.gap_reasons(log_ratios, bounds.sum(axis=1), method)
+    reading = notes.reading_notes(schema)
+    remarks = np.tile(_remarks(schema, reading)[shown], n_blocks)
+    references = _references(schema)
+
+    names = [schema.names[j] for j in shown.tolist()]
+    table = ratio_columns(fit, names, log_ratios, bounds, p_values)
+    table["per"] = steps
+    counts, count_notes = _count_columns(fit, shown)
+    unprinted = {
+        "reference": np.tile(references[shown], n_blocks),
+        **{name: counts.pop(name) for name in list(counts) if name.startswith("reference")},
+        "interval": repeated(notes.interval_name(record, method, level), len(places)),
+        "note": labels([reason or remark for reason, remark in zip(reasons, remarks, strict=True)]),
+    }
+    lines = [
+        notes.method_note(record, method, level),
+        *notes.class_notes(fit),
         *(f"{name} is per {size:g} units." for name, size in (per or {}).items()),
-        *reference_notes(schema),
-        *_reading_notes(schema),
-        *aliasing_notes(fit),
+        *notes.reference_notes(schema),
+        *count_notes,
+        *reading,
+        *(["contrast() gives the odds ratio between any two settings."] if reading else []),
+        *notes.gap_notes(reasons),
+        *notes.aliasing_notes(fit),
     ]
-    terms = [schema.names[j] for j in shown.tolist()]
-    return _ratio_table(terms, log_ratios, bounds, fit._p_values(method)[at], notes)
+    return Table(table | counts | unprinted, lines, [*unprinted, *([] if per else ["per"])])
+
+
+def _shown_columns(fit: FitState, terms: Any) -> NDArray[np.intp]:
+    """The columns that have an odds ratio, and were asked for."""
+    schema = fit.schema
+    is_shown = np.ones(schema.n_columns, bool)
+    for term in () if schema.is_plain else schema.terms:
+        is_shown[term.columns] = not term.is_basis
+    if terms is None:
+        return np.flatnonzero(is_shown)
+    column_of = np.full(len(fit.params), -1)
+    column_of[fit._layout.positions(np.flatnonzero(is_shown)).reshape(-1, is_shown.sum())] = (
+        np.flatnonzero(is_shown)
+    )
+    columns = dict.fromkeys(column_of[read_terms(fit, terms)].tolist())
+    return np.array([j for j in columns if j >= 0], np.intp)
 
 
 def _read_units(schema: Schema, per: Mapping[str, float]) -> Floats:
     """The size of each column's step. A product of numbers takes the step of each."""
     if not isinstance(per, Mapping):
-        raise InputError(f'per must map names to steps, as in {{"age": 10}}, not {per!r}.')
+        raise InputError(
+            f'per must map names to steps, as in {{"age": 10}}, not {per!r}.', option="per"
+        )
     units = np.ones(schema.n_columns)
     numeric: dict[str, list[int]] = {}
     for term in schema.terms if per else ():
-        for part in term.parts:
-            if isinstance(part, Numeric) and not term.is_basis:
-                numeric.setdefault(part.name, []).extend(term.columns)
+        for parts, columns in () if term.is_basis else notes.term_blocks(term):
+            for part in parts:
+                if isinstance(part, Numeric):
+                    numeric.setdefault(part.name, []).extend(columns)
     for name, size in per.items():
         if name not in numeric:
             raise InputError(
                 f"per names {name!r}, which is not one of the numeric terms "
                 f"({listing(numeric) or 'there are none'}). Use contrast() for factors, splines "
-                "and variables inside a transform."
+                "and variables inside a transform.",
+                option="per",
             )
         if not 0 < abs(real_or_nan(size)) < math.inf:
-            raise InputError(f"per[{name!r}] must be a finite number other than 0, not {size!r}.")
+            raise InputError(
+                f"per[{name!r}] must be a finite number other than 0, not {size!r}.", option="per"
+            )
         units[numeric[name]] *= float(size)
     return units
 
 
-def _baseline(part: Part) -> str:
-    if not isinstance(part, Factor):
-        return f"{part.name} = 0"
-    return f"the mean over {part.name}" if part.contrasts else f"{part.name} = {part.reference}"
+def _remarks(schema: Schema, reading: dict[str, list[range]]) -> NDArray[np.object_]:
+    """For each column, the notes that bear on it."""
+    remarks = repeated(None, schema.n_columns)
+    for note, spans in reading.items():
+        for j in (j for span in spans for j in span):
+            remarks[j] = f"{remarks[j]} {note}" if remarks[j] else note
+    return remarks
 
 
-def _narrow_block_notes(term: Term) -> list[str]:
-    """An interaction without its main effects brings one along, as a:b brings b's."""
-    notes = []
-    for block in term.blocks:
-        own = [part.name for part in block]
-        if own and (others := [part for part in term.parts if part.name not in own]):
-            where = " and ".join(map(_baseline, others))
-            notes.append(f"Because of an interaction, {':'.join(own)} holds only at {where}.")
-    return list(dict.fromkeys(notes))
+def _compared(term: Term) -> list[Factor]:
+    return [factor for factor in term.factors if factor.reduced and not factor.contrasts]
 
 
-def _reading_notes(schema: Schema) -> list[str]:
-    """Say which rows are not the plain odds ratio that they look like."""
-    if schema.is_plain:
-        return []
-    notes = []
-    interactions = [term for term in schema.terms if term.is_interaction]
-    for term in schema.terms:
-        own = {part.name for part in term.parts}
-        wider = [other for other in interactions if own < {part.name for part in other.parts}]
-        others = [part for other in wider for part in other.parts if part.name not in own]
-        if term.is_basis:
-            notes.append(f"{term.label} is a basis, and is left out.")
-        elif others:
-            where = " and ".join(dict.fromkeys(map(_baseline, others)))
-            notes.append(f"Because of an interaction, {term.label} holds only at {where}.")
-        if not term.is_basis:
-            notes += _narrow_block_notes(term)
-    if any(all(factor.reduced for factor in term.factors) for term in interactions):
-        notes.append("The row of an interaction is a ratio of odds ratios.")
-    alone = [term for term in schema.terms if not term.is_interaction]
-    for variable in schema.variables:
-        terms = [term.label for term in alone if variable in term.variables]
-        if len(terms) > 1:
-            notes.append(f"{' and '.join(terms)} cannot change one at a time.")
-    if notes:
-        notes.append("contrast() gives the odds ratio between any two settings.")
-    for term in alone:
-        if any(not factor.reduced for factor in term.factors):
-            notes.append(f"With no intercept, the rows of {term.label} are odds, not ratios.")
-    return notes
+def _references(schema: Schema) -> NDArray[np.object_]:
+    """For each column, the levels that it is compared with."""
+    references = repeated(None, schema.n_columns)
+    for term in () if schema.is_plain else schema.terms:
+        references[term.columns] = ", ".join(str(f.reference) for f in _compared(term)) or None
+    return references
 
 
-def contrast(fit: Fit, values: Any, versus: Any, at: Any, level: float) -> Table:
-    """The table of Fit.contrast."""
-    z, root, schema = critical_value(level), fit._root(), fit.schema
-    values, versus = (
-        read_setting(schema, values, "values"),
-        read_setting(schema, versus, "versus"),
-    )
-    at = read_setting(schema, {} if at is None else at, "at")
-    if not values or values.keys() != versus.keys():
-        raise InputError(
-            'both sides of a contrast must set the same variables, as in {"age": 30} and '
-            f'versus={{"age": 20}}, but they set [{listing(values)}] and [{listing(versus)}].'
-        )
-    if both := values.keys() & at.keys():
-        raise InputError(f"{listing(sorted(both))} is compared, so it cannot also be fixed by at=.")
-    terms = [term for term in schema.terms if not values.keys().isdisjoint(term.variables)]
-    sides = {name: [values[name], versus[name]] for name in values}
-    first, second = _columns_at(terms, sides | {name: [value] * 2 for name, value in at.items()})
-    difference = np.zeros(len(root))
-    difference[[j + fit._record.has_intercept for t in terms for j in t.columns]] = first - second
-    if len(lost := np.flatnonzero(fit.aliased & (difference != 0))):
-        raise InputError(
-            f"this contrast needs the coefficient of {listing(fit.names[j] for j in lost)}, which "
-            "is aliased: the data cannot tell it from the others. Simplify the model."
-        )
-    estimate = np.array([difference @ fit.params])
-    error = np.linalg.norm(difference @ root)
-    p_value = normal_p_values(estimate / error) if error else np.ones(1)
-    label = f"{_describe(values)} vs {_describe(versus)}" + (f" at {_describe(at)}" if at else "")
-    bounds = estimate[:, None] + np.array([-z, z]) * error
-    return _ratio_table(
-        [label], estimate, bounds, p_value, [method_note(fit._record, "wald", level)]
-    )
-
-
-def read_setting(schema: Schema, setting: Any, what: str) -> dict[str, Any]:
-    """A checked mapping from some of a model's variables to one value each."""
-    if not isinstance(setting, Mapping):
-        raise InputError(f'{what} must map variables to values, as in {{"age": 30}}.')
-    for name, value in setting.items():
-        if name not in schema.variables:
-            raise InputError(
-                f"{what} names {name!r}, but the model's variables are {listing(schema.variables)}."
-            )
-        if not np.isscalar(value):
-            raise InputError(f"{what} must give {name!r} one value, not {value!r}.")
-        if name in schema.factors and value not in (levels := schema.factors[name].levels):
-            raise InputError(f"{name!r} has no level {value!r}; it has {listing(levels)}.")
-    return dict(setting)
-
-
-def _columns_at(terms: list[Term], sides: dict[str, list[Any]]) -> Floats:
-    """The columns of these terms on the two sides. All other terms cancel, and need no values."""
-    part = Schema.from_terms(lay_out([(term.label, term.blocks) for term in terms]))
-    if unset := [name for name in part.variables if name not in sides]:
-        raise InputError(
-            f"this odds ratio depends on {listing(unset)}, through an interaction or a shared "
-            f"term. Fix each with at=, as in at={{{unset[0]!r}: ...}}."
-        )
-    frame = Frame(list(sides), 2, list(sides.values()).__getitem__, read_column)
-    columns = encode(part, frame, "raise").matrix.take(np.arange(2, dtype=np.intp))
-    if not np.isfinite(columns).all():
-        name = part.names[np.flatnonzero(~np.isfinite(columns).all(axis=0))[0]]
-        raise InputError(f"{name!r} is NaN or infinite at these values. Choose others.")
-    return columns
-
-
-def _describe(setting: Mapping[str, Any]) -> str:
-    return ", ".join(f"{name}={value}" for name, value in setting.items())
+def _count_columns(fit: FitState, shown: NDArray[np.intp]) -> tuple[dict[str, Floats], list[str]]:
+    """The events and rows behind each level and its reference, and a note on the latter."""
+    counts, schema = fit._level_counts(), fit.schema
+    if counts is None or np.isnan(counts[0, shown]).all():
+        return {}, []
+    own, totals = counts[:, :-1], counts[:, -1:]
+    others, clauses = totals - own, []
+    for term in () if schema.is_plain else schema.terms:
+        if term.factors and term.columns and not np.isnan(own[0, term.columns.start]):
+            rest = totals - own[:, term.columns].sum(axis=1, keepdims=True)
+            others[:, term.columns] = rest if _compared(term) else np.nan
+            for factor in _compared(term) if len(counts) == 2 else ():
+                rows, events = map(format_count, rest[:, 0].tolist())
+                clauses.append(f"{factor.name} = {factor.reference}, {events} of {rows}")
+    columns = {}
+    for prefix, table in (("", own), ("reference_", others)):
+        if len(table) > 1:
+            columns[f"{prefix}events"] = table[1:, shown].ravel()
+        columns[f"{prefix}rows"] = np.tile(table[0, shown], len(fit._layout.blocks))
+    return columns, [f"Events at the references: {'; '.join(clauses)}."] if clauses else []

@@ -7,8 +7,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from cylogit.errors import InputError, ModelFileError
+from cylogit.solving.null_space import NullSpace
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from numpy.typing import NDArray
 
     from cylogit._core import Floats
@@ -37,7 +40,12 @@ class Record(NamedTuple):
     The covariance is root @ root.T, of the kind that `covariance_type` names: "model" or one of
     SANDWICHES. `weighting` is one of WEIGHTINGS, and `grouped` says that rows count successes.
     The profile fields hold the 95% profile intervals and their p-values, if they are known.
-    While a Fit has its rows, it leaves `totals` and a sandwich's `root` None until they are needed.
+    While a Fit has its rows, it leaves `totals`, `level_counts` and a sandwich's `root` None until
+    they are needed.
+
+    Version 1 has none of the fields from `df` on, which is that of Student's t, or 0 for the
+    normal. Clusters in several ways take overlap @ overlap.T from the covariance. `level_counts`
+    is the result of `count_levels`, or has no rows if there is nothing to count.
     """
 
     has_intercept: bool
@@ -58,15 +66,22 @@ class Record(NamedTuple):
     n_clusters: int = 0
     profile_bounds: Floats | None = None
     profile_p_values: Floats | None = None
+    df: int = 0
+    n_strata: int = 0
+    overlap: Floats | None = None
+    null_space: NullSpace | None = None
+    level_counts: Floats | None = None
 
     @staticmethod
     def of(solution: Estimate, outcome: Outcome, has_intercept: bool) -> Record:
         """The record of a solution, as far as it is known without reading a row."""
         weighting = outcome.weight_type or ("none" if outcome.weights is None else "undeclared")
+        factor = solution.root if weighting in ("none", "frequency") else None
         return Record(
             has_intercept=has_intercept,
             aliased=solution.aliased,
-            root=solution.root if weighting in ("none", "frequency") else None,
+            # In the memory order of a loaded fit, so that sums over it give the same bits.
+            root=None if factor is None else np.ascontiguousarray(factor),
             loss=float(solution.loss),
             n_iter=int(solution.n_iter),
             firth=bool(solution.firth),
@@ -78,6 +93,7 @@ class Record(NamedTuple):
             n_obs=outcome.n_obs,
             n_dropped=outcome.n_dropped,
             covariance_type="HC0" if weighting == "sampling" else "model",
+            null_space=solution.null_space,
         )
 
     @property
@@ -123,38 +139,72 @@ class Record(NamedTuple):
             )
 
     def to_json(self) -> dict[str, Any]:
-        """A complete record as JSON data. Profile results leave out the aliased columns."""
+        """A complete record as JSON data. Results by coefficient leave out the aliased ones."""
         data = self._asdict()
         data["aliased"] = np.flatnonzero(self.aliased).tolist()
         data["totals"] = None if self.totals is None else self.totals._asdict()
-        for name in ("root", "profile_bounds", "profile_p_values"):
-            data[name] = None if data[name] is None else data[name][~self.aliased].tolist()
+        for name in _BY_COEFFICIENT:
+            data[name] = None if data[name] is None else _listed(data[name][~self.aliased])
+        data["level_counts"] = None if self.level_counts is None else _listed(self.level_counts)
+        if (space := self.null_space) is not None:
+            relations = [
+                {"columns": own.tolist(), "weights": vector[own].tolist(), "noise": noise}
+                for vector, noise in zip(space.vectors, space.noise.tolist(), strict=True)
+                for own in [np.flatnonzero(vector)]
+            ]
+            data["null_space"] = {"relations": relations, "spread": space.spread.tolist()}
         return data
 
     @staticmethod
-    def from_json(data: object, n_columns: int) -> Record:
-        """The inverse of `to_json` for a model of `n_columns` columns, or a ModelFileError."""
-        fields = _object(data, Record._fields, "fit")
+    def from_json(
+        data: object,
+        n_columns: int,
+        version: int = 2,
+        count_params: Callable[[bool, bool], int] | None = None,
+    ) -> Record:
+        """The inverse of `to_json` in any version, or a ModelFileError.
+
+        Unless the parameters are just the intercept and the columns, `count_params` says how many
+        there are, given whether there is an intercept and whether there is a penalty.
+        """
+        known = Record._fields[: Record._fields.index("df")] if version == 1 else Record._fields
+        fields = Record._field_defaults | _object(data, known, "fit")
         for name, is_valid in _SCALARS.items():
             _check(is_valid(fields[name]), name)
         totals = _object(fields["totals"], Totals._fields, "totals")
         _check(all(map(_is_number, totals.values())), "totals")
         fields["totals"] = Totals(**totals)
-        aliased = np.zeros(n_columns + fields["has_intercept"], bool)
-        listed = fields["aliased"]
-        _check(type(listed) is list, "aliased")
-        _check(all(_is_count(j) and j < len(aliased) for j in listed), "aliased")
-        aliased[listed] = True
+        has_intercept, is_penalised = fields["has_intercept"], bool(fields["l1"] or fields["l2"])
+        width = n_columns + has_intercept
+        size = width if count_params is None else count_params(has_intercept, is_penalised)
+        aliased = np.zeros(size, bool)
+        aliased[_positions(fields["aliased"], len(aliased), "aliased")] = True
         fields["aliased"] = aliased
-        for name, shape, filler in (
-            ("root", (-1,), 0.0),
-            ("profile_bounds", (2,), np.nan),
-            ("profile_p_values", (), np.nan),
-        ):
+        for name, (shape, filler) in _BY_COEFFICIENT.items():
             fields[name] = _per_coefficient(fields[name], name, aliased, shape, filler)
+        if (space := fields["null_space"]) is not None:
+            fields["null_space"] = _read_null_space(space, n_columns, has_intercept)
+        if (counts := fields["level_counts"]) is not None:
+            fields["level_counts"] = _grid(counts, n_columns + 1, "level_counts", gaps=True)
         record = Record(**fields)
         _check((record.root is None) == (record.obstacle is not None), "root")
         return record
+
+
+# The shape of each coefficient's entry, where -1 is any length, and the entry of an aliased one.
+_BY_COEFFICIENT: dict[str, tuple[tuple[int, ...], float]] = {
+    "root": ((-1,), 0.0),
+    "overlap": ((-1,), 0.0),
+    "profile_bounds": ((2,), np.nan),
+    "profile_p_values": ((), np.nan),
+}
+_MOST_RELATED_COLUMNS = 10_000  # No wider model is fitted without a penalty.
+
+
+def _listed(values: Floats) -> Any:
+    """Nested lists, with None for NaN."""
+    gaps = np.isnan(values)
+    return (np.where(gaps, None, values) if gaps.any() else values).tolist()  # type: ignore[call-overload]
 
 
 def _is_number(value: Any) -> bool:
@@ -187,6 +237,8 @@ _SCALARS = {
     "n_dropped": _is_count,
     "covariance_type": lambda value: value in ("model", *SANDWICHES),
     "n_clusters": _is_count,
+    "df": lambda value: _is_count(value) and value < 2**63,
+    "n_strata": _is_count,
 }
 
 
@@ -200,20 +252,45 @@ def _object(data: Any, keys: tuple[str, ...], name: str) -> dict[str, Any]:
     return dict(data)
 
 
+def _positions(data: Any, size: int, name: str) -> list[int]:
+    _check(type(data) is list and all(_is_count(j) and j < size for j in data), name)
+    return list(data)
+
+
+def _grid(data: Any, width: int, name: str, gaps: bool = False) -> Floats:
+    """A list of rows of `width` numbers. With `gaps`, null stands for NaN."""
+    _check(type(data) is list and all(type(r) is list and len(r) == width for r in data), name)
+    numbers = (number for row in data for number in row if not (gaps and number is None))
+    _check(all(map(_is_number, numbers)), name)
+    return np.array(data, np.float64).reshape(len(data), width)
+
+
 def _per_coefficient(
     data: Any, name: str, aliased: NDArray[np.bool_], shape: tuple[int, ...], filler: float
 ) -> Floats | None:
-    """An entry of this shape (-1: any length) for each estimated coefficient, and filler else."""
+    """An entry of this shape for each estimated coefficient, and `filler` for the others."""
     if data is None:
         return None
     _check(type(data) is list and len(data) == np.count_nonzero(~aliased), name)
-    numbers = data
-    if shape:
-        _check(all(type(row) is list for row in data), name)
-        width = shape[0] if shape[0] >= 0 else len(data[0]) if data else 0
-        _check(width <= max(2, len(data)) and all(len(row) == width for row in data), name)
-        numbers, shape = [number for row in data for number in row], (width,)
-    _check(all(map(_is_number, numbers)), name)
+    if shape == (-1,):
+        shape = (len(data[0]) if data and type(data[0]) is list else 0,)
+        _check(shape[0] <= len(data), name)
+    rows, width = (data, shape[0]) if shape else ([data], len(data))
     values = np.full((len(aliased), *shape), filler)
-    values[~aliased] = np.array(numbers, np.float64).reshape(len(data), *shape)
+    values[~aliased] = _grid(rows, width, name, gaps=bool(filler)).reshape(len(data), *shape)
     return values
+
+
+def _read_null_space(data: Any, n_columns: int, has_intercept: bool) -> NullSpace:
+    name, width = "null_space", n_columns + has_intercept
+    fields = _object(data, ("relations", "spread"), name)
+    (spread,), relations = _grid([fields["spread"]], width, name), fields["relations"]
+    _check(type(relations) is list and 0 < len(relations) <= width <= _MOST_RELATED_COLUMNS, name)
+    vectors, noise = np.zeros((len(relations), width)), np.zeros(len(relations))
+    for j, entry in enumerate(relations):
+        relation = _object(entry, ("columns", "weights", "noise"), name)
+        columns = _positions(relation["columns"], width, name)
+        (vectors[j, columns],) = _grid([relation["weights"]], len(columns), name)
+        _check(_is_size(relation["noise"]) and any(vectors[j, int(has_intercept) :]), name)
+        noise[j] = relation["noise"]
+    return NullSpace(vectors, noise, spread)

@@ -1,56 +1,88 @@
-"""Sandwich covariances, with the conventions of R's sandwich package."""
+"""Sandwich covariances, with the conventions of R's sandwich and survey packages."""
 
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from functools import reduce
+from itertools import combinations
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from cylogit.arguments import check_choice
-from cylogit.data import read_groups
-from cylogit.data.columns import first_row
+from cylogit.data.columns import first_row, listing
+from cylogit.data.sample import read_ids
 from cylogit.errors import InputError
-from cylogit.inference.diagnostics import FULL_LEVERAGE
+from cylogit.inference.distributions import row_norms
+from cylogit.inference.groups import Groups, cross, read_kept, read_ways, renumber
 from cylogit.inference.record import SANDWICHES, Record
-from cylogit.inference.rows import FittedRows, times
-from cylogit.solving.products import clustered_root, sandwich_root
+from cylogit.inference.rows import FULL_LEVERAGE, FittedRows, kept, times
+from cylogit.solving.sandwich import meat, sandwich_factor
 
 if TYPE_CHECKING:
     from cylogit._core import Floats
 
+# A clustered error below this share of the model's is the rounding of scores that sum to zero.
+_VANISHED = 1e-7
 
-def with_sandwich(record: Record, rows: FittedRows, kind: str, clusters: Any = None) -> Record:
+
+class _Meat(NamedTuple):
+    """The middle of a sandwich, as a sum less an overlap, and the design that it came from."""
+
+    total: Floats
+    overlap: Floats | None = None
+    n_clusters: int = 0
+    n_strata: int = 0
+    df: int = 0
+
+
+def with_sandwich(
+    record: Record, rows: FittedRows, kind: str | None, clusters: Any = None, strata: Any = None
+) -> Record:
     """The record with its covariance replaced by a sandwich of this kind."""
-    _check_request(record, kind, clusters)
-    n_clusters, factor = 0, 1.0
-    if clusters is None:
-        root = sandwich_root(rows.solution, rows.spread(_squared_scores(rows, kind)))
+    is_clustered = clusters is not None or strata is not None
+    if kind is None:
+        kind = "CR1" if is_clustered else "HC3" if rows.response_type.has_leverages else "HC1"
+    _check_request(record, rows, kind, is_clustered)
+    if strata is not None:
+        middle = _survey_meat(rows, clusters, strata, kind != "CR0")
+    elif clusters is not None:
+        middle = _cluster_meat(rows, clusters, kind != "CR0")
     else:
-        codes, n_clusters = read_groups(clusters, rows.sample.design, rows.outcome.keep)
-        if n_clusters < 2:
-            raise InputError("clustered errors need at least two clusters, but there is only one.")
-        scores = rows.spread(times(rows.residuals, rows.weights))
-        root = clustered_root(rows.solution, scores, codes, n_clusters)
-    if kind in ("CR1", "CR1S"):
-        factor *= n_clusters / (n_clusters - 1)
+        middle = _Meat(_independent_meat(rows, _inflated_residuals(rows, kind)))
+    root = sandwich_factor(rows.estimate, middle.total)
+    overlap = None if middle.overlap is None else sandwich_factor(rows.estimate, middle.overlap)
+    if is_clustered:
+        root[row_norms(root) < _VANISHED * row_norms(rows.root)] = 0
     if kind in ("HC1", "CR1S"):
-        factor *= (record.n_obs - (kind == "CR1S")) / (record.n_obs - record.rank)
+        scale = math.sqrt((record.n_obs - (kind == "CR1S")) / (record.n_obs - record.rank))
+        root, overlap = root * scale, None if overlap is None else overlap * scale
     return record._replace(
-        root=root * math.sqrt(factor),
+        root=root,
+        overlap=overlap,
         covariance_type=kind,
-        n_clusters=n_clusters,
+        n_clusters=middle.n_clusters,
+        n_strata=middle.n_strata,
+        df=middle.df,
         profile_bounds=None,
         profile_p_values=None,
     )
 
 
-def _check_request(record: Record, kind: str, clusters: Any) -> None:
+def _check_request(record: Record, rows: FittedRows, kind: str, is_clustered: bool) -> None:
     check_choice(kind, "kind", SANDWICHES)
-    if kind.startswith("CR") and clusters is None:
-        raise InputError(f"{kind} needs clusters=, with the cluster of each row.")
-    if kind.startswith("HC") and clusters is not None:
-        raise InputError(f'{kind} takes rows as independent. With clusters=, ask for "CR1".')
+    if kind.startswith("CR") and not is_clustered:
+        raise InputError(f"{kind} needs clusters=, with the cluster of each row.", option="kind")
+    if kind.startswith("HC") and is_clustered:
+        raise InputError(
+            f'{kind} takes rows as independent. With clusters= or strata=, ask for "CR1".',
+            option="kind",
+        )
+    if kind in ("HC2", "HC3") and not rows.response_type.has_leverages:
+        raise InputError(
+            f'{kind} needs leverages, which only a binomial fit has. Ask for "HC0" or "HC1".',
+            option="kind",
+        )
     if record.firth:
         raise InputError(
             "a Firth fit has no robust errors: on the sparse data that calls for it, a sandwich "
@@ -63,16 +95,104 @@ def _check_request(record: Record, kind: str, clusters: Any) -> None:
         )
 
 
-def _squared_scores(rows: FittedRows, kind: str) -> Floats:
-    """Each row's weight in the meat of the sandwich."""
-    squares = times(np.square(rows.residuals), rows.weights * rows.own_weights)
-    if kind in ("HC2", "HC3"):
-        row = first_row(rows.leverages > FULL_LEVERAGE)
-        if row is not None:
+def _inflated_residuals(rows: FittedRows, kind: str) -> Floats:
+    """The residuals, which HC2 and HC3 enlarge to make up for each row's pull on its own fit."""
+    if kind not in ("HC2", "HC3"):
+        return rows.residuals
+    row = first_row(rows.leverages > FULL_LEVERAGE)
+    if row is not None:
+        raise InputError(
+            f"{kind} divides by 1 - leverage, but row {rows.positions()[row]} has leverage 1: "
+            "a coefficient rests on that row alone. Merge its level with another, or give "
+            "grouped data one row for each trial.",
+            row=int(rows.positions()[row]),
+        )
+    return rows.residuals / (np.sqrt(1 - rows.leverages) if kind == "HC2" else 1 - rows.leverages)
+
+
+def _independent_meat(rows: FittedRows, residuals: Floats) -> Floats:
+    """The meat in which every observation, and so every copy of a row, stands alone."""
+    scores = times(times(residuals, rows.own_weights), rows.copies**0.5)
+    return meat(rows.estimate, rows.spread(scores))
+
+
+def _grouped_meat(rows: FittedRows, residuals: Floats, groups: Groups) -> Floats:
+    scores = rows.spread(times(residuals, rows.weights))
+    return meat(rows.estimate, scores, rows.spread(groups.codes), groups.size)
+
+
+def _cluster_meat(rows: FittedRows, clusters: Any, adjust: bool) -> _Meat:
+    """Clusters in one or more ways, by inclusion and exclusion (Cameron, Gelbach and Miller 2011).
+
+    With `adjust`, each sum over G groups is multiplied by G / (G - 1).
+    """
+    given = read_ways(clusters, "clusters", rows.sample.design.n_rows)
+    ways = [read_kept(ids, rows, "clusters")[0] for ids in given.values()]
+    fewest = min(way.size for way in ways)
+    if fewest < 2:
+        raise InputError(
+            "clustered errors need at least two clusters, but there is only one.", option="clusters"
+        )
+    sums: list[Any] = [None, None]
+    for count in range(len(ways)):
+        for chosen in combinations(ways, count + 1):
+            cells = reduce(cross, chosen)
+            own = _grouped_meat(rows, rows.residuals, cells)
+            own *= cells.size / (cells.size - 1) if adjust else 1
+            sums[count % 2] = own if sums[count % 2] is None else sums[count % 2] + own
+    return _Meat(sums[0], sums[1], n_clusters=fewest, df=fewest - 1)
+
+
+def _survey_meat(rows: FittedRows, clusters: Any, strata: Any, adjust: bool) -> _Meat:
+    """Clusters drawn with replacement within strata (Binder 1983).
+
+    A stratum of n clusters with score totals s adds n / (n - 1) (sum(s s') - sum(s) sum(s)' / n).
+    Rows that do not count have scores of 0, but their clusters count towards n, as a subpopulation
+    needs. The degrees of freedom are the clusters less the strata, of those with rows that count.
+    """
+    design, keep = rows.sample.design, rows.outcome.keep
+    layers, names = read_ids(strata, design, keep, "strata")
+    own = Groups(kept(rows.outcome, layers).astype(np.int64), len(names))
+    if clusters is None:  # Each observation is a cluster.
+        units, n_units = None, float(np.sum(np.broadcast_to(rows.copies, rows.n_rows)))
+        sizes = np.bincount(own.codes, np.broadcast_to(rows.copies, rows.n_rows), own.size)
+        if keep is not None:
+            sizes += np.bincount(layers[~keep & (layers >= 0)], minlength=own.size)
+    else:
+        ids, *others = read_ways(clusters, "clusters", design.n_rows).values()
+        if others:
             raise InputError(
-                f"{kind} divides by 1 - leverage, but row {rows.positions()[row]} has leverage 1: "
-                "a coefficient rests on that row alone. Merge its level with another, or give "
-                "grouped data one row for each trial."
+                "with strata=, clusters must be one column: the units that were sampled first.",
+                option="clusters",
             )
-        squares /= 1 - rows.leverages if kind == "HC2" else np.square(1 - rows.leverages)
-    return squares
+        codes, levels = read_ids(ids, design, keep, "clusters")
+        pairs, limit = layers.astype(np.int64) * len(levels) + codes, own.size * len(levels)
+        _, sampled = renumber(pairs[(layers >= 0) & (codes >= 0)], limit)
+        sizes = np.bincount(sampled // len(levels), minlength=own.size).astype(np.float64)
+        units, _ = renumber(kept(rows.outcome, pairs), limit)
+        n_units = units.size
+    is_used = np.bincount(own.codes, minlength=own.size) > 0
+    if len(lonely := np.flatnonzero(is_used & (sizes < 2))):
+        raise InputError(
+            f"{'stratum' if len(lonely) == 1 else 'each of the strata'} "
+            f"{listing(np.asarray(names, object)[lonely].tolist())} has only one cluster, so it cannot show "
+            "how clusters vary. Merge it with a similar stratum. To study a subpopulation, keep "
+            "all the rows, and give the others weight 0.",
+            option="strata",
+        )
+    n_strata = int(np.count_nonzero(is_used))
+    if (df := round(n_units) - n_strata) < 1:
+        raise InputError(
+            "the design has no degrees of freedom: in each stratum, all the rows that count lie "
+            "in one cluster. Merge strata, or widen the subpopulation.",
+            option="strata",
+        )
+    sizes = np.maximum(sizes, 2)
+    residuals = rows.residuals * np.sqrt(sizes / (sizes - adjust))[own.codes]
+    within = (
+        _independent_meat(rows, residuals)
+        if units is None
+        else _grouped_meat(rows, residuals, units)
+    )
+    within -= _grouped_meat(rows, residuals / np.sqrt(sizes)[own.codes], own)
+    return _Meat(within, None, round(n_units), n_strata, df)

@@ -2,24 +2,32 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cylogit._core import LOG_ODDS, score, sigmoid
+from cylogit.data import Numeric
 from cylogit.data.outcome import MOST_ROWS_COPIED
 from cylogit.errors import InputError
+from cylogit.families.response import linear_predictors
 from cylogit.inference.record import Totals
+from cylogit.solving.sandwich import column_sums, link_variances
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from cylogit._core import Floats, Matrix
-    from cylogit.data import Outcome, Sample
+    from cylogit.data import Outcome, Sample, Schema
+    from cylogit.families.layout import Layout
+    from cylogit.families.response import Response
     from cylogit.solving import Estimate
 
     Vector = Floats | float
+
+# Above this, 1 - leverage is no more than the error of the fit.
+FULL_LEVERAGE = 1 - 1e-7
 
 
 def data_changed() -> InputError:
@@ -31,13 +39,26 @@ def data_changed() -> InputError:
 
 
 def kept(outcome: Outcome, values: NDArray[Any]) -> NDArray[Any]:
-    """The entries of the rows that count."""
-    return values if outcome.keep is None else values[outcome.keep]
+    """The entries of the rows that count, along the last axis."""
+    return values if outcome.keep is None else values.compress(outcome.keep, axis=-1)
 
 
-def is_binary(outcome: Outcome) -> bool:
-    """Whether each row is one event or non-event."""
-    return outcome.trials is None and outcome.events.dtype == bool
+def own_columns(schema: Schema) -> dict[str, int]:
+    """The column of each variable that enters the model as it stands, and in no other way."""
+    if schema.is_plain:
+        return dict(zip(schema.variables, range(schema.n_columns), strict=True))
+    entries = Counter(name for term in schema.terms for name in term.variables)
+    return {
+        name: term.columns.start
+        for term in schema.terms
+        for name in term.variables
+        if entries[name] == 1 and term.parts == (Numeric(term.parts[0].name, ("column", name)),)
+    }
+
+
+def is_single(outcome: Outcome) -> bool:
+    """Whether each row is one trial, which fell in one class."""
+    return outcome.trials is None and outcome.events.dtype.kind != "f"
 
 
 def times(values: Floats, factor: Vector) -> Floats:
@@ -73,7 +94,7 @@ def saturated_losses(successes: Floats, trials: Vector) -> Floats:
 
 def binomial_totals(outcome: Outcome) -> tuple[float, float]:
     """The `saturated_loss` and `log_binomial` of Totals. Both add over batches."""
-    if is_binary(outcome):
+    if is_single(outcome):
         return 0.0, 0.0
     successes, trials, weights = counts(outcome)
     saturated_loss = float(np.sum(weights * saturated_losses(successes, trials)))
@@ -90,7 +111,7 @@ def read_totals(sample: Sample, solution: Estimate) -> Totals:
     from cylogit.solving.null import base_rate_loss, null_loss
 
     outcome = sample.outcome
-    if is_binary(outcome) and outcome.offset is None:  # The fit has already summed all it takes.
+    if is_single(outcome) and outcome.offset is None:  # The fit has already summed all it takes.
         loss = base_rate_loss(solution.problem.frame.totals, sample.intercept)
         return Totals(outcome.weight_factor * loss)
     if len(outcome.events) > MOST_ROWS_COPIED and not solution.is_current():
@@ -102,19 +123,33 @@ class FittedRows:
     """A fit's rows, checked to be unchanged, for the length of one calculation.
 
     Every vector has an entry for each row that counts, so that what a dropped row holds can reach
-    no result. Residuals and variances are those of a row at weight 1.
+    no result. `coefficients` has a row for each of the layout's equations.
     """
 
-    def __init__(self, sample: Sample, solution: Estimate) -> None:
-        if not solution.is_current():
+    def __init__(
+        self,
+        sample: Sample,
+        estimate: Estimate,
+        response_type: type[Response],
+        layout: Layout,
+        params: Floats,
+    ) -> None:
+        if not estimate.is_current():
             raise data_changed()
-        self.sample = sample
-        self.solution = solution
-        self.outcome = sample.outcome
+        self.sample, self.estimate, self.outcome = sample, estimate, sample.outcome
+        self.response_type, self.layout = response_type, layout
+        self.coefficients = layout.by_equation(params)
+        self._checked: set[str] = set()
+
+    @cached_property
+    def n_rows(self) -> int:
+        """The number of rows that count."""
+        keep = self.outcome.keep
+        return self.sample.design.n_rows if keep is None else int(np.count_nonzero(keep))
 
     @cached_property
     def counts(self) -> tuple[Floats, Vector, Vector]:
-        """Successes, trials and effective weights."""
+        """Events, trials and effective weights."""
         return counts(self.outcome)
 
     @cached_property
@@ -127,98 +162,85 @@ class FittedRows:
         """The weight of one observation: a frequency counts observations, and is not part of it."""
         return self.weights if self.outcome.weight_type == "sampling" else 1.0
 
-    @cached_property
-    def log_odds(self) -> Floats:
-        """The fitted linear predictor."""
-        return self.linear(self.solution.params, offset=True)
+    @property
+    def copies(self) -> Vector:
+        """The number of observations in each row."""
+        return 1.0 if self.outcome.weight_type == "sampling" else self.weights
 
     @cached_property
-    def probabilities(self) -> tuple[Floats, Floats]:
-        """The fitted p and 1 - p, each accurate when it is small."""
-        q = -self.log_odds
-        return sigmoid(self.log_odds), sigmoid(q, out=q)
-
-    @cached_property
-    def signs(self) -> NDArray[np.int8]:
-        """For a binary outcome, 1 for an event and -1 for a non-event."""
-        return kept(self.outcome, self.outcome.events).view(np.int8) * np.int8(2) - np.int8(1)
+    def response(self) -> Response:
+        """The family's probabilities and derivatives at the estimate."""
+        return self.response_type(self.linear(self.coefficients, offset=True))
 
     @cached_property
     def residuals(self) -> Floats:
-        """Successes observed less expected."""
-        if is_binary(self.outcome):
-            residuals: Floats = self.log_odds * -self.signs
-            sigmoid(residuals, out=residuals)
-            residuals *= self.signs
-            return residuals
-        (successes, trials, _), (p, q) = self.counts, self.probabilities
-        return successes * q - (trials - successes) * p
-
-    @cached_property
-    def variances(self) -> Floats:
-        """The binomial variance of the successes."""
-        p, q = self.probabilities
-        return p * q if self.outcome.trials is None else p * q * self.counts[1]
-
-    @cached_property
-    def link_variances(self) -> Floats:
-        """The variance of the fitted log-odds under the model."""
-        from cylogit.solving.products import link_variances
-
-        sample = self.sample
-        variances = link_variances(sample.design.matrix, sample.intercept, self.root, 0)
-        return kept(self.outcome, variances)
+        """The derivatives of each row's log-likelihood in each equation, at weight 1."""
+        outcome = self.outcome
+        trials = None if outcome.trials is None else kept(outcome, outcome.trials)
+        return self.response.residuals(kept(outcome, outcome.events), trials)
 
     @property
     def root(self) -> Floats:
-        """The root of the inverse information."""
-        assert self.solution.root is not None  # Penalised fits are refused before rows are read.
-        return self.solution.root
+        """A factor of the inverse information."""
+        assert self.estimate.root is not None  # Penalised fits are refused before rows are read.
+        return self.estimate.root
+
+    @cached_property
+    def variances(self) -> Floats:
+        """For a family with leverages, the variance of each row's residual at weight 1."""
+        variances = self.response.information_times(np.ones((1, 1)), self.outcome.events)[0]
+        return variances if self.outcome.trials is None else variances * self.counts[1]  # type: ignore[no-any-return]
+
+    @cached_property
+    def link_variances(self) -> Floats:
+        """For such a family, the variance of the fitted log-odds under the model."""
+        matrix, intercept = self.sample.design.matrix, self.sample.intercept
+        return kept(self.outcome, link_variances(matrix, intercept, self.root, 0))
 
     @cached_property
     def leverages(self) -> Floats:
-        """The hat value of one observation in each row."""
+        """For such a family, the hat value of one observation in each row."""
         return times(self.link_variances * self.variances, self.own_weights)
 
     def require_unchanged(self, name: str) -> None:
         """Refuse if a number has changed under a transform, whose column is our own copy."""
-        design, params = self.sample.design, self.solution.params
-        if not design.schema.is_plain:
-            afresh = design.with_variable(name, design.variable(name)).matrix
-            own = np.zeros(len(params))
-            for term in design.schema.terms:
-                if name in term.variables:
-                    columns = np.array(term.columns, np.intp) + self.sample.intercept
-                    own[columns] = params[columns]
-            if not np.allclose(self.linear(own, afresh), self.linear(own), rtol=1e-6):
-                raise data_changed()
+        design, schema = self.sample.design, self.sample.design.schema
+        if schema.is_plain or name in schema.factors or name in self._checked:
+            return
+        self._checked.add(name)
+        terms = [term for term in schema.terms if name in term.variables]
+        if [part.expression for term in terms for part in term.parts] == [("column", name)] and (
+            not terms[0].is_basis
+        ):
+            return
+        columns = [j + self.sample.intercept for term in terms for j in term.columns]
+        own = np.zeros_like(self.coefficients)
+        own[:, columns] = self.coefficients[:, columns]
+        afresh = design.with_variable(name, design.variable(name)).matrix
+        if not np.allclose(self.linear(own, afresh), self.linear(own), rtol=1e-6):
+            raise data_changed()
 
-    def linear(self, params: Floats, matrix: Matrix | None = None, offset: bool = False) -> Floats:
-        """X @ params, for the fit's own matrix or another with the same rows and columns."""
-        sample = self.sample
-        values = score(
-            sample.design.matrix if matrix is None else matrix,
-            np.ascontiguousarray(params[int(sample.intercept) :]),
-            float(params[0]) if sample.intercept else 0.0,
-            LOG_ODDS,
-            self.outcome.offset if offset else None,
-        )
-        return kept(self.outcome, values)
+    def linear(
+        self, coefficients: Floats, matrix: Matrix | None = None, offset: bool = False
+    ) -> Floats:
+        """Each equation's predictor, from the fit's matrix or another of the same shape."""
+        matrix = self.sample.design.matrix if matrix is None else matrix
+        shift = self.layout.signed(self.outcome.offset) if offset else None
+        return kept(self.outcome, linear_predictors(matrix, coefficients, shift))
 
     def column_sums(self, row_weights: Floats, matrix: Matrix | None = None) -> Floats:
         """X' row_weights, for the same matrices."""
-        from cylogit.solving.products import column_sums
-
         matrix = self.sample.design.matrix if matrix is None else matrix
         return column_sums(matrix, self.sample.intercept, self.spread(row_weights), 0)
 
     def spread(self, values: NDArray[Any]) -> NDArray[Any]:
-        """A vector over all the rows, with 0 for those that do not count."""
+        """Values along the last axis for all the rows, with 0 for those that do not count."""
         keep = self.outcome.keep
         if keep is None:
             return values
-        full = np.zeros(len(keep), values.dtype)
-        full[keep] = values
+        full = np.zeros((*values.shape[:-1], len(keep)), values.dtype)
+        for own, given in zip(np.atleast_2d(full), np.atleast_2d(values), strict=True):
+            own[keep] = given
         return full
 
     def positions(self) -> NDArray[np.intp]:

@@ -1,33 +1,83 @@
-"""A fit on one page, and the notes that say how to read its tables."""
+"""A fit on one page."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cylogit.data.columns import listing
-from cylogit.inference.distributions import chi_square_p_value
-from cylogit.inference.table import Table, format_number, format_p_value, labels, paragraph, wrap
+from cylogit.inference import notes
+from cylogit.inference.distributions import chi_square_p_value, critical_value
+from cylogit.table import (
+    Table,
+    format_count,
+    format_number,
+    format_p_value,
+    labels,
+    paragraph,
+    repeated,
+    wrap,
+)
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from cylogit.data import Schema
-    from cylogit.inference.fit import Fit
+    import pandas as pd  # type: ignore[import-untyped, unused-ignore]
+    import polars as pl
+    from numpy.typing import NDArray
+
     from cylogit.inference.record import Record
+    from cylogit.inference.state import FitState
 
 _MOST_ROWS_SHOWN = 1000
 
 
 class Summary:
-    """A `heading` of lines, then the `table` of coefficients with the fit's statistics under it."""
+    """A fit on one page, to print, to show in a notebook or to convert to a data frame.
+
+    Attributes
+    ----------
+    heading : tuple of str
+        What was fitted, and to how many rows.
+    table : Table
+        The coefficients, with the fit's statistics among its notes.
+    """
 
     __slots__ = ("heading", "table")
 
     def __init__(self, heading: Sequence[str], table: Table) -> None:
         self.heading = tuple(heading)
         self.table = table
+
+    def to_pandas(self) -> pd.DataFrame:
+        """Convert the coefficients to a pandas data frame, with all else in ``attrs["notes"]``.
+
+        Returns
+        -------
+        pandas.DataFrame
+
+        Examples
+        --------
+        >>> cl.fit([0, 1], [10, 30], trials=[50, 50]).summary().to_pandas()["term"].tolist()
+        ['Intercept', 'x0']
+        """
+        frame = self.table.to_pandas()
+        frame.attrs["notes"] = [*self.heading, *self.table.notes]
+        return frame
+
+    def to_polars(self) -> pl.DataFrame:
+        """Convert the coefficients to a polars data frame.
+
+        Returns
+        -------
+        polars.DataFrame
+
+        Examples
+        --------
+        >>> cl.fit([0, 1], [10, 30], trials=[50, 50]).summary().to_polars().height
+        2
+        """
+        return self.table.to_polars()
 
     def __repr__(self) -> str:
         heading = [part for line in self.heading for part in wrap(line)]
@@ -37,51 +87,18 @@ class Summary:
         return f"<div>{paragraph(self.heading)}{self.table.to_html(_MOST_ROWS_SHOWN)}</div>"
 
 
-def method_note(record: Record, method: str, level: float) -> str:
-    """What kind of intervals and p-values a table holds."""
-    note = f"lower, upper: {100 * level:.10g}% "
-    if method == "profile":
-        penalised = "penalised " if record.firth else ""
-        return f"{note}{penalised}profile interval. p_value: likelihood ratio."
-    note += "Wald interval"
-    if record.covariance_type != "model":
-        note += f", from robust errors ({record.covariance_type})"
-    return note + (f" over {record.n_clusters:,} clusters." if record.n_clusters else ".")
-
-
-def reference_notes(schema: Schema) -> list[str]:
-    """Which level of each factor the others are compared with."""
-    terms = () if schema.is_plain else schema.terms
-    factors = (f for term in terms for f in term.factors if f.reduced and not f.contrasts)
-    references = dict.fromkeys(f"{factor.name} = {factor.reference}" for factor in factors)
-    return [f"Reference levels: {', '.join(references)}."] if references else []
-
-
-def aliasing_notes(fit: Fit) -> list[str]:
-    """Which columns were left out."""
-    columns = np.flatnonzero(fit.aliased).tolist()
-    if not columns:
-        return []
-    names = fit.names
-    return [f"Aliased with earlier columns, and left out: {listing(names[j] for j in columns)}."]
-
-
-def _count(value: float) -> str:
-    return f"{value:,.0f}" if value == round(value) and value < 1e15 else f"{value:,.6g}"
-
-
 def _statistic(value: float) -> str:
     return f"{value:,.2f}" if 1 <= abs(value) < 1e12 else format_number(value)
 
 
-def _heading(fit: Fit, record: Record) -> list[str]:
+def _heading(fit: FitState, record: Record) -> list[str]:
     penalties = [
         f"{name} = {size:g}" for name, size in (("l1", record.l1), ("l2", record.l2)) if size
     ]
     method = "Firth's method" if record.firth else "maximum likelihood"
-    negative, positive = fit.labels
-    event = f"Event: {record.outcome} = {positive} (against {negative})"
-    size = f"Observations: {_count(record.n_obs)}"
+    event = fit._response_type.describe(record.outcome, fit.classes, bool(penalties))
+    title = "Logistic" if fit.family == "binomial" else f"{fit.family.capitalize()} logistic"
+    size = f"Observations: {format_count(record.n_obs)}"
     size += {
         "none": "",
         "frequency": ", counting the weights as frequencies",
@@ -91,28 +108,28 @@ def _heading(fit: Fit, record: Record) -> list[str]:
     if record.n_dropped:
         size += f" (rows dropped for missing values: {record.n_dropped:,})"
     return [
-        f"Logistic regression, penalised with {' and '.join(penalties)}"
+        f"{title} regression, penalised with {' and '.join(penalties)}"
         if penalties
-        else f"Logistic regression by {method}",
+        else f"{title} regression by {method}",
         f"Event: the successes that {record.outcome} counts" if record.grouped else event,
         size,
         *(["The log-odds include an offset."] if fit.needs_offset else []),
-        *reference_notes(fit.schema),
+        *notes.reference_notes(fit.schema),
     ]
 
 
-def _statistics(fit: Fit, record: Record) -> list[str]:
+def _statistics(fit: FitState, record: Record) -> list[str]:
     likelihood = f"Log-likelihood {_statistic(fit.log_likelihood)}"
     deviance, null = _statistic(fit.deviance), _statistic(fit.null_deviance)
     if record.obstacle is not None or record.weighting == "sampling":
         return [f"{likelihood}   Deviance {deviance}   Null deviance {null}"]
-    df_null = record.n_obs - record.has_intercept
+    df_null = record.n_obs - len(fit._layout.intercepts)
     lines = [
         f"{likelihood}   AIC {_statistic(fit.aic)}   BIC {_statistic(fit.bic)}",
-        f"Deviance {deviance} on {_count(fit.df_residual)} df   "
-        f"Null deviance {null} on {_count(df_null)} df",
+        f"Deviance {deviance} on {format_count(fit.df_residual)} df   "
+        f"Null deviance {null} on {format_count(df_null)} df",
     ]
-    df = record.rank - record.has_intercept
+    df = record.rank - len(fit._layout.intercepts)
     if df and not record.firth and record.covariance_type == "model":
         statistic = max(fit.null_deviance - fit.deviance, 0.0)
         lines.append(
@@ -122,20 +139,35 @@ def _statistics(fit: Fit, record: Record) -> list[str]:
     return lines
 
 
-def summarise(fit: Fit, method: str) -> Summary:
+def _terms(fit: FitState) -> dict[str, NDArray[Any]]:
+    """The columns that name the coefficients."""
+    if not fit._layout.by_class:
+        return {"term": labels(fit.names)}
+    terms = ("Intercept",) * fit._record.has_intercept + fit.feature_names
+    classes = fit.classes[-(len(fit.names) // len(terms)) :]
+    return {"term": labels(terms * len(classes)), "class": labels(classes).repeat(len(terms))}
+
+
+def summarise(fit: FitState, method: str, level: float) -> Summary:
     """The summary of a fit, with intervals and p-values by this method."""
+    critical_value(level)
     record = fit._record
-    columns = {"term": labels(fit.names), "estimate": fit.params}
+    columns, unprinted = _terms(fit) | {"estimate": fit.params}, {}
     if record.obstacle is None:
-        lower, upper = fit.conf_int(method=method).T
+        lower, upper = fit._bounds(level, method).T
         columns["std_error"] = fit.std_errors
         if method == "wald":
             columns["z_value"] = fit.z_values
         columns |= {"p_value": fit._p_values(method), "lower": lower, "upper": upper}
-        notes = [method_note(record, method, 0.95)]
+        estimates = np.where(record.aliased, np.nan, fit.params)
+        reasons = notes.gap_reasons(estimates, lower + upper, method, "aliased, and left out")
+        unprinted["interval"] = repeated(notes.interval_name(record, method, level), len(lower))
+        unprinted["note"] = labels(reasons)
+        lines = [notes.method_note(record, method, level)]
+        lines += notes.gap_notes(list(unprinted["note"][~record.aliased]))
     else:
-        notes = [f"No standard errors: {record.obstacle}"]
+        lines = [f"No standard errors: {record.obstacle}"]
     if record.l1:
-        notes.append(f"Coefficients not 0: {np.count_nonzero(fit.coef):,} of {len(fit.coef):,}.")
-    notes += aliasing_notes(fit) + _statistics(fit, record)
-    return Summary(_heading(fit, record), Table(columns, notes))
+        lines.append(f"Coefficients not 0: {np.count_nonzero(fit.coef):,} of {fit.coef.size:,}.")
+    lines += notes.aliasing_notes(fit) + _statistics(fit, record)
+    return Summary(_heading(fit, record), Table(columns | unprinted, lines, list(unprinted)))

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cylogit.errors import InputError
-from cylogit.inference.table import Table
 from cylogit.model import Model
 from cylogit.spec import read_penalty
+from cylogit.table import Table
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

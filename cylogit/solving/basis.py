@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cylogit._core import factorise
+from cylogit.solving.null_space import NullSpace
 from cylogit.solving.problem import user_order
 
 if TYPE_CHECKING:
@@ -44,6 +45,8 @@ class Basis:
         self._is_dense[self._order[self._n_scattered :]] = True
         self._rounding = np.zeros(width)
         self._norms = np.zeros(width)
+        self._leftovers = np.zeros(width)  # The length of each aliased column's residual.
+        self._orthonormal = np.zeros((width, 0))  # Combinations that span the other columns.
         self._combinations = np.eye(width)
         self._changed = np.zeros(width, bool)
         self._is_conditioned = False
@@ -70,12 +73,32 @@ class Basis:
         self._note_rounding()
         for _ in range(MOST_ROUNDS):
             rounding = self._rounding @ np.abs(self._combinations)
-            self.dropped |= np.sqrt(np.diag(gram)) <= 1.001 * rounding
+            lengths = np.sqrt(np.diag(gram))
+            self._leftovers[~self.dropped] = lengths[~self.dropped]
+            self.dropped |= lengths <= 1.001 * rounding
             doubtful = self._orthogonalise(gram, self._rounding)
             if not doubtful.any():
                 return
             gram, _ = self._gram("presence")
         self.dropped |= doubtful
+
+    def null_space(self) -> NullSpace | None:
+        """The relations that `drop_aliased` has just found, if any."""
+        if not self.dropped.any():
+            return None
+        frame, columns = self._problem.frame, np.flatnonzero(self.dropped)
+        centre = np.zeros(len(self.dropped))
+        centre[self._order[len(centre) - len(frame.centre) :]] = frame.centre
+        own = self._combinations[columns, columns]
+        vectors, factor = self._combinations[:, columns] / own, self._orthonormal.copy()
+        norms = np.hypot(self._norms, centre * np.sqrt(frame.n_rows))
+        rounding = ROUNDING_MARGIN * np.finfo(float).eps * (norms @ np.abs(vectors))
+        vectors[0] -= centre @ vectors  # Without an intercept, nothing is centred.
+        factor[0] -= centre @ factor
+        noise = np.maximum(4 * self._leftovers[columns] / own, rounding)
+        sizes = np.maximum(np.abs(factor).max(axis=1), 1e-300)  # Their squares may overflow.
+        spread = sizes * np.linalg.norm(factor / sizes[:, None], axis=1)
+        return NullSpace.from_residuals(vectors.T, noise, spread)
 
     def condition_at(self, params: Floats) -> bool:
         """Condition the information at these coefficients. Returns False if it is singular."""
@@ -152,6 +175,8 @@ class Basis:
             doubtful |= unsound | ((np.diag(upper) == 0) & ~self.dropped)
             if not unsound.any():
                 break
+        if self.dropped.any():
+            self._orthonormal = residuals
         if doubtful.any():
             fitted = residuals @ lower[doubtful].T
             self._replace(doubtful, self._combinations[:, doubtful] - fitted)

@@ -22,8 +22,8 @@ import numpy as np
 from cylogit._core import LOG_ODDS, Rows, factorise, score, sigmoid, sweep
 from cylogit.errors import ConvergenceError
 from cylogit.solving.basis import PIVOT_FLOOR
-from cylogit.solving.products import link_variances
 from cylogit.solving.result import Estimate
+from cylogit.solving.sandwich import link_variances
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

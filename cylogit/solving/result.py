@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from cylogit.solving.basis import Basis
 from cylogit.solving.columns import centre_full_columns
 
 if TYPE_CHECKING:
     from cylogit._core import Floats, Frame, Solver
+    from cylogit.solving.null_space import NullSpace
     from cylogit.solving.problem import Mask, Problem
 
 
@@ -21,12 +23,18 @@ class Estimate:
     """
 
     def __init__(
-        self, problem: Problem, solver: Solver, aliased: Mask | None = None, n_iter: int = 0
+        self,
+        problem: Problem,
+        solver: Solver,
+        aliased: Mask | None = None,
+        n_iter: int = 0,
+        null_space: NullSpace | None = None,
     ) -> None:
         self.problem = problem
         self.solver = solver
         self.params = solver.params
         self._aliased = aliased
+        self._null_space = null_space
         self.n_iter = n_iter or solver.n_iter
 
     @property
@@ -49,6 +57,16 @@ class Estimate:
     @property
     def has_aliased(self) -> bool:
         return self._aliased is not None and bool(self._aliased.any())
+
+    @property
+    def null_space(self) -> NullSpace | None:
+        """The relations behind the aliased columns. A restart from another estimate finds them."""
+        if self._null_space is None and self.has_aliased:
+            basis = Basis(self.problem)
+            with np.errstate(all="ignore"):
+                basis.drop_aliased()
+                self._null_space = basis.null_space()
+        return self._null_space
 
     @property
     def loss(self) -> float:

@@ -170,6 +170,7 @@ def solve_with_care(
     """
     basis = Basis(problem, dropped)
     basis.drop_aliased()
+    null_space = basis.null_space() if dropped is None else None
     if near is not None and problem.source.in_memory:
         basis.condition_at(near)
     frame, absent = basis.coordinates()
@@ -205,7 +206,7 @@ def solve_with_care(
             _raise_if_separated(problem, basis.dropped, solver.params)
             exists = True
         if status == "converged":
-            result = Estimate(problem, solver, basis.dropped, n_iter)
+            result = Estimate(problem, solver, basis.dropped, n_iter, null_space)
             if _is_swamped(result, basis.noise(result.params)):
                 raise no_convergence(problem, solver, "swamped")
             return result

@@ -179,7 +179,7 @@ def test_a_column_that_differs_only_in_the_last_rows_is_not_aliased(rng, streame
     X = np.c_[X, X[:, 0], X[:, 0] + X[:, 1]]
     X[-8:, 2] += 1
     y[-8:] = np.arange(8) % 2
-    with pytest.warns(cl.AliasedColumnWarning, match="aliased: 'x3'\\."):
+    with pytest.warns(cl.AliasedColumnWarning, match="aliased: 'x3' is a"):
         assert_same_fit(cl.fit_batches(as_batches(X, y)), cl.fit(X, y))
 
 

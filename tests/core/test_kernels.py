@@ -8,7 +8,7 @@ from scipy.special import expit, log_expit
 
 import cylogit as cl
 from cylogit import _core
-from cylogit.solving.products import link_variances
+from cylogit.solving.sandwich import link_variances
 
 SHAPES = [(1, 1), (1, 9), (7, 2), (31, 3), (33, 8), (257, 7), (300, 13), (1031, 33), (530, 129)]
 

@@ -155,7 +155,7 @@ def test_results_cannot_alter_the_fit(rng):
 
 def test_level_is_keyword_only(rng):
     fit = cl.fit(*overlapping_classes(rng))
-    for method in (fit.conf_int, fit.odds_ratios, fit.marginal_effects):
+    for method in (fit.conf_int, fit.odds_ratios, fit.summary):
         with pytest.raises(TypeError):
             method(0.05)
 
@@ -182,7 +182,7 @@ def test_level_is_keyword_only(rng):
         (lambda fit: fit.robust(clusters=["a", "b", None] * 63), "row 2"),
         (lambda fit: fit.robust(clusters=pd.Series(range(189))[::-1]), "index"),
         (lambda fit: fit.robust().conf_int(method="profile"), "sandwich"),
-        (lambda fit: fit.robust().term_tests(), "sandwich"),
+        (lambda fit: fit.robust().term_tests("lr"), "sandwich"),
         (lambda fit: cl.evaluate(fit, {"age": [20], "race": [1], "lwt": [99]}, ["no"]), "labels"),
         (lambda fit: cl.evaluate(fit, {"age": [None], "race": [1], "lwt": [99]}, [0]), "'age'"),
     ],

@@ -18,7 +18,7 @@ PACKAGE = Path(cl.__file__).parent
 LAYERS = (
     *("_core", "_digest", "_scorer"),
     *("errors", "arguments", "extras", "lazy", "atomic", "progress", "quota", "config"),
-    *("data", "families", "model", "spec", "solving", "inference"),
+    *("table", "data", "families", "model", "spec", "solving", "inference"),
     *("storage", "fitting", "path", "batches"),
     *("sklearn", "statsmodels", "dask", "plot"),
     *("__init__", "cli", "__main__"),

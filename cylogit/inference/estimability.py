@@ -1,0 +1,52 @@
+"""Which results of a fit with aliased columns the data can tell."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from cylogit._core import Floats, Matrix
+    from cylogit.inference.state import FitState
+
+
+def estimable_changes(fit: FitState, changes: Floats) -> NDArray[np.bool_]:
+    """Whether the data determines the effect of each row of changes to the columns."""
+    record, layout = fit._record, fit._layout
+    if record.null_space is not None:
+        return record.null_space.is_estimable(np.pad(changes, [(0, 0), (record.has_intercept, 0)]))
+    # A file of version 1 tells only which columns were left out.
+    left_out = record.aliased[layout.starts[0] :][: layout.n_columns]
+    return np.asarray(~changes[:, left_out].any(axis=1))
+
+
+def inestimable_rows(fit: FitState, matrix: Matrix) -> NDArray[np.bool_] | None:
+    """The rows whose log-odds the data does not determine, or None if there is no aliasing."""
+    null_space = fit._record.null_space
+    return None if null_space is None else ~null_space.estimable_rows(matrix)
+
+
+def arbitrary_relations(fit: FitState) -> list[tuple[int, list[int]]]:
+    """The aliasing relations that the coding of factors settles, as numbers of columns.
+
+    To leave out a whole term is to fit the model without it, whose coefficients mean what they
+    say. To leave out some levels or cells changes the meaning of their partners' coefficients, in
+    a way that depends on the order of the levels.
+    """
+    record, layout, schema = fit._record, fit._layout, fit.schema
+    if record.null_space is None or schema.is_plain:
+        return []
+    left_out = record.aliased[layout.starts[0] :][: layout.n_columns]
+    is_arbitrary = np.zeros(layout.n_columns, bool)
+    for term in schema.terms:
+        if term.factors:
+            is_arbitrary[term.columns] = term.is_interaction or not left_out[term.columns].all()
+    first = int(record.has_intercept)
+    return [
+        (column - first, [j - first for j in partners if j >= first])
+        for column, partners in record.null_space.relations()
+        if is_arbitrary[column - first]
+    ]

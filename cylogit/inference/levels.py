@@ -1,0 +1,80 @@
+"""Which variables have only the values 0 and 1, and how many rows stand behind each level."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from cylogit.data.columns import UnusableTimeError
+from cylogit.inference.rows import FittedRows, kept, own_columns, times
+
+if TYPE_CHECKING:
+    from cylogit._core import Floats
+    from cylogit.data import Sample
+
+_ROWS_SCREENED = 16
+
+
+def two_valued(sample: Sample, names: list[str]) -> set[str]:
+    """Those of the numeric variables that take both 0 and 1 and nothing else, in every row."""
+    design, outcome = sample.design, sample.outcome
+    schema, matrix, own = design.schema, design.matrix, own_columns(design.schema)
+    # A few rows rule most columns out. They never rule one in.
+    rows = np.arange(0, matrix.n_rows, matrix.n_rows // _ROWS_SCREENED + 1)
+    some = matrix.take(rows if outcome.keep is None else rows[outcome.keep[rows]])
+    possible = ((some == 0) | (some == 1)).all(axis=0).tolist()
+    candidates = [n for n in names if (possible[own[n]] if n in own else n not in schema.factors)]
+    if candidates and matrix.sparse is not None:
+        is_binary = _binary_sparse_columns(sample)
+        return {name for name in candidates if is_binary[own[name]]}
+    found = set()
+    for name in candidates:
+        try:
+            x = kept(outcome, design.variable(name))
+        except UnusableTimeError:
+            continue
+        ones = np.count_nonzero(x == 1) if x.dtype != object else 0
+        if 0 < ones < len(x) and ones + np.count_nonzero(x == 0) == len(x):
+            found.add(name)
+    return found
+
+
+def _binary_sparse_columns(sample: Sample) -> list[bool]:
+    """The same for every column of a sparse matrix, in one pass over its entries."""
+    matrix, keep = sample.design.matrix, sample.outcome.keep
+    assert matrix.sparse is not None
+    values, columns, starts, width = matrix.sparse
+    values, columns = values[starts[0] : starts[-1]], columns[starts[0] : starts[-1]]
+    counts = True if keep is None else keep.repeat(np.diff(starts))
+    ones = np.bincount(columns[counts & (values == 1)], minlength=width)
+    stored = np.bincount(columns[counts & (values != 0)], minlength=width)
+    n_rows = matrix.n_rows if keep is None else np.count_nonzero(keep)
+    return ((ones == stored) & (ones > 0) & (ones < n_rows)).tolist()  # type: ignore[no-any-return]
+
+
+def indicator_columns(sample: Sample) -> list[int]:
+    """The columns that mark one level: those of a factor by itself, and variables of 0 and 1."""
+    schema = sample.design.schema
+    own = own_columns(schema)
+    columns = [own[name] for name in two_valued(sample, list(own))]
+    for term in () if schema.is_plain else schema.terms:
+        if not term.is_interaction and term.factors and not term.factors[0].contrasts:
+            columns.extend(term.columns)
+    return columns
+
+
+def count_levels(rows: FittedRows, columns: list[int]) -> Floats:
+    """The trials in each of these columns, then the events of each block that has a class.
+
+    The other columns get NaN, and a last one holds the totals. Sampling weights are not applied.
+    """
+    events, trials, _ = rows.counts
+    classes = (c for c in rows.layout.blocks.values() if c is not None)
+    tallies = [trials, *(rows.response.observed(events, c) for c in classes)]
+    first = int(rows.sample.intercept)
+    counts = np.full((len(tallies), rows.layout.n_columns + 1), np.nan)
+    for own, tally in zip(counts, tallies, strict=True):
+        weights = times(np.full(rows.n_rows, tally, np.float64), rows.copies)
+        own[columns], own[-1] = rows.column_sums(weights)[first:][columns], weights.sum()
+    return counts

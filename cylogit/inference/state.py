@@ -1,0 +1,301 @@
+"""What a fit knows: its estimates and statistics, each worked out when it is first needed."""
+
+from __future__ import annotations
+
+import math
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cylogit.arguments import check_choice
+from cylogit.errors import ConvergenceError, InputError
+from cylogit.families.response import RESPONSES, Response
+from cylogit.inference.distributions import critical_value
+from cylogit.inference.levels import count_levels, indicator_columns
+from cylogit.inference.profile import Profiler
+from cylogit.inference.record import Record, Totals
+from cylogit.inference.robust import with_sandwich
+from cylogit.inference.rows import FittedRows, read_totals
+from cylogit.inference.wald import Wald
+from cylogit.model import Model
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from numpy.typing import NDArray
+
+    from cylogit._core import Floats
+    from cylogit.data import Sample
+    from cylogit.families.layout import Layout
+    from cylogit.solving import Estimate
+
+    Positions = NDArray[np.intp] | None
+
+
+class FitState(Model):
+    """The part of a Fit that the modules of inference build their tables from."""
+
+    __slots__ = ("_data", "_known")
+
+    _data: tuple[Sample, Estimate] | None
+    _known: Record | None
+
+    def to_record(self) -> Record:
+        """Gather all that the summary and the default intervals need, beside `model`.
+
+        Returns
+        -------
+        Record
+            It holds no rows. `Fit.from_record` takes it.
+
+        Raises
+        ------
+        InputError
+            If it has to read data that has changed since the fit.
+        """
+        self._totals()
+        if self._record.obstacle is None:
+            self._wald()
+            self._level_counts()
+            if self.firth:
+                self._bounds(0.95, "profile")
+                self._p_values("profile")
+        return self._record
+
+    def _describe_fit(self) -> dict[str, Any]:
+        return self.to_record().to_json()
+
+    def _restore_fit(self, data: Any, version: int) -> None:
+        record = Record.from_json(data, self.schema.n_columns, version, self._count_params)
+        self._data, self._known = None, record
+
+    @property
+    def _record(self) -> Record:
+        if self._known is None:
+            sample, estimate = self._require_data("this")
+            self._known = Record.of(estimate, sample.outcome, sample.intercept)
+        return self._known
+
+    def _remember(self, **fields: Any) -> None:
+        self._known = self._record._replace(**fields)
+
+    @property
+    def _response_type(self) -> type[Response]:
+        return RESPONSES[self.family]
+
+    @property
+    def _layout(self) -> Layout:
+        shape = len(self.classes), self.schema.n_columns, self._record.has_intercept
+        return self._response_type.layout(*shape)
+
+    def _count_params(self, intercept: bool, is_penalised: bool) -> int:
+        return self.schema.n_columns + intercept
+
+    def _require_data(self, what: str) -> tuple[Sample, Estimate]:
+        if self._data is None:
+            raise InputError(
+                f"{what} needs the rows, and this Fit holds no data: it was loaded, unpickled, "
+                "fitted in batches or made by without_data(). Fit again in memory."
+            )
+        return self._data
+
+    def _rows(self, what: str) -> FittedRows:
+        response = self._response_type
+        params = response.params(self.coef, self._constants, self._record.has_intercept)
+        return FittedRows(*self._require_data(what), response, self._layout, params)
+
+    def _totals(self) -> Totals:
+        totals = self._record.totals
+        if totals is None:
+            totals = read_totals(*self._require_data("the null deviance"))
+            self._remember(totals=totals)
+        return totals
+
+    def _level_counts(self) -> Floats | None:
+        """The result of `count_levels`, unless there is nothing to count or the rows are gone."""
+        if self._record.level_counts is None and self._data is not None:
+            counts = np.empty((0, self.schema.n_columns + 1))
+            with suppress(ValueError):  # The data has changed, which odds ratios outlive.
+                if columns := indicator_columns(self._data[0]):
+                    counts = count_levels(self._rows("counting"), columns)
+            self._remember(level_counts=counts)
+        counts = self._record.level_counts  # type: ignore[assignment]
+        return counts if counts is not None and len(counts) else None
+
+    def _wald(self) -> Wald:
+        """The covariance. Its factors have rows of 0 where aliased."""
+        record = self._record
+        record.require_inference("standard errors")
+        if record.root is None:
+            rows = self._rows("a sandwich covariance")
+            self._known = record = with_sandwich(record, rows, record.covariance_type)
+        assert record.root is not None
+        return Wald(record.root, record.overlap, record.df)
+
+    def _model_factor(self, what: str) -> Floats:
+        """A factor of the inverse information, even if the errors are a sandwich."""
+        self._record.require_inference(what)
+        if self._record.covariance_type == "model":
+            return self._wald().factor
+        factor = self._require_data(f"{what} of a fit with robust errors")[1].root
+        assert factor is not None
+        return factor
+
+    def _method(self, method: str | None) -> str:
+        check_choice(method, "method", ("wald", "profile", None))
+        return method or ("profile" if self.firth else "wald")
+
+    def _profiler(self, what: str = "a new profile") -> Profiler:
+        self._record.require_likelihood("profile intervals")
+        return Profiler(self._rows(what).estimate)
+
+    def _profiled(
+        self, field: str | None, find: Callable[..., Floats], positions: Positions
+    ) -> Floats:
+        """A result of the profiles, with NaN where one fails. The record keeps it in `field`."""
+        if field is not None and (known := getattr(self._record, field)) is not None:
+            return np.array(known)
+        profiler = self._profiler()
+        try:
+            result = find(profiler, columns=positions)
+        except ConvergenceError:
+            result = find(profiler, columns=[])
+            for j in range(len(result)) if positions is None else positions:
+                with suppress(ConvergenceError):
+                    result[j] = find(profiler, columns=[j])[j]
+        if field is not None and positions is None:
+            self._remember(**{field: result.copy()})
+        return result
+
+    def _bounds(self, level: float, method: str, positions: Positions = None) -> Floats:
+        """Every coefficient's interval. Those outside `positions` may be left NaN."""
+        if method == "wald":
+            return self._wald().bounds(self.params, self.std_errors, level)
+        find = partial(Profiler.bounds, z=critical_value(level))
+        return self._profiled("profile_bounds" if level == 0.95 else None, find, positions)
+
+    def _p_values(self, method: str, positions: Positions = None) -> Floats:
+        if method == "wald":
+            return self._wald().p_values(self.params, self.std_errors)
+        return self._profiled("profile_p_values", Profiler.p_values, positions)
+
+    def _require_profiles(self, results: Floats, positions: Positions = None) -> None:
+        """Refuse a bare array in which a failed profile would pass for an aliased column."""
+        failed = np.isnan(results).reshape(len(results), -1).any(axis=1) & ~self._record.aliased
+        for j in np.flatnonzero(failed):
+            if positions is None or j in positions:
+                raise ConvergenceError(
+                    f'the profile of {self.names[j]!r} did not converge. Use method="wald" or a '
+                    "lower level; summary() shows the other coefficients' results."
+                )
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The names of the coefficients."""
+        names = self.feature_names
+        return ("Intercept", *names) if self._record.has_intercept else names
+
+    @property
+    def params(self) -> Floats:
+        """The estimates, on the scale of log-odds; read-only."""
+        params = self._response_type.params(self.coef, self._constants, self._record.has_intercept)
+        params.setflags(write=False)
+        return params
+
+    @property
+    def aliased(self) -> NDArray[np.bool_]:
+        """True for each column that was left out as a combination of earlier ones."""
+        return self._record.aliased.copy()
+
+    @property
+    def covariance(self) -> Floats:
+        """The covariance matrix of the estimates."""
+        covariance, aliased = self._wald().covariance(), self._record.aliased
+        covariance[aliased] = covariance[:, aliased] = np.nan
+        return covariance
+
+    @property
+    def std_errors(self) -> Floats:
+        """The standard errors of the estimates."""
+        errors = self._wald().errors()
+        errors[self._record.aliased] = np.nan
+        return errors
+
+    @property
+    def z_values(self) -> Floats:
+        """The estimates over their standard errors."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return self.params / self.std_errors
+
+    @property
+    def p_values(self) -> Floats:
+        """Two-sided p-values: Wald's, or for a Firth fit by the penalised likelihood ratio."""
+        p_values = self._p_values(self._method(None))
+        if self.firth:
+            self._require_profiles(p_values)
+        return p_values
+
+    @property
+    def df_t(self) -> float:
+        """The degrees of freedom of the t behind Wald's intervals; infinite for the normal."""
+        return self._record.df or math.inf
+
+    @property
+    def firth(self) -> bool:
+        """Whether Firth's method was used."""
+        return self._record.firth
+
+    @property
+    def n_obs(self) -> float:
+        """The rows fitted, or the sum of their frequencies. A row of many trials counts once."""
+        return self._record.n_obs
+
+    @property
+    def n_dropped(self) -> int:
+        """The number of rows dropped for missing values."""
+        return self._record.n_dropped
+
+    @property
+    def n_iter(self) -> int:
+        """The number of iterations that the solver took."""
+        return self._record.n_iter
+
+    @property
+    def df_residual(self) -> float:
+        """The observations less the coefficients estimated."""
+        return self.n_obs - self._n_estimated("df_residual")
+
+    @property
+    def log_likelihood(self) -> float:
+        """The log-likelihood at the estimates, with binomial coefficients and without a penalty."""
+        record = self._record
+        return (self._totals().log_binomial if record.grouped else 0.0) - record.loss
+
+    @property
+    def deviance(self) -> float:
+        """Twice the log-likelihood's shortfall from that of the saturated model."""
+        return max(2 * (self._record.loss - self._totals().saturated_loss), 0.0)
+
+    @property
+    def null_deviance(self) -> float:
+        """The deviance with only the intercept and the offset, as far as the model has them."""
+        totals = self._totals()
+        return max(2 * (totals.null_loss - totals.saturated_loss), 0.0)
+
+    @property
+    def aic(self) -> float:
+        """Akaike's information criterion."""
+        return 2 * self._n_estimated("aic") - 2 * self.log_likelihood
+
+    @property
+    def bic(self) -> float:
+        """The Bayesian information criterion."""
+        return math.log(self.n_obs) * self._n_estimated("bic") - 2 * self.log_likelihood
+
+    def _n_estimated(self, what: str) -> int:
+        record = self._record
+        if record.l1 or record.l2 or record.weighting == "undeclared":
+            record.require_inference(what)
+        return record.rank

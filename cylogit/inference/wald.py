@@ -1,0 +1,141 @@
+"""Wald's errors, intervals and tests: all that follows from a covariance matrix alone."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from cylogit._core import sigmoid
+from cylogit.inference.distributions import (
+    chi_square_p_value,
+    critical_value,
+    hotelling_p_value,
+    row_norms,
+    two_sided_p_values,
+)
+from cylogit.solving.sandwich import link_variances
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from cylogit._core import Floats, Matrix
+    from cylogit.families.layout import Layout
+    from cylogit.families.response import Response
+
+# Clusters can leave a combination of coefficients with no variance at all: the scores of a column
+# that marks one cluster sum to zero. What is left of it then is rounding, below these shares.
+_VANISHED_ERROR = 1e-12
+_VANISHED_DIRECTION = 1e-9
+
+
+class Wald(NamedTuple):
+    """The covariance factor @ factor.T - overlap @ overlap.T, and the degrees of freedom of its t.
+
+    Only clusters in several ways have an `overlap`. `df` is 0 for the normal distribution.
+    """
+
+    factor: Floats
+    overlap: Floats | None
+    df: int
+
+    def covariance(self) -> Floats:
+        """The covariance matrix."""
+        covariance = self.factor @ self.factor.T
+        return covariance if self.overlap is None else covariance - self.overlap @ self.overlap.T
+
+    def errors(self, gradients: Floats | None = None) -> Floats:
+        """The standard errors of the parameters, or by the delta method of functions of them.
+
+        An error is NaN where the clusters give it no positive variance.
+        """
+
+        def norms(factor: Floats) -> Floats:
+            return row_norms(factor if gradients is None else gradients @ factor)
+
+        errors = norms(self.factor)
+        if self.overlap is not None:
+            excess = norms(self.overlap)
+            errors = np.sqrt(np.maximum(errors - excess, 0)) * np.sqrt(errors + excess)
+        if self.df and gradients is None:
+            errors[errors == 0] = np.nan
+        elif self.df and gradients is not None:
+            rounding = _VANISHED_ERROR * (np.abs(gradients) @ row_norms(self.factor))
+            errors[(errors <= rounding) & gradients.any(axis=1)] = np.nan
+        return errors
+
+    def bounds(self, estimates: Floats, errors: Floats, level: float) -> Floats:
+        """The intervals, as an (n, 2) array."""
+        reach = critical_value(level, self.df)
+        return estimates[:, None] + errors[:, None] * (-reach, reach)
+
+    def p_values(self, estimates: Floats, errors: Floats) -> Floats:
+        """The two-sided tests against 0. What is 0 by construction has the p-value 1."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            statistics = np.where((estimates == 0) & (errors == 0), 0.0, estimates / errors)
+        return two_sided_p_values(statistics, self.df)
+
+    def joint_statistic(self, params: Floats, positions: NDArray[np.intp]) -> float:
+        """b' inv(V) b for these parameters, or NaN if their covariance V is not positive."""
+        factor = self.factor[positions]
+        scale = row_norms(factor)[:, None]
+        if 0 < self.df < len(positions) or not scale.all():
+            return math.nan
+        rotation, sizes, _ = np.linalg.svd(factor / scale, full_matrices=False)
+        least = _VANISHED_DIRECTION if self.df else 1e-15
+        if len(sizes) < len(positions) or sizes[-1] <= least * sizes[0]:
+            return math.nan
+        whiten = (rotation / scale / sizes).T
+        whitened = whiten @ params[positions]
+        if self.overlap is None:
+            return float(whitened @ whitened)
+        overlap = whiten @ self.overlap[positions]
+        variances, axes = np.linalg.eigh(np.eye(len(sizes)) - overlap @ overlap.T)
+        if variances[0] <= _VANISHED_DIRECTION:
+            return math.nan
+        return float(np.sum((whitened @ axes) ** 2 / variances))
+
+    def joint_p_value(self, statistic: float, df: int) -> float:
+        """The p-value of a `joint_statistic` of `df` parameters."""
+        if self.df:
+            return hotelling_p_value(statistic, df, self.df)
+        return chi_square_p_value(statistic, df)
+
+    def probability_bounds(
+        self, matrix: Matrix, layout: Layout, response: Response, level: float
+    ) -> Floats:
+        """Each class's interval, taken on its log-odds, with the shape (classes, 2, rows)."""
+        reach = critical_value(level, self.df)
+        covariances = _equation_covariances(matrix, layout, self.factor)
+        if self.overlap is not None:
+            for pair, excess in _equation_covariances(matrix, layout, self.overlap).items():
+                covariances[pair] -= excess
+        bounds = np.empty((len(response.classes), 2, matrix.n_rows))
+        with np.errstate(invalid="ignore"):
+            for c, (lower, upper) in zip(response.classes, bounds, strict=True):
+                slopes, log_odds = response.log_odds_gradient(c), response.log_odds(c)
+                first, *rest = (
+                    covariance * (slopes[a] * slopes[b] * (1 + (a != b)))
+                    for (a, b), covariance in covariances.items()
+                )
+                margin = sum(rest, first)
+                np.sqrt(margin, out=margin)
+                margin *= reach
+                np.subtract(log_odds, margin, out=lower)
+                np.add(log_odds, margin, out=upper)
+            sigmoid(bounds, out=bounds)
+        return bounds
+
+
+def _equation_covariances(
+    matrix: Matrix, layout: Layout, factor: Floats
+) -> dict[tuple[int, int], Floats]:
+    """The covariance in each row of equations a and b, for a >= b, from variances alone."""
+    factors, intercept = layout.by_equation(factor), bool(layout.intercepts)
+    covariances = {(a, a): link_variances(matrix, intercept, f, 0) for a, f in enumerate(factors)}
+    for a in range(len(factors)):
+        for b in range(a):
+            apart = link_variances(matrix, intercept, factors[a] - factors[b], 0)
+            covariances[a, b] = (covariances[a, a] + covariances[b, b] - apart) / 2
+    return covariances

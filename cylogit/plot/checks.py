@@ -1,0 +1,234 @@
+"""Figures that check a model: calibration, the ROC curve and binned residuals."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cylogit.data.columns import listing
+from cylogit.errors import InputError
+from cylogit.inference import Evaluation, Fit, Table, evaluate
+from cylogit.inference.distributions import critical_value
+from cylogit.inference.scores import bin_starts, pool_ties
+from cylogit.plot.curves import numbers_of, sizes_of
+from cylogit.plot.drawing import GUIDE, INK, add_footnote, add_legend, draw_dots, new_axes
+from cylogit.table import format_number
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from matplotlib.axes import Axes
+    from numpy.typing import NDArray
+
+    from cylogit.model import Model
+
+_ROC_RESOLUTION = 2000  # Points closer along the curve than 1 / this cannot be told apart.
+_MOST_RESIDUAL_BINS = 100
+
+
+def _evaluated(what: str, model: Model | Evaluation, X: Any, y: Any, options: Any) -> Evaluation:
+    if isinstance(model, Evaluation):
+        return model
+    if X is None:
+        raise InputError(f"{what} needs the rows to judge by: {what}(model, X, y).")
+    return evaluate(model, X, y, **options)
+
+
+def _by_class(table: Table) -> Iterator[tuple[str | None, dict[str, NDArray[Any]]]]:
+    """Each class's name and columns. A table of one class has no name for it."""
+    if "class" not in table.columns:
+        yield None, {name: table[name] for name in table}
+        return
+    for label in dict.fromkeys(table["class"].tolist()):
+        rows = table["class"] == label
+        yield str(label), {name: table[name][rows] for name in table}
+
+
+def calibration(
+    model: Model | Evaluation,
+    X: Any = None,
+    y: Any = None,
+    *,
+    ax: Axes | None = None,
+    **options: Any,
+) -> Axes:
+    """Draw observed against predicted rates, with the intervals of the former.
+
+    Parameters
+    ----------
+    model : Model or Evaluation
+        A model, or the result of `evaluate`.
+    X, y, **options
+        For a model, the arguments of `evaluate`.
+    ax : matplotlib.axes.Axes, optional
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Raises
+    ------
+    InputError
+        As `evaluate` does.
+
+    Examples
+    --------
+    >>> from cylogit import plot
+    >>> plot.calibration(cl.Model([1.0]), [-1, 0, 1], [2, 5, 8], trials=[10] * 3).get_ylabel()
+    'Observed rate'
+    """
+    result = _evaluated("calibration", model, X, y, options)
+    table, has_intervals = result.calibration, "upper" in result.calibration.columns
+    highest = table["upper" if has_intervals else "observed"].max()
+    top = min(1.0, 1.05 * max(table["predicted"].max(), highest, 1e-12))
+
+    ax = new_axes(ax, 4.4, 4.7)
+    ax.plot([0, top], [0, top], label="Perfect calibration", **GUIDE)
+    for name, groups in _by_class(table):
+        predicted, observed = groups["predicted"], groups["observed"]
+        (line,) = ax.plot(predicted, observed, linewidth=1.5)
+        color = INK if name is None else line.get_color()
+        draw_dots(ax, predicted, observed, groups["count"], color, name or "Observed")
+        if has_intervals:
+            ax.vlines(predicted, groups["lower"], groups["upper"], color=color, alpha=0.4)
+    ax.set_aspect("equal")
+    ax.set_xlabel("Predicted probability")
+    ax.set_ylabel("Observed rate")
+    title = f"Brier score {format_number(result.brier)}, AUC {format_number(result.auc)}"
+    if "class" not in table.columns:
+        intercept, slope = result.calibration_intercept, result.calibration_slope
+        title += f"\nIntercept {intercept:z.2f}, slope {slope:.2f}"
+    ax.set_title(title, fontsize="medium")
+    add_legend(ax, loc="upper left")
+    add_footnote(ax, [note.replace("lower, upper", "Bars") for note in table.notes])
+    return ax
+
+
+def roc(
+    model: Model | Evaluation,
+    X: Any = None,
+    y: Any = None,
+    *,
+    ax: Axes | None = None,
+    **options: Any,
+) -> Axes:
+    """Draw the ROC curve, with its area and DeLong's interval; for several classes, one each.
+
+    Parameters
+    ----------
+    model, X, y, ax, **options
+        As in `calibration`.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Raises
+    ------
+    InputError
+        As `evaluate` does, or if only one class occurs.
+
+    Examples
+    --------
+    >>> from cylogit import plot
+    >>> plot.roc(cl.Model([1.0]), [-1, 0, 1], [2, 5, 8], trials=[10] * 3).get_ylabel()
+    'Sensitivity'
+    """
+    result = _evaluated("roc", model, X, y, options)
+    if np.isnan(result.auc):
+        raise InputError("a ROC curve needs both events and non-events, but y has only one class.")
+    ax = new_axes(ax, 4.4, 4.4)
+    for (name, curve), scores in zip(_by_class(result.roc), result._scores.values(), strict=True):
+        label = f"{name + ': ' if name else ''}AUC {scores.auc:.3f}"
+        if scores.has_errors:
+            lower, upper = scores.auc_interval(result._level)
+            label += f" ({100 * result._level:.10g}%: {lower:.3f} to {upper:.3f})"
+        x, hits = 1 - curve["specificity"], curve["sensitivity"]
+        moves = np.diff(np.floor((x + hits) * _ROC_RESOLUTION)) != 0
+        shown = np.r_[True, moves] | np.r_[moves, True]
+        ax.plot(x[shown], hits[shown], linewidth=2, label=label)
+    ax.plot([0, 1], [0, 1], **GUIDE)
+    ax.set_aspect("equal")
+    ax.set_xlabel("1 - specificity")
+    ax.set_ylabel("Sensitivity")
+    add_legend(ax, loc="lower right", fontsize="small")
+    return ax
+
+
+def residuals(
+    fit: Fit,
+    variable: str | None = None,
+    *,
+    bins: int | None = None,
+    level: float = 0.95,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw binned residuals (Gelman and Hill 2007): observed less fitted rates, in groups.
+
+    If the model is right, the share `level` of the dots lies in the band, with no pattern.
+
+    Parameters
+    ----------
+    fit : Fit
+        It must hold its rows.
+    variable : str, optional
+        A numeric variable to group by, in place of the fitted probability.
+    bins : int, optional
+        The most groups. By default, the square root of the number of trials, up to 100.
+    level : float
+        The coverage of the band, which takes the rows as independent.
+    ax : matplotlib.axes.Axes, optional
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Raises
+    ------
+    InputError
+        If the variable is not one of the model's numbers, or the weights have no type.
+
+    Examples
+    --------
+    >>> from cylogit import plot
+    >>> plot.residuals(cl.fit([1, 2, 3], [2, 5, 9], trials=[10] * 3)).get_xlabel()
+    'Fitted probability'
+    """
+    if not isinstance(fit, Fit):
+        raise InputError(f"residuals draws a Fit over its data, not a {type(fit).__name__}.")
+    fit._link.require_probability()
+    if fit._record.weighting == "undeclared":
+        fit._record.require_inference("band for its residuals")
+    numeric = [name for name in fit.schema.variables if name not in fit.schema.factors]
+    if variable is not None and variable not in numeric:
+        raise InputError(
+            f"residuals needs one of the numeric variables ({listing(numeric) or 'there are none'})"
+            f", but was given {variable!r}."
+        )
+    reach, rows = critical_value(level), fit._rows("residuals")
+    sizes, response = sizes_of(rows), rows.response
+    along = None if variable is None else numbers_of(rows, variable, "residuals")
+    if bins is None:
+        bins = int(np.clip(np.sqrt(sizes.sum()), 1, _MOST_RESIDUAL_BINS))
+
+    ax, is_single = new_axes(ax, 6, 4), len(response.classes) == 1
+    for k, c in enumerate(response.classes):
+        p = response.probability(c)
+        x = p if along is None else along
+        gaps = response.observed(rows.counts[0], c) * rows.weights - sizes * p
+        tallies = [sizes, sizes * x, gaps, sizes * rows.own_weights * p * (1 - p)]
+        present = ~np.isnan(x)
+        _, pooled = pool_ties(x[present], [tally[present] for tally in tallies])
+        starts = bin_starts(pooled[0], bins)
+        counts, centres, means, variances = (np.add.reduceat(tally, starts) for tally in pooled)
+        centres, means, margin = centres / counts, means / counts, reach * variances**0.5 / counts
+        name = f"{100 * level:.10g}% of bins, if the model is right" if k == 0 else None
+        ax.fill_between(centres, -margin, margin, color=f"C{k}", alpha=0.2, linewidth=0, label=name)
+        name = None if is_single else str(fit.classes[c])
+        draw_dots(ax, centres, means, counts, INK if is_single else f"C{k}", name)
+    ax.axhline(0, **GUIDE)
+    ax.set_xlabel(variable or "Fitted probability", parse_math=False)
+    ax.set_ylabel("Observed less fitted rate")
+    add_legend(ax, loc="lower left", bbox_to_anchor=(0, 1), ncols=4, fontsize="small")
+    return ax

@@ -1,0 +1,79 @@
+"""A penalty path."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from cylogit.errors import InputError
+from cylogit.path import PenaltyPath
+from cylogit.plot.drawing import GUIDE, add_legend, new_axes
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.lines import Line2D
+
+_MOST_CURVES = 200
+_MOST_CURVES_NAMED = 8
+
+
+def path(result: PenaltyPath, show: str = "coefficients", *, ax: Axes | None = None) -> Axes:
+    """Draw the result of `fit_path` against the penalty.
+
+    Parameters
+    ----------
+    result : PenaltyPath
+    show : {"coefficients", "loss"}
+        Up to 200 coefficients are drawn, those that grow largest, and the first eight are named.
+    ax : matplotlib.axes.Axes, optional
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Raises
+    ------
+    InputError
+        If `result` is no path, or `show` is neither choice.
+
+    Examples
+    --------
+    >>> from cylogit import plot
+    >>> X = np.random.default_rng(0).normal(size=(100, 3))
+    >>> plot.path(cl.fit_path(X, X[:, 0] + X[::-1, 1] > 0)).get_xlabel()
+    'Penalty'
+    """
+    if not isinstance(result, PenaltyPath):
+        raise InputError(f"path draws the result of fit_path, not a {type(result).__name__}.")
+    if show not in ("coefficients", "loss"):
+        raise InputError(f'show must be "coefficients" or "loss", not {show!r}.')
+    ax = new_axes(ax, 7, 4)
+    lines = _draw_losses(ax, result) if show == "loss" else _draw_coefficients(ax, result)
+    if result.cv_loss is not None:
+        lines.append(ax.axvline(result.best_penalty, label="Best penalty", **GUIDE))
+    ax.set_xscale("log")
+    ax.xaxis.set_inverted(True)
+    ax.set_xlabel("Penalty")
+    if lines:
+        add_legend(ax, handles=lines, loc="upper left", bbox_to_anchor=(1, 1))
+    return ax
+
+
+def _draw_coefficients(ax: Axes, result: PenaltyPath) -> list[Line2D]:
+    columns = result.largest(_MOST_CURVES)
+    curves, names = result.coef_of(columns), result.feature_names
+    named = ax.plot(result.penalties, curves[:, :_MOST_CURVES_NAMED], linewidth=1.8, zorder=3)
+    ax.plot(result.penalties, curves[:, _MOST_CURVES_NAMED:], color="0.8", linewidth=0.8)
+    for line, column in zip(named, columns, strict=False):
+        line.set_label(names[column])
+    ax.set_ylabel("Coefficient")
+    return named
+
+
+def _draw_losses(ax: Axes, result: PenaltyPath) -> list[Line2D]:
+    lines = ax.plot(result.penalties, result.loss, color="0.15", label="Fitted rows")
+    if result.cv_loss is not None and result.cv_std_error is not None:
+        lines += ax.plot(result.penalties, result.cv_loss, linewidth=2, label="Held-out rows")
+        band = result.cv_loss - result.cv_std_error, result.cv_loss + result.cv_std_error
+        ax.fill_between(result.penalties, *band, color=lines[1].get_color(), alpha=0.2, linewidth=0)
+    ax.set_ylabel("Mean log loss")
+    return lines

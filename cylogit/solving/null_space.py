@@ -1,0 +1,95 @@
+"""The linear relations among aliased columns, and what they leave estimable.
+
+A combination g . params is estimable if and only if g is orthogonal to the null space of the
+design (Searle 1971, Linear Models, section 5.4). Giving no weight to the columns that were left
+out is neither necessary nor sufficient.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from cylogit._core import LOG_ODDS, score
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from numpy.typing import NDArray
+
+    from cylogit._core import Floats, Matrix
+
+_MARGIN = 4  # How many times its own error a product may be, and still count as zero.
+_MOST_RELATIONS_NAMED = 20
+_MOST_PARTNERS_NAMED = 8
+
+
+class NullSpace(NamedTuple):
+    """One relation for each aliased column: a combination of columns that is 0 in every row.
+
+    Entries follow the intercept, if there is one, and the columns, in the user's units. Relation
+    j is vectors[j], whose last entry other than 0 belongs to its aliased column. It holds only to
+    rounding: over the rows its residuals have a norm of at most noise[j], so its entry i is known
+    to within noise[j] * spread[i], where spread**2 is the diagonal of the inverse of X'X.
+    """
+
+    vectors: Floats
+    noise: Floats
+    spread: Floats
+
+    @staticmethod
+    def from_residuals(vectors: Floats, noise: Floats, spread: Floats) -> NullSpace:
+        """The null space of these relations, without the entries that are mere rounding."""
+        real = np.abs(vectors) > np.outer(noise, spread)
+        return NullSpace(np.where(real, vectors, 0.0), noise, spread)
+
+    def relations(self) -> list[tuple[int, list[int]]]:
+        """Each aliased column, with the earlier ones that it is a combination of."""
+        members = (np.flatnonzero(vector).tolist() for vector in self.vectors)
+        return [(columns[-1], columns[:-1]) for columns in members]
+
+    def describe(self, names: Sequence[str]) -> str:
+        """The relations in words, given the names of the intercept and the columns."""
+        relations = self.relations()
+        clauses = [
+            f"{names[column]!r} {_describe_partners([names[j] for j in partners])}"
+            for column, partners in relations[:_MOST_RELATIONS_NAMED]
+        ]
+        if len(relations) > len(clauses):
+            clauses.append(f"and {len(relations) - len(clauses):,} more")
+        return "; ".join(clauses)
+
+    def is_estimable(self, combinations: Floats) -> NDArray[np.bool_]:
+        """Whether the data determines each row's product with the coefficients."""
+        sizes = np.abs(combinations)
+        error = np.outer(sizes @ self.spread, self.noise) + 1e-15 * (sizes @ np.abs(self.vectors.T))
+        return np.asarray((np.abs(combinations @ self.vectors.T) <= _MARGIN * error).all(axis=1))
+
+    def estimable_rows(self, matrix: Matrix) -> NDArray[np.bool_]:
+        """Whether the data determines each row's log-odds, in two passes for any null space.
+
+        The relations are summed with irregular weights, so that their residuals do not cancel.
+        A row like those fitted has a residual below the noise. One far outside them is allowed
+        more, by its length in units of `spread`.
+        """
+        first = len(self.spread) - matrix.n_columns
+
+        def sizes(weights: Floats) -> Floats:
+            constant = float(weights[0]) if first else 0.0
+            return np.abs(score(matrix, weights[first:], constant, LOG_ODDS))  # type: ignore[no-any-return]
+
+        irregular = np.log(np.arange(len(self.spread)) + np.pi)
+        weights = irregular[: len(self.noise)]
+        residuals = sizes(weights / np.maximum(self.noise, 1e-150) @ self.vectors)
+        lengths = sizes(self.spread * irregular)
+        return np.asarray(residuals <= _MARGIN * weights.sum() * (1 + lengths))
+
+
+def _describe_partners(names: list[str]) -> str:
+    if not names:
+        return "is 0 in every row"
+    listed = ", ".join(map(repr, names[:_MOST_PARTNERS_NAMED]))
+    if len(names) > _MOST_PARTNERS_NAMED:
+        listed += f" and {len(names) - _MOST_PARTNERS_NAMED:,} more"
+    return f"is a {'multiple' if len(names) == 1 else 'combination'} of {listed}"

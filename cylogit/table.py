@@ -1,0 +1,342 @@
+"""Results in rows and columns, for the terminal, the notebook and data frames."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Container, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cylogit.errors import MissingExtraError
+
+if TYPE_CHECKING:
+    import pandas as pd  # type: ignore[import-untyped, unused-ignore]
+    import polars as pl
+    from numpy.typing import ArrayLike, NDArray
+
+WIDTH = 80
+_GAP = "  "
+_MOST_ROWS_SHOWN = 60
+_ROWS_AT_EACH_END = 10
+_NARROWEST_LABEL = 12
+
+
+class Table:
+    """Named columns of equal length, with notes on how to read them.
+
+    ``table["lower"]`` is a column, as a NumPy array, and ``len(table)`` counts the rows. What the
+    notes say about single rows also stands in columns, so that it survives an export.
+
+    Parameters
+    ----------
+    columns : mapping of str to array_like
+        The values.
+    notes : sequence of str
+        Lines to print under the table.
+    unprinted : sequence of str
+        Columns that only repeat the notes, and so are exported but not printed.
+
+    Examples
+    --------
+    >>> table = cl.Table({"dose": [1, 2], "risk": [0.25, 0.5]}, ["Made-up figures."])
+    >>> table
+    dose    risk
+       1  0.2500
+       2  0.5000
+    <BLANKLINE>
+    Made-up figures.
+    >>> table["risk"]
+    array([0.25, 0.5 ])
+    """
+
+    __module__ = "cylogit"  # The name that pickles hold.
+    __slots__ = ("_columns", "_unprinted", "notes")
+
+    def __init__(
+        self,
+        columns: Mapping[str, ArrayLike],
+        notes: Sequence[str] = (),
+        unprinted: Sequence[str] = (),
+    ) -> None:
+        self._columns = {name: np.asarray(values) for name, values in columns.items()}
+        self.notes = tuple(notes)
+        self._unprinted = tuple(unprinted)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Table, (self._columns, self.notes, self._unprinted)
+
+    def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
+        """Open a pickle of release 0.1.0, which holds the slots."""
+        self._columns, self.notes, self._unprinted = state[1]["_columns"], state[1]["notes"], ()
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The names of the columns."""
+        return tuple(self._columns)
+
+    def __getitem__(self, name: str) -> NDArray[Any]:
+        if name not in self._columns:
+            raise KeyError(f"no column {name!r}; the columns are {', '.join(self._columns)}")
+        return self._columns[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._columns)
+
+    def __len__(self) -> int:
+        return len(next(iter(self._columns.values()), ()))
+
+    def to_pandas(self) -> pd.DataFrame:
+        """Convert the table to a pandas data frame, with the notes in ``attrs["notes"]``.
+
+        Returns
+        -------
+        pandas.DataFrame
+
+        Raises
+        ------
+        MissingExtraError
+            If pandas is not installed.
+
+        Examples
+        --------
+        >>> cl.Table({"risk": [0.25]}, ["A note."]).to_pandas().attrs
+        {'notes': ['A note.']}
+        """
+        try:
+            import pandas as pd
+        except ModuleNotFoundError as error:
+            raise MissingExtraError("to_pandas needs pandas: pip install pandas") from error
+        frame = pd.DataFrame(self._columns).infer_objects()
+        frame.attrs["notes"] = list(self.notes)
+        return frame
+
+    def to_polars(self) -> pl.DataFrame:
+        """Convert the table to a polars data frame.
+
+        Returns
+        -------
+        polars.DataFrame
+
+        Raises
+        ------
+        MissingExtraError
+            If polars is not installed.
+
+        Examples
+        --------
+        >>> cl.Table({"risk": [0.25]}).to_polars().shape
+        (1, 1)
+        """
+        try:
+            import polars as pl
+        except ModuleNotFoundError as error:
+            raise MissingExtraError("to_polars needs polars: pip install polars") from error
+        columns = [
+            pl.Series(name, values.tolist() if values.dtype == object else values, strict=False)
+            for name, values in self._columns.items()
+        ]
+        return pl.DataFrame([c.cast(pl.String) if c.dtype == pl.Null else c for c in columns])
+
+    def __repr__(self) -> str:
+        return self.to_text(max_rows=_MOST_ROWS_SHOWN)
+
+    def _repr_html_(self) -> str:
+        return self.to_html(max_rows=_MOST_ROWS_SHOWN)
+
+    def to_text(self, max_rows: int | None = None) -> str:
+        """Lay the table out for a terminal of 80 columns.
+
+        Parameters
+        ----------
+        max_rows : int, optional
+            A longer table shows only its ends.
+
+        Returns
+        -------
+        str
+
+        Examples
+        --------
+        >>> print(cl.Table({"risk": [0.25]}).to_text())
+          risk
+        0.2500
+        """
+        cells, notes = self._cells(max_rows)
+        is_text = self._text_flags()
+        widths = [max(map(_display_width, column)) for column in cells]
+        # A label too long for the page takes a line to itself, so that it is never cut short.
+        excess = sum(widths) + len(_GAP) * (len(widths) - 1) - WIDTH
+        if excess > 0 and is_text[0]:
+            widths[0] = max(widths[0] - excess, _NARROWEST_LABEL)
+        gap = " " if excess > 0 and not is_text[0] else _GAP
+        lines = []
+        for row in map(list, zip(*cells, strict=True)):
+            if _display_width(row[0]) > widths[0]:
+                lines.extend(wrap(row[0]))
+                row[0] = ""
+            lines.append(gap.join(map(_pad, row, widths, is_text)).rstrip())
+        if notes:
+            lines.append("")
+        return "\n".join(lines + [line for note in notes for line in wrap(note)])
+
+    def to_html(self, max_rows: int | None = None) -> str:
+        """Lay the table out as HTML, with all text escaped.
+
+        Parameters
+        ----------
+        max_rows : int, optional
+            A longer table shows only its ends.
+
+        Returns
+        -------
+        str
+
+        Examples
+        --------
+        >>> "a &lt; b" in cl.Table({"term": ["a < b"]}).to_html()
+        True
+        """
+        from html import escape
+
+        cells, notes = self._cells(max_rows)
+        sides = ["left" if is_text else "right" for is_text in self._text_flags()]
+
+        def line(tag: str, row: Sequence[str]) -> str:
+            inner = (
+                f'<{tag} style="text-align: {side}">{escape(cell)}</{tag}>'
+                for side, cell in zip(sides, row, strict=True)
+            )
+            return f"<tr>{''.join(inner)}</tr>"
+
+        header, *body = zip(*cells, strict=True)
+        return (
+            f"<table><thead>{line('th', header)}</thead>"
+            f"<tbody>{''.join(line('td', row) for row in body)}</tbody></table>"
+            f"{paragraph(notes)}"
+        )
+
+    def _printed(self) -> dict[str, NDArray[Any]]:
+        return {name: own for name, own in self._columns.items() if name not in self._unprinted}
+
+    def _text_flags(self) -> list[bool]:
+        return [values.dtype.kind in "OU" for values in self._printed().values()]
+
+    def _cells(self, max_rows: int | None) -> tuple[list[list[str]], tuple[str, ...]]:
+        """The text of each column, headed by its name, and the notes to go under them."""
+        if max_rows is None or len(self) <= max_rows:
+            cells = [[name, *_format(name, values)] for name, values in self._printed().items()]
+            return cells, self.notes
+        end = max(1, min(_ROWS_AT_EACH_END, max_rows // 2))
+        cells = []
+        for name, values in self._printed().items():
+            shown = _format(name, np.concatenate([values[:end], values[-end:]]))
+            cells.append([name, *shown[:end], "...", *shown[end:]])
+        return cells, (f"{len(self):,} rows; to_text() gives them all.", *self.notes)
+
+
+# doctest passes over a class that claims another module.
+__test__ = {"Table": Table}
+
+
+def labels(values: Sequence[Any]) -> NDArray[np.object_]:
+    """A column of text or of levels."""
+    return np.array(values, dtype=object)
+
+
+def repeated(text: str | None, count: int) -> NDArray[np.object_]:
+    """A column that says the same in every row."""
+    return np.full(count, text, dtype=object)
+
+
+def beside(columns: dict[str, NDArray[Any]], taken: Container[str]) -> dict[str, NDArray[Any]]:
+    """Columns that the user named, with "_" after any name that the table needs for itself."""
+    renamed = {}
+    for name, values in columns.items():
+        free = name
+        while free in taken or (free != name and free in columns):
+            free += "_"
+        renamed[free] = values
+    return renamed
+
+
+def wrap(text: str) -> list[str]:
+    """Break a line of text to the width of the page."""
+    text = _printable(text)
+    if len(text) <= WIDTH:
+        return [text]
+    import textwrap
+
+    return textwrap.wrap(text, WIDTH, subsequent_indent="  ", break_on_hyphens=False)
+
+
+def paragraph(lines: Sequence[str]) -> str:
+    """Lines of text as escaped HTML."""
+    from html import escape
+
+    return f"<p>{'<br>'.join(map(escape, lines))}</p>" if lines else ""
+
+
+def format_number(value: float) -> str:
+    """At least four significant digits, without an exponent where that is short enough."""
+    size = abs(value)
+    if value == 0:
+        return "0"
+    if not math.isfinite(value):
+        return str(value)
+    if not 1e-4 <= size < 1e7:
+        return f"{value:.3e}"
+    return f"{value:.{max(0, 3 - math.floor(math.log10(size)))}f}"
+
+
+def format_count(value: float) -> str:
+    """A number of rows or events, which weights may leave fractional."""
+    return f"{value:,.0f}" if abs(value) < 1e15 and value == round(value) else f"{value:,.6g}"
+
+
+def format_p_value(value: float) -> str:
+    """Four decimals, or two significant digits of a smaller p-value."""
+    if value < 1e-300:
+        return "<1e-300"
+    return f"{value:.1e}" if value < 1e-4 else f"{value:.4f}"
+
+
+def _format_ratio(value: float) -> str:
+    """A ratio near 1 needs more digits, or a small effect per unit would read as none."""
+    gap = abs(value - 1)
+    if 0 < gap < 0.01:
+        return f"{value:.{min(8, 1 - math.floor(math.log10(gap)))}f}"
+    return format_number(value)
+
+
+def _format(name: str, values: NDArray[Any]) -> list[str]:
+    if values.dtype.kind != "f":
+        return ["" if value is None else _printable(str(value)) for value in values.tolist()]
+    if name == "p_value":
+        return list(map(format_p_value, values.tolist()))
+    if name in ("events", "rows", "per"):
+        return ["" if math.isnan(value) else format_count(value) for value in values.tolist()]
+    if name == "z_value":
+        return [f"{value:.2f}" for value in values.tolist()]
+    is_ratio = name in ("odds_ratio", "lower", "upper")
+    return list(map(_format_ratio if is_ratio else format_number, values.tolist()))
+
+
+def _printable(text: str) -> str:
+    """Spell out control characters, so that a name cannot break a line or steer the terminal."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def _display_width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    from unicodedata import combining, east_asian_width
+
+    return sum(0 if combining(c) else 2 if east_asian_width(c) in "WF" else 1 for c in text)
+
+
+def _pad(text: str, width: int, left: bool) -> str:
+    padding = " " * (width - _display_width(text))
+    return text + padding if left else padding + text
