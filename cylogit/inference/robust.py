@@ -173,11 +173,11 @@ def _survey_meat(rows: FittedRows, clusters: Any, strata: Any, adjust: bool) -> 
         n_units = units.size
     is_used = np.bincount(own.codes, minlength=own.size) > 0
     if len(lonely := np.flatnonzero(is_used & (sizes < 2))):
+        which = "stratum" if len(lonely) == 1 else "each of the strata"
         raise InputError(
-            f"{'stratum' if len(lonely) == 1 else 'each of the strata'} "
-            f"{listing(np.asarray(names, object)[lonely].tolist())} has only one cluster, so it cannot show "
-            "how clusters vary. Merge it with a similar stratum. To study a subpopulation, keep "
-            "all the rows, and give the others weight 0.",
+            f"{which} {listing(np.asarray(names, object)[lonely].tolist())} has only one cluster, "
+            "so it cannot show how clusters vary. Merge it with a similar stratum. To study a "
+            "subpopulation, keep all the rows, and give the others weight 0.",
             option="strata",
         )
     n_strata = int(np.count_nonzero(is_used))
