@@ -17,6 +17,7 @@ import numpy as np
 from cylogit.arguments import check_choice, real_or_nan
 from cylogit.data import read_threads
 from cylogit.errors import InputError
+from cylogit.families import FAMILIES, Family
 
 if TYPE_CHECKING:
     from cylogit._core import Floats
@@ -27,6 +28,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 class Options(TypedDict, total=False):
     """The keywords that every way of fitting takes. `cylogit.fit` describes them."""
 
+    family: str
+    classes: Sequence[Any] | None
     intercept: bool
     positive: object
     categorical: Sequence[str | int] | None
@@ -48,15 +51,21 @@ class Options(TypedDict, total=False):
 class FitSpec(NamedTuple):
     """What to minimise, and how. It holds nothing that depends on the rows.
 
-    `threads` is 0 for as many as are allowed. `start` is checked against the columns once they
-    are known.
+    `tolerance` is the change in any log-odds at which to stop, or 0 for full accuracy; only the
+    drop-ins set it. `threads` is 0 for as many as are allowed. `penalty_weights`, `bounds` and
+    `start` are checked against the columns once those are known.
     """
 
+    family: Family = FAMILIES["binomial"]
     l1: float = 0.0
     l2: float = 0.0
+    standardize: bool = False
+    penalty_weights: Any = None
+    bounds: Any = None
     firth: bool | str = False
     start: Any = None
     max_iter: int = 100
+    tolerance: float = 0.0
     threads: int = 0
     progress: bool | None = None
 
@@ -69,7 +78,7 @@ class FitSpec(NamedTuple):
 # The options that say how to read the data, with their defaults. The readers check them.
 DATA_OPTIONS: dict[str, Any] = {
     "intercept": True,
-    **dict.fromkeys(["positive", "categorical", "reference"]),
+    **dict.fromkeys(["classes", "positive", "categorical", "reference"]),
     **dict.fromkeys(["trials", "weights", "weight_type", "offset"]),
     "missing": "raise",
 }
@@ -89,16 +98,20 @@ def read_options(options: Mapping[str, Any]) -> tuple[FitSpec, dict[str, Any]]:
     if not fields:
         return _PLAIN_FIT, reading
     spec = FitSpec(**fields)
-    if spec.firth and spec.is_penalised:
+    if spec.firth and (spec.is_penalised or spec.bounds is not None):
         raise InputError(
-            "firth cannot be combined with l1 or l2. Choose one of the penalties.", option="firth"
+            "firth cannot be combined with l1, l2 or bounds. Choose one of them.", option="firth"
         )
+    if spec.firth and not spec.family.takes_firth:
+        raise spec.family.refusal("firth", "If the classes are separated, add a penalty (l2=).")
+    if "family" in fields:
+        reading["family"] = spec.family.name
     return spec, reading
 
 
 def lists_options(*, but: Sequence[str] = ()) -> Callable[[F], F]:
     """Decorate an entry point, so that `help` and editors show its `**options` one by one."""
-    defaults = DATA_OPTIONS | FitSpec._field_defaults | {"threads": None}
+    defaults = DATA_OPTIONS | FitSpec._field_defaults | {"family": "binomial", "threads": None}
 
     def decorate(function: F) -> F:
         own = signature(function)
@@ -119,6 +132,16 @@ def read_penalty(value: Any, name: str) -> float:
     if not 0 <= real_or_nan(value) < inf:
         raise InputError(f"{name} must be a finite number, 0 or more, not {value!r}.", option=name)
     return float(value)
+
+
+def _read_family(name: Any) -> Family:
+    check_choice(name, "family", tuple(FAMILIES))
+    return FAMILIES[name]
+
+
+def _read_standardize(standardize: Any) -> bool:
+    check_choice(standardize, "standardize", (True, False))
+    return bool(standardize)
 
 
 def _read_firth(firth: Any) -> bool | str:
@@ -143,8 +166,9 @@ def read_max_iter(max_iter: Any) -> int:
 _READERS: dict[str, Callable[[Any], Any]] = {
     "l1": partial(read_penalty, name="l1"),
     "l2": partial(read_penalty, name="l2"),
+    "family": _read_family,
     "firth": _read_firth,
-    "start": lambda start: start,
+    **dict.fromkeys(["start"], lambda value: value),
     "max_iter": read_max_iter,
     "threads": read_threads,
     "progress": _read_progress,

@@ -1,6 +1,8 @@
 """The inner loops of the checksum of rows, which every pass over batches pays for."""
 
-from libc.stdint cimport uint8_t, uint64_t
+import numpy as np
+
+from libc.stdint cimport int32_t, uint64_t
 from libc.string cimport memcpy
 
 
@@ -25,19 +27,18 @@ def add_hashes(uint64_t[::1] hashes, const double[:, :] grid, const uint64_t[::1
             hashes[i] += total
 
 
-def sum_by_class(const uint64_t[::1] hashes, const uint8_t[::1] events, const uint8_t[:] keep):
-    """The sums over the kept rows without an event and with one, modulo 2^64.
+def sum_by_class(const uint64_t[::1] hashes, const int32_t[::1] classes, Py_ssize_t n_classes):
+    """The sums over each class's rows, modulo 2^64. Rows of any other number are left out.
 
     Squaring a hash ties its row's values together, so that they cannot move between rows unnoticed.
     """
-    if not hashes.shape[0] == events.shape[0] == keep.shape[0]:
+    if hashes.shape[0] != classes.shape[0]:
         raise ValueError("the shapes do not agree")
+    cdef uint64_t[::1] sums = np.zeros(n_classes + 1, np.uint64)
     cdef Py_ssize_t i
-    cdef uint64_t term, total = 0, with_event = 0
+    cdef uint64_t term
     with nogil:
         for i in range(hashes.shape[0]):
             term = fold(hashes[i])
-            term *= (term | 1) * (keep[i] != 0)
-            total += term
-            with_event += term * (events[i] != 0)
-    return total - with_event, with_event
+            sums[min(<size_t>classes[i], <size_t>n_classes)] += term * (term | 1)
+    return sums.base[:n_classes].tolist()

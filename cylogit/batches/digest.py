@@ -69,8 +69,16 @@ def _add(hashes: Hashes, grid: NDArray[Any], multipliers: Hashes) -> None:
         add_hashes(hashes[rows], np.require(grid[rows], np.float64, "A"), multipliers)
 
 
-def digest_rows(source: Any, variables: Sequence[str], outcome: Outcome) -> tuple[int, int]:
-    """The checksums of the kept rows with no event, and with one.
+def class_numbers(outcome: Outcome) -> NDArray[np.int32]:
+    """Each row's class, or -1 if it is not kept. With trials, class 1 is any success."""
+    classes = (outcome.events if outcome.trials is None else outcome.events > 0).astype(np.int32)
+    if outcome.keep is not None:
+        classes[~outcome.keep] = -1
+    return classes
+
+
+def digest_rows(source: Any, variables: Sequence[str], outcome: Outcome) -> list[int]:
+    """The checksum of each class's kept rows.
 
     `source` is a Frame that holds the variables, a 2-D array, or a sparse Matrix.
     """
@@ -92,8 +100,7 @@ def digest_rows(source: Any, variables: Sequence[str], outcome: Outcome) -> tupl
         _add(running[1:], values[:, None], np.ones(1, np.uint64))
         np.cumsum(running[1:] * multipliers[indices], out=running[1:])
         hashes += np.diff(running[starts])
-    keep = np.broadcast_to(True, len(hashes)) if outcome.keep is None else outcome.keep
-    return sum_by_class(hashes, outcome.events > 0, keep)
+    return sum_by_class(hashes, class_numbers(outcome), len(outcome.labels))
 
 
 def join_digests(by_class: Sequence[int]) -> int:

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from cylogit._core import Matrix, Rows, survey
-from cylogit.batches.digest import MODULUS, digest_rows
+from cylogit._core import FIRST_CLASS, Matrix, Rows, survey
+from cylogit.batches.digest import MODULUS, class_numbers, digest_rows
 from cylogit.batches.reading import Reader, is_empty, values_of
 from cylogit.batches.reservoir import Reservoir, capacity_for, copy_rows, threshold_for
 from cylogit.data.columns import Level, listing
@@ -17,7 +17,6 @@ from cylogit.data.labels import Labels, choose_labels, class_of
 from cylogit.data.survey import Survey, open_batch
 from cylogit.errors import InputError
 from cylogit.inference.rows import binomial_totals
-from cylogit.solving.source import FIRST_CLASS
 
 if TYPE_CHECKING:
     from cylogit._core import Floats
@@ -47,6 +46,7 @@ class FirstPass(NamedTuple):
 
     `form` says what the parts hold besides labels and dense predictors. `totals` is the start of
     `_core.survey`, before the classes. `sums` holds the weights and `binomial_totals`.
+    `typed_weights` says whether every part's weights had a type, declared or evident.
     """
 
     survey: Survey = Survey()
@@ -54,9 +54,10 @@ class FirstPass(NamedTuple):
     by_label: Mapping[Level, ClassRows] = {}
     totals: Floats = np.zeros(FIRST_CLASS)
     sums: Floats = np.zeros(3)
-    whole_weights: bool = True
+    typed_weights: bool = True
     n_parts: int = 0
     n_dropped: int = 0
+    is_binary: bool = True
 
     def merge(self, other: FirstPass) -> FirstPass:
         """The findings of both sets of parts. `FirstPass()` is that of none."""
@@ -65,7 +66,8 @@ class FirstPass(NamedTuple):
         merged, groups = self.survey.merge(other.survey), dict(self.by_label)
         for label, group in other.by_label.items():
             groups[label] = groups[label].merge(group) if label in groups else group
-        if len(groups) > 2:
+        is_binary = self.is_binary and other.is_binary
+        if is_binary and len(groups) > 2:
             _provisional_labels(list(groups), merged.name)
         return FirstPass(
             merged,
@@ -73,9 +75,10 @@ class FirstPass(NamedTuple):
             groups,
             self.totals + other.totals,
             self.sums + other.sums,
-            self.whole_weights and other.whole_weights,
+            self.typed_weights and other.typed_weights,
             self.n_parts + other.n_parts,
             self.n_dropped + other.n_dropped,
+            is_binary,
         )
 
     @property
@@ -83,10 +86,18 @@ class FirstPass(NamedTuple):
         """The number of rows that count."""
         return sum(group.n_rows for group in self.by_label.values())
 
+    def classes_of(self, labels: Labels) -> dict[Level, int]:
+        """The class of each label seen. One of two classes may be spelled several ways."""
+        if self.is_binary:
+            return {label: class_of(label, labels) for label in self.by_label}
+        return {label: c for c, label in enumerate(labels)}
+
     def by_class(self, labels: Labels) -> list[list[ClassRows]]:
-        """The groups of the non-events, and of the events. A label may be spelled several ways."""
-        groups = self.by_label.items()
-        return [[s for label, s in groups if class_of(label, labels) == c] for c in (0, 1)]
+        """The groups of rows of each class."""
+        groups: list[list[ClassRows]] = [[] for _ in labels]
+        for label, c in self.classes_of(labels).items():
+            groups[c].append(self.by_label[label])
+        return groups
 
 
 def _provisional_labels(seen: list[Level], name: str) -> Labels:
@@ -120,28 +131,32 @@ def first_pass_over(
     )
     if found.terms is None:
         return FirstPass(n_dropped=outcome_reader.n_dropped)
+    family = reader.family
     labels: Labels = (0, 1)
     if found.seen_labels is not None:
-        labels = _provisional_labels(outcome_reader.seen_labels(), found.name)
-    outcome = outcome_reader.finish(None, False, labels)
+        seen = list(outcome_reader.seen_labels())
+        labels = _provisional_labels(seen, found.name) if family.is_binary else tuple(seen)
+    outcome = outcome_reader.finish(None, False, labels, family.name)
+    family.check(outcome)
     if isinstance(predictors, Design):
         predictors.raise_nonfinite(outcome.keep)
     source, variables = values_of(predictors), found.variables
-    n_rows, events = len(outcome.events), outcome.events > 0
+    n_rows, classes = len(outcome.events), class_numbers(outcome)
     vectors_of_rows = outcome.trials, outcome.weights, outcome.offset, outcome.keep
-    totals = survey(Rows(Matrix(n_rows), outcome.events, True, *vectors_of_rows), 1)
+    bare = Rows(Matrix(n_rows), outcome.events, True, *vectors_of_rows)
+    totals = survey(family.view(bare, max(len(labels), 2), penalised=True), 1)
 
     form = {name for name, vector in vectors.items() if vector is not None}
     width: float = len(variables)
     if isinstance(source, Matrix) and source.sparse is not None:
         form, width = form | {"a sparse X"}, 2 * len(source.sparse[0]) / n_rows
-    capacity = capacity_for(width)
+    capacity = capacity_for(width, len({*labels, *(earlier.by_label if earlier else ())}))
     keys = np.random.default_rng(number).random(n_rows)
     digests = digest_rows(source, variables, outcome)
     groups = {}
-    # With one label, the second entry takes the place of the first, which is empty.
+    # With one binary label, the second entry takes the place of the first, which is empty.
     for c, label in enumerate(labels):
-        members = events == c if outcome.keep is None else (events == c) & outcome.keep
+        members = classes == c
         known = None if earlier is None else earlier.by_label.get(label)
         threshold = 1.0 if known is None else known.reservoir.threshold
         rows = np.flatnonzero(members & (keys < threshold))
@@ -166,4 +181,5 @@ def first_pass_over(
         outcome.weights is None or outcome.weight_type is not None,
         1,
         outcome.n_dropped,
+        family.is_binary,
     )

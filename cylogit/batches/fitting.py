@@ -25,7 +25,7 @@ from cylogit.progress import Progress
 from cylogit.solving import Estimate, estimate
 from cylogit.solving.null import null_loss
 from cylogit.solving.sandwich import sampling_factor
-from cylogit.spec import DATA_OPTIONS, read_options
+from cylogit.spec import DATA_OPTIONS, FitSpec, read_options
 
 if TYPE_CHECKING:
     from cylogit.batches.first_pass import FirstPass
@@ -37,7 +37,7 @@ class FirthFit(Fit):
     __slots__ = ("_solution",)
 
     def __init__(self, model: Model, record: Record, solution: Estimate) -> None:
-        self._assign(model.schema, model.coef, model.intercept, model.labels, model.needs_offset)
+        self._assign(*model._fields())
         self._data, self._known, self._solution = None, record, solution
 
     def _profiler(self, what: str = "") -> Profiler:
@@ -49,18 +49,18 @@ def fit_parts(parts: Parts, formula: str | None, options: Mapping[str, Any]) -> 
     """The fit that `fit` or `fit_formula` would give to all of the parts together."""
     spec, reading = read_options(options)
     with Progress("pass 1", spec.progress) as bar:
-        source, first = _open(parts, formula, DATA_OPTIONS | reading, spec.is_penalised, bar)
+        source, first = _open(parts, formula, DATA_OPTIONS | reading, spec, bar)
         result = estimate(source, spec)
         record = _complete_record(result, source, first)
-    params = result.params
-    coef, constant = (params[1:], params[0]) if source.intercept else (params, 0.0)
     labels, has_offset = source.outcome.labels, source.rows.offset is not None
-    model = Model.from_schema(source.schema, coef, constant, labels, has_offset)
+    model = Model.from_schema(
+        source.schema, *result.coefficients(), labels, has_offset, spec.family.name
+    )
     return FirthFit(model, record, result) if result.firth else Fit.from_record(model, record)
 
 
 def _open(
-    parts: Parts, formula: str | None, options: dict[str, Any], penalised: bool, bar: Progress
+    parts: Parts, formula: str | None, options: dict[str, Any], spec: FitSpec, bar: Progress
 ) -> tuple[PartedSource, FirstPass]:
     """Make the first pass, which learns all that later passes need to read the parts."""
     vectors = {name: options[name] for name in VECTOR_OPTIONS}
@@ -78,11 +78,12 @@ def _open(
         vectors,
         options["weight_type"],
         options["missing"],
+        spec.family,
     )
     first = parts.first_pass(reader, bar)
     survey = first.survey
-    schema = survey.schema(reference=options["reference"], penalised=penalised)
-    labels = _choose_labels(first, options["positive"])
+    schema = survey.schema(reference=options["reference"], penalised=spec.is_penalised)
+    labels = survey.labels(options["positive"], spec.family.name, options["classes"])
     reader = reader._replace(intercept=survey.intercept)  # A formula has a say in it.
     excerpt, multiples = gather(first, labels)
     if formula is not None and first.n_parts > 1:
@@ -93,7 +94,7 @@ def _open(
     source = PartedSource(
         parts,
         Encoder(reader, schema, labels, survey.variables, needs_scan, n_scattered),
-        _describe_outcome(first, labels, reader.weight_type),
+        _describe_outcome(first, labels, reader),
         sampled,
         multiples.mean(),
         np.r_[first.totals, [sum(s.weight for s in groups) for groups in classes]],
@@ -114,38 +115,27 @@ def _context_of(formula: object) -> dict[str, Any]:
     return {word: names[word] for word in re.findall(r"\w+", formula) if word in names}
 
 
-def _choose_labels(first: FirstPass, positive: object) -> Labels:
+def _describe_outcome(first: FirstPass, labels: Labels, reader: Reader) -> Outcome:
+    """The outcome of all the rows, with empty vectors."""
+    empty, name = np.zeros(0), first.survey.name
+    outcome = Outcome(empty, labels, name, first.n_rows)
+    outcome.family, outcome.n_dropped = reader.family.name, first.n_dropped
     if "trials" in first.form:
-        if positive is not None:
-            raise InputError("positive= has no meaning when y counts successes. Leave it out.")
+        outcome.trials = empty
         for label, other in enumerate(("success", "failure")):
             if not first.by_label[label].weight:
-                raise one_class(first.survey.name, f"every trial is a {other}")
-    return first.survey.labels(positive)
-
-
-def _describe_outcome(first: FirstPass, labels: Labels, weight_type: str | None) -> Outcome:
-    """The outcome of all the rows, with empty vectors."""
-    weight, empty = float(first.sums[0]), np.zeros(0)
-    if not weight < np.inf:
-        raise InputError(f"the weights sum to {weight}, which is out of range. Rescale them.")
-    outcome = Outcome(empty, labels, first.survey.name, first.n_rows)
-    outcome.n_dropped = first.n_dropped
-    outcome.trials = empty if "trials" in first.form else None
-    outcome.weights = empty if "weights" in first.form else None
-    if weight_type == "sampling":
-        outcome.weight_type, outcome.weight_factor = weight_type, first.n_rows / weight
-    elif outcome.weights is not None and first.whole_weights:
-        outcome.weight_type = "frequency"
-        outcome.n_obs = int(weight) if weight.is_integer() else weight
+                raise one_class(name, f"every trial is a {other}")
+    if "weights" in first.form or reader.weight_type == "sampling":
+        outcome.weights = empty
+        outcome.weigh(reader.weight_type, float(first.sums[0]), first.typed_weights)
     return outcome
 
 
 def _complete_record(result: Estimate, source: PartedSource, first: FirstPass) -> Record:
     record = Record.of(result, source.outcome, source.intercept)
     if record.root is None and record.obstacle is None:
-        response, labels = RESPONSES["binomial"], source.outcome.labels
+        response, labels = RESPONSES[source.outcome.family], source.outcome.labels
         layout = response.layout(len(labels), source.schema.n_columns, source.intercept)
         record = record._replace(root=sampling_factor(result, response, layout))
     sums = source.outcome.weight_factor * first.sums[1:]
-    return record._replace(totals=Totals(null_loss(source, result.problem.threads), *sums.tolist()))
+    return record._replace(totals=Totals(null_loss(result.problem), *sums.tolist()))

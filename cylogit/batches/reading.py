@@ -19,6 +19,7 @@ from cylogit.data.sample import frame_of
 from cylogit.data.schema import Schema
 from cylogit.data.survey import read_batch
 from cylogit.errors import InputError
+from cylogit.families import FAMILIES, Family
 
 VECTOR_OPTIONS = ("weights", "trials", "offset")
 
@@ -29,7 +30,8 @@ def located(place: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"in {place}: {error}") from error.__cause__
+        fields = {"row": error.row, "column": error.column, "option": error.option}
+        raise InputError(f"in {place}: {error}", **fields) from error.__cause__  # type: ignore[arg-type]
 
 
 class Reader(NamedTuple):
@@ -42,6 +44,7 @@ class Reader(NamedTuple):
     vectors: Mapping[str, Any]
     weight_type: str | None
     missing: str
+    family: Family = FAMILIES["binomial"]
 
     def unpack(self, batch: Any) -> tuple[Any, Any, dict[str, Any]]:
         """X, y, and the weights, trials and offset."""
@@ -140,6 +143,7 @@ class Encoder(NamedTuple):
             intercept=reader.intercept,
             weight_type=reader.weight_type,
             missing=reader.missing,
+            family=reader.family.name,
             unknown="zero",  # A new level means changed data, which the checksum will tell.
             **vectors,
         )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import ceil
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -71,9 +72,9 @@ def copy_rows(
     return Excerpt(_take(source, rows), _take(vectors, rows), keys)
 
 
-def capacity_for(values_per_row: float) -> int:
-    """How many rows of one class to keep."""
-    return int(min(MOST_ROWS, MOST_VALUES / max(values_per_row, 1)))
+def capacity_for(values_per_row: float, n_classes: int) -> int:
+    """How many rows of one class to keep. More than two classes share the room of two."""
+    return ceil(min(MOST_ROWS, MOST_VALUES / max(values_per_row, 1)) * 2 / max(n_classes, 2))
 
 
 def threshold_for(keys: Floats, capacity: int, threshold: float) -> float:
@@ -92,9 +93,9 @@ class Reservoir(NamedTuple):
     pieces: tuple[Excerpt, ...]
 
     def merge(self, other: Reservoir) -> Reservoir:
-        pieces = self.pieces + other.pieces
-        merged = Reservoir(min(self.threshold, other.threshold), self.capacity, pieces)
-        if len(pieces) > MOST_PIECES or sum(len(p.keys) for p in pieces) > 1.5 * self.capacity:
+        pieces, capacity = self.pieces + other.pieces, min(self.capacity, other.capacity)
+        merged = Reservoir(min(self.threshold, other.threshold), capacity, pieces)
+        if len(pieces) > MOST_PIECES or sum(len(p.keys) for p in pieces) > 1.5 * capacity:
             return merged.settled()
         return merged
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from cylogit.batches.reservoir import Excerpt
 from cylogit.data import Outcome, Sample, Schema
-from cylogit.data.labels import Labels, class_of
+from cylogit.data.labels import Labels
 
 if TYPE_CHECKING:
     from cylogit._core import Floats
@@ -18,12 +18,12 @@ if TYPE_CHECKING:
 
 def gather(first: FirstPass, labels: Labels) -> tuple[Excerpt, Floats]:
     """The sampled rows, and how many rows each stands for."""
-    pieces, multiples = [], []
+    pieces, multiples, classes = [], [], first.classes_of(labels)
     for label, group in first.by_label.items():
         (piece,) = group.reservoir.settled().pieces
         count = len(piece.keys)
         if "trials" not in first.form:
-            piece.vectors["events"] = np.full(count, class_of(label, labels) == 1)
+            piece.vectors["events"] = np.full(count, classes[label], np.int32)
         if count:
             pieces.append(piece)
             multiples.append(np.full(count, group.n_rows / count))
@@ -38,7 +38,7 @@ def check_learned_terms(first: FirstPass, reader: Reader, excerpt: Excerpt) -> N
 
     assert reader.formula is not None and isinstance(first.survey.terms, dict)
     weights = excerpt.vectors.get("weights")
-    frequencies = weights if first.whole_weights and reader.weight_type != "sampling" else None
+    frequencies = weights if first.typed_weights and reader.weight_type != "sampling" else None
     predictors = FormulaPredictors(reader.formula, excerpt.X, None, (), reader.context)
     first.survey.check_against(predictors.outline(None, frequencies))
 

@@ -111,8 +111,8 @@ class PartedSource:
         )
         return sample
 
-    def viewed(self, view: Callable[[Rows], Rows]) -> PartedSource:
-        return replace(self, sampled=self.sampled.viewed(view), views=(*self.views, view))
+    def viewed(self, view: Callable[[Rows], Rows], schema: Schema | None = None) -> PartedSource:
+        return replace(self, sampled=self.sampled.viewed(view, schema), views=(*self.views, view))
 
     def raise_nonfinite(self) -> None:
         """Nothing is left to find, since parts are searched as they are read."""

@@ -63,6 +63,20 @@ class Outcome:
         self.name = name
         self.n_obs = n_obs
 
+    def weigh(self, declared: str | None, total: float, only_select: bool) -> None:
+        """Settle what the weights mean, from their sum, while `n_obs` still counts rows."""
+        if self.n_obs and not 1e-300 < total < inf:
+            raise InputError(
+                f"the weights sum to {total}, which is out of range. Rescale them.",
+                option="weights",
+            )
+        if declared == "sampling":
+            self.weight_type = "sampling"
+            self.weight_factor = self.n_obs / total if total else 1.0
+        elif declared == "frequency" or only_select:
+            self.weight_type = "frequency"
+            self.n_obs = int(total) if total.is_integer() else total
+
 
 def _first_fraction(values: NDArray[Any], keep: Mask | None) -> int | None:
     if values.dtype.kind == "f":
@@ -293,17 +307,7 @@ class OutcomeReader:
             blocks = (slice(start, start + BLOCK) for start in range(0, self.n_rows, BLOCK))
             found = [summarise(weights[rows][self.keep[rows]]) for rows in blocks]
             highest, total = max(block[1] for block in found), sum(block[2] for block in found)
-        if self.n_kept and not 1e-300 < total < inf:
-            raise InputError(
-                f"the weights sum to {total}, which is out of range. Rescale them.",
-                option="weights",
-            )
-        if self.weight_type == "sampling":
-            outcome.weight_type = "sampling"
-            outcome.weight_factor = self.n_kept / total if total else 1.0
-        elif self.weight_type == "frequency" or (highest <= 1 and total == self.n_kept):
-            outcome.weight_type = "frequency"
-            outcome.n_obs = int(total) if total.is_integer() else total
+        outcome.weigh(self.weight_type, total, highest <= 1 and total == self.n_kept)
 
 
 def _own(vector: NDArray[Any]) -> NDArray[Any]:

@@ -92,10 +92,12 @@ class Sample:
         """The rows in memory, which are all of them."""
         return self
 
-    def viewed(self, view: Callable[[Rows], Rows]) -> Sample:
+    def viewed(self, view: Callable[[Rows], Rows], schema: Schema | None = None) -> Sample:
         """The same sample, seen by sweeps as `view(rows)`."""
         other = copy(self)
         other.rows = view(self.rows)
+        if schema is not None:
+            other.design = Design(other.rows.matrix, schema, self.design.source)
         return other
 
     def raise_nonfinite(self) -> None:

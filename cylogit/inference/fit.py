@@ -50,11 +50,9 @@ class Fit(FitState):
     def from_estimate(sample: Sample, solution: Estimate) -> Fit:
         """The Fit of a solution to these rows. All else is derived when first asked for."""
         fit = Fit.__new__(Fit)
-        params, outcome = solution.params, sample.outcome
-        coef, intercept = (params[1:], params.item(0)) if sample.intercept else (params, 0.0)
-        fit._assign(
-            sample.design.schema, coef, intercept, outcome.labels, outcome.offset is not None
-        )
+        outcome, (coef, constants) = sample.outcome, solution.coefficients()
+        needs_offset, family = outcome.offset is not None, solution.problem.family.name
+        fit._assign(sample.design.schema, coef, constants, outcome.labels, needs_offset, family)
         fit._data = sample, solution
         fit._known = None
         return fit

@@ -108,15 +108,14 @@ def binomial_totals(outcome: Outcome) -> tuple[float, float]:
 
 def read_totals(sample: Sample, solution: Estimate) -> Totals:
     """The totals of a fit's rows."""
-    from cylogit.solving.null import base_rate_loss, null_loss
+    from cylogit.solving.null import null_loss
 
     outcome = sample.outcome
     if is_single(outcome) and outcome.offset is None:  # The fit has already summed all it takes.
-        loss = base_rate_loss(solution.problem.frame.totals, sample.intercept)
-        return Totals(outcome.weight_factor * loss)
+        return Totals(null_loss(solution.problem))
     if len(outcome.events) > MOST_ROWS_COPIED and not solution.is_current():
         raise data_changed()
-    return Totals(float(null_loss(sample, 0)), *binomial_totals(outcome))
+    return Totals(float(null_loss(solution.problem)), *binomial_totals(outcome))
 
 
 class FittedRows:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
+from cylogit._core import TOTAL_WEIGHT
 from cylogit.arguments import real_or_nan
 from cylogit.data.sample import read_sample
 from cylogit.errors import InputError
@@ -16,8 +17,7 @@ from cylogit.path.folds import only, read_folds
 from cylogit.path.result import PenaltyPath, Stop
 from cylogit.path.walk import default_penalties, walk
 from cylogit.progress import Progress
-from cylogit.solving import Problem
-from cylogit.solving.source import TOTAL_WEIGHT
+from cylogit.solving import Problem, pose
 from cylogit.spec import FitSpec, Options, lists_options, read_options
 
 if TYPE_CHECKING:
@@ -34,24 +34,57 @@ SET_BY_THE_PATH = ("l1", "l2", "firth", "start")
 @lists_options(but=SET_BY_THE_PATH)
 def fit_path(
     X: Any,
-    y: Any,
+    y: Any = None,
     *,
+    formula: str | None = None,
     l1_ratio: float = 1.0,
     penalties: Any = 100,
     cv: Any = None,
     **options: Unpack[Options],
 ) -> PenaltyPath:
-    """Fit at each of many penalties, with l1 = l1_ratio * penalty and l2 the rest of it.
+    """Fit at each of many penalties, with ``l1 = l1_ratio * penalty`` and ``l2`` the rest of it.
 
     Parameters
     ----------
-    l1_ratio : 1 for the lasso, 0 for ridge, and between them the elastic net.
-    penalties : a list of them, or how many to spread on a log scale, down from the least that
-        leaves every coefficient 0. They are fitted and reported from strongest to weakest.
-    cv : a number of folds, which are stratified by outcome and the same at every call; or each
+    X : array_like, sparse matrix or table
+        The predictors, as for `fit`. With a `formula`, the table.
+    y : array_like or str, optional
+        The outcome, as for `fit`. Leave it out with a `formula`.
+    formula : str, optional
+        A formula, as for `fit_formula`.
+    l1_ratio : float, default 1.0
+        1 for the lasso, 0 for ridge, and between them the elastic net.
+    penalties : int or sequence of float, default 100
+        A list of them, or how many to spread on a log scale, down from the least that leaves every
+        penalised coefficient 0. They are fitted and reported from strongest to weakest.
+    cv : int, array_like or str, optional
+        A number of folds, which are stratified by outcome and the same at every call; or each
         row's fold, as values or the name of a column.
+    **options
+        Those of `fit`, but for `l1`, `l2`, `firth` and `start`.
 
-    The other options are `fit`'s. Columns are not standardised.
+    Returns
+    -------
+    PenaltyPath
+        The coefficients and losses at each penalty, and with `cv` the best of them.
+
+    Raises
+    ------
+    InputError
+        The data or an option cannot be used.
+    SeparationError
+        Columns that `penalty_weights` leaves free separate the outcome.
+    ConvergenceError
+        An optimum was not reached.
+
+    Examples
+    --------
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(200, 10))
+    >>> y = rng.random(200) < cl.sigmoid(2 * X[:, 3])
+    >>> path = cl.fit_path(X, y, cv=5)
+    >>> np.flatnonzero(path.model(path.one_se_penalty).coef)
+    array([3])
     """
     if not 0 <= real_or_nan(l1_ratio) <= 1:
         raise InputError(f"l1_ratio must be a number from 0 to 1, not {l1_ratio!r}.")
@@ -59,10 +92,13 @@ def fit_path(
     if taken := [name for name in SET_BY_THE_PATH if name in options]:
         raise TypeError(f"fit_path() got an unexpected keyword argument {taken[0]!r}")
     spec, reading = read_options(options)
-    sample = read_sample(X, y, penalised=True, folds=cv, **reading)
+    spec = spec._replace(l1=float(l1_ratio), l2=1 - float(l1_ratio))
+    if formula is not None and y is not None:
+        raise InputError("with a formula, the table holds the outcome. Leave out y.", option="y")
+    sample = read_sample(X, y, formula=formula, penalised=True, folds=cv, **reading)
     with Progress("fitting the path", spec.progress) as bar:
-        job = _Job(sample, spec, float(l1_ratio), bar)
-        return job.run(listed, None if cv is None else read_folds(cv, sample))
+        job = _Job(sample, spec, bar)
+        return job.run(listed, None if cv is None else read_folds(cv, sample, spec.family))
 
 
 def _read_penalties(penalties: Any) -> Floats | int:
@@ -83,14 +119,17 @@ def _read_penalties(penalties: Any) -> Floats | int:
 
 
 class _Job:
-    """What the paths of the folds and of the whole sample have in common."""
+    """What the paths of the folds and of the whole sample have in common.
 
-    def __init__(self, sample: Sample, spec: FitSpec, l1_ratio: float, bar: Progress) -> None:
-        self.sample, self.spec, self.l1_ratio, self.bar = sample, spec, l1_ratio, bar
-        self.whole = Problem(sample, spec, bar.advance)
+    The spec's l1 and l2 are those of a penalty of 1.
+    """
 
-    def problem(self, keep: Mask) -> Problem:
-        return Problem(self.sample.viewed(partial(only, keep=keep)), self.spec, self.bar.advance)
+    def __init__(self, sample: Sample, spec: FitSpec, bar: Progress) -> None:
+        self.sample, self.spec, self.l1_ratio, self.bar = sample, spec, spec.l1, bar
+        self.whole = pose(sample, spec, bar.advance)
+
+    def part(self, keep: Mask) -> Sample:
+        return self.sample.viewed(partial(only, keep=keep))
 
     def weight(self, problem: Problem) -> float:
         return float(problem.frame.totals[TOTAL_WEIGHT]) * self.sample.outcome.weight_factor
@@ -102,13 +141,13 @@ class _Job:
         validation = self.cross_validate(penalties, *folds) if folds else None
         stops, best_fit = [], None
         for i, solution in enumerate(walk(self.whole, self.l1_ratio, penalties)):
-            stops.append(Stop(solution))
+            stops.append(Stop.of(solution))
             if validation is not None and i == validation[0].argmin():
                 best_fit = Fit.from_estimate(self.sample, solution)
             self.bar.advance(1)
         weight = self.weight(self.whole)
         return PenaltyPath(
-            self.sample, penalties, self.l1_ratio, stops, weight, validation, best_fit
+            self.whole, penalties, self.l1_ratio, stops, weight, validation, best_fit
         )
 
     def cross_validate(
@@ -117,8 +156,8 @@ class _Job:
         """The mean loss on held-out rows at each penalty, and its standard error."""
         losses, weights = np.empty((n_folds, len(penalties))), np.empty(n_folds)
         for fold in range(n_folds):
-            training = self.problem((folds != fold) & (folds >= 0))
-            held_out = self.problem(folds == fold)
+            training = pose(self.part((folds != fold) & (folds >= 0)), self.spec, self.bar.advance)
+            held_out = Problem(self.part(folds == fold), self.spec)
             weights[fold] = self.weight(held_out)
             # Fewer rows get less penalty in proportion, so that it shrinks them as much.
             scaled = penalties * (self.weight(training) / self.weight(self.whole))

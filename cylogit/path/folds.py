@@ -15,13 +15,14 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from cylogit.data.sample import Sample
+    from cylogit.families import Family
     from cylogit.solving.problem import Mask
 
 
-def read_folds(cv: Any, sample: Sample) -> tuple[NDArray[Any], int]:
+def read_folds(cv: Any, sample: Sample, family: Family) -> tuple[NDArray[Any], int]:
     """Each row's fold, or -1 if the row does not count, and the number of folds."""
-    successes, failures, _ = sample.rows.outcome(0, sample.design.n_rows)
-    counts = successes + failures > 0
+    responses = family.responses(sample.rows)
+    counts = responses >= 0
     if isinstance(cv, list | tuple) and any(
         isinstance(fold, list | tuple | np.ndarray) for fold in cv
     ):
@@ -34,20 +35,29 @@ def read_folds(cv: Any, sample: Sample) -> tuple[NDArray[Any], int]:
     elif isinstance(cv, Integral) and 2 <= int(cv) <= counts.sum():
         n_folds = int(cv)
         shuffled = np.random.default_rng(0).permutation(np.flatnonzero(counts))
-        rates = successes[shuffled] / (successes + failures)[shuffled]
         folds = np.full(len(counts), -1, np.int32)
-        folds[shuffled[np.argsort(rates, kind="stable")]] = np.arange(len(shuffled)) % n_folds
+        folds[shuffled[np.argsort(responses[shuffled], kind="stable")]] = (
+            np.arange(len(shuffled)) % n_folds
+        )
     else:
         raise InputError(
             f"cv must be a number of folds from 2 to {counts.sum():,}, the number of rows, or a "
             f"fold for each row, not {cv!r}."
         )
-    for outcome, name in ((successes, "event"), (failures, "non-event")):
-        if np.ptp(folds[outcome > 0]) == 0:
-            raise InputError(
-                f"every {name} is in one fold of cv, so the rows outside it cannot be fitted. "
-                "Use other folds, or leave out cv."
-            )
+    # A row of several trials may hold both classes, and its response is then a fraction.
+    labels, held = (
+        sample.outcome.labels,
+        np.r_[np.floor(responses[counts]), np.ceil(responses[counts])],
+    )
+    pairs = np.unique(held.astype(np.int64) * n_folds + np.tile(folds[counts], 2))
+    if len(lone := np.flatnonzero(np.bincount(pairs // n_folds) == 1)):
+        binary = ("non-event", "event")
+        name = binary[lone[-1]] if family.is_binary else f"row of class {labels[lone[0]]!r}"
+        raise InputError(
+            f"every {name} is in one fold of cv, so the rows outside it cannot be fitted. "
+            "Use other folds, or leave out cv.",
+            option="cv",
+        )
     return folds, n_folds
 
 

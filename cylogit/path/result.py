@@ -17,42 +17,64 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from cylogit._core import Floats
-    from cylogit.data.sample import Sample
     from cylogit.inference import Fit
-    from cylogit.solving import Estimate
+    from cylogit.solving import Estimate, Problem
 
 MOST_ROWS_SHOWN = 12
 
 
 class Stop:
-    """The optimum at one penalty. It keeps only the nonzero coefficients, as X may be very wide."""
+    """The optimum at one penalty. It keeps only the nonzero coefficients, as X may be very wide.
+
+    `columns` are their places in the flattened `coef`. `intercept` holds a Model's constants.
+    """
 
     __slots__ = ("columns", "intercept", "loss", "values")
 
-    def __init__(self, solution: Estimate) -> None:
-        has_intercept = solution.problem.source.intercept
-        coef = solution.params[int(has_intercept) :]
-        self.intercept = solution.params.item(0) if has_intercept else 0.0
-        self.columns = np.flatnonzero(coef).astype(np.int32)
-        self.values = coef[self.columns]
-        self.loss = solution.loss
+    def __init__(self, columns: NDArray[Any], values: Floats, intercept: Any, loss: float) -> None:
+        self.columns, self.values, self.intercept, self.loss = columns, values, intercept, loss
+
+    @staticmethod
+    def of(result: Estimate) -> Stop:
+        """What a path keeps of an estimate."""
+        coef, intercept = result.coefficients()
+        columns = np.flatnonzero(coef)
+        return Stop(columns, coef.ravel()[columns], intercept, result.loss)
 
 
 class PenaltyPath:
-    """Fits at falling penalties, where l1 = l1_ratio * penalty and l2 is the rest.
+    """Fits at falling penalties, where ``l1 = l1_ratio * penalty`` and ``l2`` is the rest.
 
-    Arrays have an entry or a row for each of `penalties`. Losses are mean log losses.
+    `fit_path` makes one. Arrays have an entry or a row for each of `penalties`, and losses are mean
+    log losses.
 
     Attributes
     ----------
-    penalties, l1_ratio : what was fitted.
-    intercepts, n_nonzero, loss : of the fit to all rows. `n_nonzero` leaves out the intercept.
-    cv_loss, cv_std_error : the loss on held-out rows, and its standard error. None without `cv`.
+    penalties : ndarray
+        From strongest to weakest.
+    l1_ratio : float
+        The lasso's share of each penalty.
+    intercepts : ndarray
+        Of the fits to all rows; for a multinomial, with a column for each class.
+    n_nonzero : ndarray
+        How many coefficients are not 0, without the intercepts.
+    loss : ndarray
+        The loss on the rows fitted.
+    cv_loss, cv_std_error : ndarray or None
+        The loss on held-out rows, and its standard error. None without `cv`.
+
+    Examples
+    --------
+    >>> path = cl.fit_path([[1, 0], [2, 1], [3, 0], [4, 1]], [0, 0, 1, 1], penalties=[5, 1])
+    >>> path.n_nonzero
+    array([0, 1])
     """
+
+    __module__ = "cylogit"  # The name that pickles hold.
 
     def __init__(
         self,
-        sample: Sample,
+        problem: Problem,
         penalties: Floats,
         l1_ratio: float,
         stops: Sequence[Stop],
@@ -67,10 +89,27 @@ class PenaltyPath:
         self.loss: Floats = np.array([stop.loss for stop in stops]) / total_weight
         self.cv_loss: Floats | None = validation[0] if validation else None
         self.cv_std_error: Floats | None = validation[1] if validation else None
-        self._schema, self._labels = sample.design.schema, sample.outcome.labels
-        self._needs_offset = sample.outcome.offset is not None
-        self._stops = stops
+        source, family = problem.source, problem.family
+        zeros, _ = family.coefficients(np.zeros(problem.size), source.rows)
+        needs_offset = source.rows.offset is not None
+        # A model with no coefficients holds the terms and classes, and pickles them by version.
+        self._blank = Model.from_schema(
+            source.schema,
+            zeros,
+            stops[0].intercept,
+            source.outcome.labels,
+            needs_offset,
+            family.name,
+        )
+        self._entries = [(stop.columns, stop.values) for stop in stops]
         self._best_fit = best_fit
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_stops" in state:  # It was pickled by 0.1.0.
+            schema, rest = state.pop("_schema"), (state.pop("_labels"), state.pop("_needs_offset"))
+            state["_blank"] = Model.from_schema(schema, np.zeros(schema.n_columns), 0.0, *rest)
+            state["_entries"] = [(stop.columns, stop.values) for stop in state.pop("_stops")]
+        self.__dict__.update(state)
 
     def __len__(self) -> int:
         return len(self.penalties)
@@ -78,32 +117,75 @@ class PenaltyPath:
     @property
     def feature_names(self) -> tuple[str, ...]:
         """The names of the columns of `coef`."""
-        return self._schema.names
+        return self._blank.feature_names
+
+    @property
+    def classes(self) -> tuple[Any, ...]:
+        """The outcome's classes, in the order of a multinomial's coefficients."""
+        return self._blank.classes
 
     @cached_property
     def coef(self) -> Floats:
-        """The coefficients, without the intercept: a row for each penalty."""
-        return self.coef_of(np.arange(self._schema.n_columns))
+        """The coefficients at each penalty, without the intercept, shaped as a Model's are."""
+        return self.coef_of(slice(None))
 
     def largest(self, count: int) -> NDArray[np.intp]:
-        """The numbers of up to `count` columns whose coefficients grow largest, largest first."""
-        peaks = np.zeros(self._schema.n_columns)
-        for stop in self._stops:
-            peaks[stop.columns] = np.maximum(peaks[stop.columns], np.abs(stop.values))
+        """Find the columns whose coefficients grow largest.
+
+        Parameters
+        ----------
+        count : int
+            The most to return.
+
+        Returns
+        -------
+        ndarray of int
+            Their positions, largest first.
+
+        Examples
+        --------
+        >>> cl.fit_path([[0, 1], [1, 2], [0, 3], [1, 4]], [0, 0, 1, 1], penalties=[1]).largest(5)
+        array([1])
+        """
+        peaks = np.zeros(self._blank.schema.n_columns)
+        for places, values in self._entries:
+            np.maximum.at(peaks, places % len(peaks), np.abs(values))
         return np.argsort(-peaks, kind="stable")[: min(count, int(np.count_nonzero(peaks)))]
 
     def coef_of(self, columns: Any) -> Floats:
-        """`coef[:, columns]`, without making the rest of `coef`. Columns may be given by name."""
+        """Give ``coef[..., columns]``, without making the rest of `coef`.
+
+        Parameters
+        ----------
+        columns : int, str, slice, or sequence of int or str
+            Positions or names.
+
+        Returns
+        -------
+        ndarray
+            A row for each penalty.
+
+        Raises
+        ------
+        InputError
+            There is no column of that name.
+
+        Examples
+        --------
+        >>> path = cl.fit_path({"dose": [1, 2, 3, 4]}, [0, 0, 1, 1], penalties=[5, 1])
+        >>> path.coef_of("dose").round(2)
+        array([0.  , 0.91])
+        """
         if np.asarray(columns).dtype.kind == "U":
             places = {name: j for j, name in enumerate(self.feature_names)}
             if strangers := [name for name in np.ravel(columns).tolist() if name not in places]:
                 raise InputError(f"there is no column {strangers[0]!r}. See `feature_names`.")
             columns = np.vectorize(places.get, [np.intp])(columns)
-        return np.array([self._coef_at(i)[columns] for i in range(len(self))])
+        return np.array([self._coef_at(i)[..., columns] for i in range(len(self))])
 
     def _coef_at(self, index: int) -> Floats:
-        coef = np.zeros(self._schema.n_columns)
-        coef[self._stops[index].columns] = self._stops[index].values
+        coef = np.zeros(self._blank.coef.shape)
+        coef.put(*self._entries[index])
         return coef
 
     def _validation(self, asked: str) -> tuple[Floats, Floats]:
@@ -130,7 +212,28 @@ class PenaltyPath:
         return self._best_fit
 
     def model(self, penalty: float) -> Model:
-        """The model at one of `penalties`, which may be rounded as it is printed."""
+        """Give the model at one of the penalties.
+
+        Parameters
+        ----------
+        penalty : float
+            One of `penalties`, which may be rounded as it is printed.
+
+        Returns
+        -------
+        Model
+
+        Raises
+        ------
+        InputError
+            The path has no such penalty.
+
+        Examples
+        --------
+        >>> path = cl.fit_path([1, 2, 3, 4], [0, 0, 1, 1], penalties=[5, 1])
+        >>> path.model(5).probability([1.0])
+        array([0.5])
+        """
         gaps = np.abs(read_penalty(penalty, "penalty") / self.penalties - 1)
         index = int(gaps.argmin())
         if gaps[index] > 5e-3:
@@ -138,11 +241,22 @@ class PenaltyPath:
                 f"the path has no penalty of {penalty:.6g}; the nearest is "
                 f"{self.penalties[index]:.6g}. Choose one of `penalties`, or call fit."
             )
-        coef, intercept = self._coef_at(index), self._stops[index].intercept
-        return Model.from_schema(self._schema, coef, intercept, self._labels, self._needs_offset)
+        schema, _, _, *rest = self._blank._fields()
+        return Model.from_schema(schema, self._coef_at(index), self.intercepts[index], *rest)  # type: ignore[arg-type]
 
     def table(self) -> Table:
-        """A row for each penalty: penalty, n_nonzero, loss, and any cv_loss and cv_std_error."""
+        """Tabulate the path.
+
+        Returns
+        -------
+        Table
+            A row for each penalty: penalty, n_nonzero, loss, and any cv_loss and cv_std_error.
+
+        Examples
+        --------
+        >>> cl.fit_path([1, 2, 3, 4], [0, 0, 1, 1], penalties=[5, 1]).table()["n_nonzero"]
+        array([0, 1])
+        """
         return self._table(np.arange(len(self)))
 
     def _table(self, shown: NDArray[np.intp]) -> Table:
@@ -174,3 +288,6 @@ class PenaltyPath:
 
     def _repr_html_(self) -> str:
         return self._overview().to_html()
+
+
+__test__ = {"PenaltyPath": PenaltyPath}  # doctest skips a class of another `__module__`.

@@ -24,7 +24,10 @@ LEAST_L1_RATIO = 1e-3  # No ridge sets every coefficient to 0, so its path start
 def default_penalties(problem: Problem, l1_ratio: float, count: int) -> Floats:
     """From the least penalty that leaves every coefficient 0, evenly on a log scale."""
     gradient = solve_without_columns(problem).last_sweep()[3]
-    pull = np.abs(gradient[penalised_columns(problem)]).max(initial=0) / problem.unit
+    pull = (
+        np.abs(gradient[np.resize(penalised_columns(problem), len(gradient))]).max(initial=0)
+        / problem.unit
+    )
     if not pull > 0:
         raise InputError(
             "no column of X is related to y, so every penalty gives the same fit. Check that X "

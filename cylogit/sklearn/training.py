@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from cylogit._core import Rows
 from cylogit.data import Outcome, Sample, Schema, read_design, read_sample
 from cylogit.data.columns import listing
 from cylogit.errors import CylogitError, InputError, UnfinishedFitError
+from cylogit.families import FAMILIES
 from cylogit.inference.fit import Fit
 from cylogit.solving import Problem, estimate
 from cylogit.solving.stand_in import describe_failure, solve_with_faint_ridge
@@ -68,15 +69,10 @@ def train(task: Task, start: Floats | None) -> Trained:
 
 def _train(task: Task, n_vectors: int, start: Floats | None, with_inference: bool) -> Trained:
     sample = _read(task, with_inference)
-    if n_vectors > 1:
-        sample.rows = Rows(
-            sample.rows.matrix,
-            task.codes,
-            task.intercept,
-            weights=task.weights,
-            n_classes=n_vectors,
-        )
     spec = FitSpec(l1=task.l1, l2=task.l2, max_iter=MAX_ITER)
+    if n_vectors > 1:
+        sample.outcome.labels = tuple(range(n_vectors))
+        spec = spec._replace(family=FAMILIES["multinomial"])
     problem = Problem(sample, spec)
     try:
         if not (task.l1 or task.l2):
@@ -120,6 +116,8 @@ def _check_size(problem: Problem) -> None:
 
 
 def _stand_in(task: Task, problem: Problem, error: CylogitError) -> Trained:
+    view = partial(problem.family.view, n_classes=problem.source.rows.n_classes, penalised=True)
+    problem.source = problem.source.viewed(view)
     params, n_iter = solve_with_faint_ridge(problem, FAINT_RIDGE)
     trouble = (
         f"{describe_failure(error)} The model returned has a faint ridge penalty instead. "
@@ -129,11 +127,11 @@ def _stand_in(task: Task, problem: Problem, error: CylogitError) -> Trained:
 
 
 def _pin(start: Floats, problem: Problem) -> Floats:
-    """The same model, with zeros where the solver holds a multinomial's last class."""
+    """The same model, with zeros where the solver holds a multinomial's reference."""
     if len(start) == 1:
         return start
     if not (problem.l1 or problem.l2):
-        return np.asarray(start - start[-1])
+        return np.asarray(start[1:] - start[0])
     if problem.source.intercept:
         centre = problem.frame.centre
         start[:, 0] -= start[-1, 0] + start[-1, 1 : 1 + len(centre)] @ centre
@@ -143,6 +141,8 @@ def _pin(start: Floats, problem: Problem) -> Floats:
 def _centre(params: Floats, problem: Problem, task: Task) -> Floats:
     """A copy in rows. What no penalty identifies is made to sum to 0 over the classes."""
     by_class = params.reshape(-1, problem.width).copy()
+    if problem.source.rows.reference and len(by_class) < problem.source.rows.n_classes:
+        by_class = np.vstack([np.zeros(problem.width), by_class])
     if len(by_class) > 1:
         free = slice(int(task.intercept) if task.l1 else None)
         by_class[:, free] -= by_class[:, free].mean(axis=0)

@@ -34,40 +34,95 @@ class Problem:
 
     `frame` holds the centred coordinates. The compiled loop scales weights its own way, which makes
     its objective `unit` times this one.
+
+    Where coefficients are not all treated alike, `l1_weights` and `l2_weights` multiply the
+    penalties, and `lower` and `upper` bound the coefficients. These follow the working order.
     """
 
     __slots__ = (
+        "family",
         "firth",
         "frame",
         "l1",
+        "l1_weights",
         "l2",
+        "l2_weights",
+        "lower",
         "max_iter",
         "origin",
         "source",
         "threads",
         "tick",
+        "tolerance",
         "unit",
+        "upper",
     )
 
     def __init__(
         self, source: Source, spec: FitSpec, tick: Callable[[], object] | None = None
     ) -> None:
+        self.family = family = spec.family
+        if not family.is_binary:
+            family.check(source.outcome)
+            n_classes, penalised = len(source.outcome.labels), spec.is_penalised
+            source = source.viewed(partial(family.view, n_classes=n_classes, penalised=penalised))
         self.source = source
         self.frame = frame = Frame(source.rows, source.totals(spec.threads))
         self.unit = frame.weight_scale / source.outcome.weight_factor
         self.l1 = spec.l1
         self.l2 = spec.l2
+        self.l1_weights: Floats | None = None
+        self.l2_weights: Floats | None = None
+        self.lower: Floats | None = None
+        self.upper: Floats | None = None
         self.firth = spec.firth is True
         self.max_iter = spec.max_iter
+        self.tolerance = spec.tolerance
         self.threads = spec.threads
         self.tick = tick
         self.origin: Problem | None = None  # whose rows this one holds a copy of
 
     @property
     def width(self) -> int:
-        """The coefficients of one class, with the intercept."""
+        """The coefficients of one equation, with the intercept."""
         rows = self.source.rows
         return rows.matrix.n_columns + rows.intercept
+
+    @property
+    def size(self) -> int:
+        """The coefficients of all the equations."""
+        return self.width * self.source.rows.n_equations
+
+    @property
+    def unpenalised(self) -> Mask:
+        """The columns that no penalty restrains, in the user's order."""
+        if not (self.l1 or self.l2):
+            return np.ones(self.width, bool)
+        if self.l1_weights is None:
+            return np.arange(self.width) < self.source.intercept
+        return np.asarray(self.in_user_order(self.l1_weights)[0] == 0)
+
+    @property
+    def free(self) -> Mask:
+        """The columns that neither a penalty nor a bound restrains, in the user's order."""
+        if self.lower is None or self.upper is None:
+            return self.unpenalised
+        # The first equation is never the one that a family holds at 0 to identify the model.
+        unbounded = self.in_user_order(np.isinf(self.lower) & np.isinf(self.upper))[0]
+        return np.asarray(self.unpenalised & unbounded)
+
+    def in_user_order(self, vector: NDArray[Any]) -> NDArray[Any]:
+        """A value for each working coefficient, as a row for each equation in the user's order."""
+        order = user_order(self.source.rows.matrix, self.source.intercept)
+        by_equation = np.empty((len(vector) // len(order), len(order)), vector.dtype)
+        by_equation[:, order] = vector.reshape(by_equation.shape)
+        return by_equation
+
+    def allows(self, params: Floats) -> bool:
+        """Whether these params lie strictly within the bounds."""
+        assert self.lower is not None and self.upper is not None
+        lower, upper = (self.in_user_order(bound).ravel() for bound in (self.lower, self.upper))
+        return bool(((lower < params) & (params < upper)).all())
 
     def frame_with(self, basis: Floats | None) -> Frame:
         """The centred coordinates, mixed by this basis."""
@@ -107,6 +162,8 @@ class Problem:
     def solver(self, frame: Frame, start: Floats | None = None, **options: Any) -> Solver:
         """The compiled loop, ready to run from a start in the frame's coordinates."""
         source, unit = self.source, self.unit
+        if self.tolerance:
+            options.setdefault("tolerance", self.tolerance)
         if not source.in_memory:
             options["callback"] = partial(self.sweep, frame)
         return Solver(

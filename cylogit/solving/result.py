@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -37,6 +37,19 @@ class Estimate:
         self._null_space = null_space
         self.n_iter = n_iter or solver.n_iter
 
+    def coefficients(self) -> tuple[Floats, Any]:
+        """A Model's `coef`, and its intercept, intercepts or cutpoints."""
+        problem, params = self.problem, self.params
+        family, rows = problem.family, problem.source.rows
+        if rows.n_equations > 1:
+            params = family.identify(params, problem.free, rows)
+        return family.coefficients(params, rows)
+
+    @property
+    def is_bounded(self) -> bool:
+        """Whether bounds shaped the optimum, which then has no covariance."""
+        return self.problem.lower is not None
+
     @property
     def firth(self) -> bool:
         return self.problem.firth
@@ -52,7 +65,7 @@ class Estimate:
     @property
     def aliased(self) -> Mask:
         """The columns that were left out."""
-        return np.zeros(self.problem.width, bool) if self._aliased is None else self._aliased
+        return np.zeros(len(self.params), bool) if self._aliased is None else self._aliased
 
     @property
     def has_aliased(self) -> bool:
@@ -91,8 +104,8 @@ class Estimate:
 
     @property
     def root(self) -> Floats | None:
-        """A matrix whose product with its transpose is the covariance. None if penalised."""
-        return None if self.l1 or self.l2 else self._root
+        """A matrix whose product with its transpose is the covariance. None if restrained."""
+        return None if self.l1 or self.l2 or self.is_bounded else self._root
 
     def last_sweep(self) -> tuple[Frame, Floats, float, Floats]:
         """The frame, coefficients, loss and its gradient of the last pass over every column."""
@@ -110,7 +123,7 @@ class Estimate:
         except ValueError:  # Not even the structure is the same.
             return False
         # The two sweeps may add in different orders.
-        rounding = 1e-13 * (1 + loss) * sums.extents + 1e-300
+        rounding = 1e-13 * (1 + loss) * np.resize(sums.extents, len(gradient)) + 1e-300
         return abs(sums.loss - loss) <= 1e-11 * loss and bool(
             (np.abs(sums.gradient - gradient) <= rounding).all()
         )

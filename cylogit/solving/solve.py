@@ -2,91 +2,48 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from copy import copy
 from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cylogit.errors import CylogitError, InputError, SeparationError
-from cylogit.progress import Progress
-from cylogit.solving.aliasing import warn_of_aliasing
+from cylogit._core import FIRST_CLASS, TOTAL_OFFSET, TOTAL_WEIGHT
+from cylogit.errors import ConvergenceError, InputError, SeparationError
 from cylogit.solving.basis import Basis
 from cylogit.solving.columns import centre_full_columns
 from cylogit.solving.failure import check_resolution, no_convergence, steer_out_of_saturation
 from cylogit.solving.firth_multistart import highest_peak
+from cylogit.solving.levels import raise_if_a_level_separates
 from cylogit.solving.penalised import solve_penalised
 from cylogit.solving.problem import Problem
 from cylogit.solving.result import Estimate
-from cylogit.solving.source import FIRST_CLASS, TOTAL_OFFSET, TOTAL_WEIGHT
-from cylogit.spec import read_start
 
 if TYPE_CHECKING:
     from cylogit._core import Floats, Solver
     from cylogit.solving.problem import Mask
-    from cylogit.solving.source import Source
-    from cylogit.spec import FitSpec
 
 MOST_COEFFICIENTS = 10_000  # The Hessians of more would take several gigabytes.
 MOST_ATTEMPTS = 8
-QUICK_VALUES = 100_000  # A fit of fewer is over long before a progress bar would appear.
+MANY_LEVELS = 500  # From here on, the full proof of separation takes far longer than a count.
 HOPEFUL_PASSES = 7  # Over rows that are not in memory, before a closer look at them.
 # Mixed columns have unit length. A variance beyond this could be the work of their rounding.
 COLLAPSED_VARIANCE = 1e6
 HARMLESS_NOISE = 1e-8  # in a mixed column, as at condition numbers up to about 1e7
 
 
-def estimate(source: Source, spec: FitSpec) -> Estimate:
-    """Find the optimum that the spec asks for. Every entry point and front end comes here.
-
-    Warns of aliased columns. Raises SeparationError, ConvergenceError or InputError if there is no
-    optimum.
-    """
-    matrix, start = source.rows.matrix, spec.start
-    if start is not None:
-        size = (matrix.n_columns + source.intercept) * source.rows.n_classes
-        start = read_start(start, size, source.intercept)
-    elif not source.in_memory:
-        start = start_from_sample(source, spec)
-    is_quick = spec.progress is None and matrix.n_rows * matrix.n_columns < QUICK_VALUES
-    if is_quick or not source.in_memory:  # A source of several parts shows its own passes.
-        result = minimise(Problem(source, spec), start, spec.firth == "if_separated")
-    else:
-        with Progress("fitting", spec.progress) as bar:
-            problem = Problem(source, spec, bar.advance)
-            result = minimise(problem, start, spec.firth == "if_separated")
-    if result.has_aliased:
-        warn_of_aliasing(result)
-    return result
-
-
-def start_from_sample(source: Source, spec: FitSpec) -> Floats | None:
-    """For rows that are not in memory, the optimum of their sample, which saves most passes.
-
-    None if there is none to be had: a sample may be separated or singular by chance.
-    """
-    if source.in_memory:
-        return None
-    with suppress(CylogitError), np.errstate(all="ignore"):
-        problem = Problem(source.sample(spec.is_penalised), spec._replace(max_iter=100))
-        return minimise(problem, None, firth_if_separated=True).params
-    return None
-
-
 def minimise(
     problem: Problem, start: Floats | None = None, firth_if_separated: bool = False
 ) -> Estimate:
-    """The optimum. Raises SeparationError, ConvergenceError or InputError if there is none.
-
-    A multinomial's coefficients go class after class. Unpenalised, the last class's are 0.
-    """
+    """The optimum. Raises SeparationError, ConvergenceError or InputError if there is none."""
     if problem.l1 or problem.l2:
         return solve_penalised(problem, start)
     _check_width(problem)
     if problem.firth:
         return _maximise_firth(problem, start)
     try:
+        if problem.source.rows.matrix.n_scattered > MANY_LEVELS:
+            raise_if_a_level_separates(problem)
         result = _maximise_likelihood(problem, start)
     except SeparationError:
         if not firth_if_separated:
@@ -115,7 +72,7 @@ def _check_width(problem: Problem) -> None:
             "rows), so the estimates are not determined. Add a penalty (l2= or l1=), or use "
             "fewer columns."
         )
-    if (size := width * problem.source.rows.n_classes) > MOST_COEFFICIENTS:
+    if (size := problem.size) > MOST_COEFFICIENTS:
         raise InputError(
             f"{size:,} coefficients are too many for a fit without a penalty, whose covariance "
             f"matrix alone would take {8e-9 * size**2:,.1f} GB; the limit is "
@@ -123,26 +80,13 @@ def _check_width(problem: Problem) -> None:
         )
 
 
-def _for_each_class(problem: Problem, absent: Mask) -> Mask:
-    """The same absent columns in every class, and all of them in a multinomial's last."""
-    n_classes = problem.source.rows.n_classes
-    if n_classes == 1:
-        return absent
-    return np.concatenate([np.tile(absent, n_classes - 1), np.ones(len(absent), bool)])
-
-
 def _maximise_likelihood(problem: Problem, start: Floats | None) -> Estimate:
     frame, in_memory = problem.frame, problem.source.in_memory
-    if problem.source.rows.n_classes == 1:
-        working = None if start is None else problem.to_working(start, frame)
-        if in_memory or problem.firth:
-            solver = problem.solver(frame, working)
-        else:
-            solver = problem.solver(frame, working, max_sweeps=HOPEFUL_PASSES)
+    working = None if start is None else problem.to_working(start, frame)
+    if in_memory or problem.firth:
+        solver = problem.solver(frame, working)
     else:
-        absent = _for_each_class(problem, np.zeros(problem.width, bool))
-        working = None if start is None else problem.to_working(start, frame, absent)
-        solver = problem.solver(frame, working, fixed_at_zero=absent)
+        solver = problem.solver(frame, working, max_sweeps=HOPEFUL_PASSES)
     status = solver.run()
     if status == "converged":
         return Estimate(problem, solver)
@@ -168,6 +112,11 @@ def solve_with_care(
     `tried` is a failed run from the usual start, which need not be repeated. `near` is a better
     start.
     """
+    n_equations = problem.source.rows.n_equations
+    if dropped is not None:
+        by_equation = dropped.reshape(-1, problem.width)
+        if (by_equation != (dropped := by_equation[0])).any():
+            raise ConvergenceError("the fit did not converge with a coefficient held at 0.")
     basis = Basis(problem, dropped)
     basis.drop_aliased()
     null_space = basis.null_space() if dropped is None else None
@@ -181,13 +130,13 @@ def solve_with_care(
     if not exists and not problem.source.in_memory:
         # The proof takes a few passes at most, where a run would take dozens to raise the doubt.
         _raise_if_separated(
-            problem, basis.dropped, np.zeros(problem.width) if near is None else near
+            problem, basis.dropped, np.zeros(problem.size) if near is None else near
         )
         exists = True
     n_iter = 0
     for attempt in range(MOST_ATTEMPTS):
         frame, absent = basis.coordinates()
-        absent = _for_each_class(problem, absent)
+        absent = np.tile(absent, n_equations)
         if tried is None:
             start = _start_against_offset(problem) if params is None else params
             solver = problem.solver(
@@ -206,7 +155,8 @@ def solve_with_care(
             _raise_if_separated(problem, basis.dropped, solver.params)
             exists = True
         if status == "converged":
-            result = Estimate(problem, solver, basis.dropped, n_iter, null_space)
+            aliased = np.tile(basis.dropped, n_equations)
+            result = Estimate(problem, solver, aliased, n_iter, null_space)
             if _is_swamped(result, basis.noise(result.params)):
                 raise no_convergence(problem, solver, "swamped")
             return result
@@ -215,7 +165,7 @@ def solve_with_care(
         if attempt == 0 and params is None and solver.n_iter == 0:
             continue  # A separated subsample may have led it astray, so start again on all rows.
         params = solver.params
-        if problem.source.rows.n_classes > 1 or status == "diverging":
+        if n_equations > 1 or status == "diverging":
             continue
         # Firth's objective is infinite where the information is singular, so it sticks there.
         if (status == "stuck" and not problem.firth) or not basis.condition_at(params):
@@ -255,15 +205,9 @@ def _has_collapsed(solver: Solver) -> bool:
 
 
 def _raise_if_separated(problem: Problem, dropped: Mask, params: Floats) -> None:
-    from cylogit.solving.separation import find_separation, multinomial_separation
+    from cylogit.solving.separation import explain_separation
 
-    source, threads = problem.source, problem.threads
-    hint = params if np.isfinite(params).all() else None
-    if source.rows.n_classes > 1:
-        error = multinomial_separation(source, dropped, threads, hint, problem.frame.centre)
-    else:
-        separation = find_separation(source, dropped, threads, hint)
-        error = None if separation is None else separation.error()
+    error = explain_separation(problem, dropped, params if np.isfinite(params).all() else None)
     if error is not None:
         error.last_params = params
         raise error

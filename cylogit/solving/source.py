@@ -11,11 +11,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-# Places in a Source's totals.
-TOTAL_WEIGHT = 1
-TOTAL_OFFSET = 3
-FIRST_CLASS = 4
-
 
 class Source(Protocol):
     """Rows in one or more parts, which need not fit in memory together.
@@ -56,8 +51,11 @@ class Source(Protocol):
     def sample(self, penalised: bool) -> Source:
         """`rows` as a source in memory, weighted for a fit with a penalty or without one."""
 
-    def viewed(self, view: Callable[[Rows], Rows]) -> Source:
-        """The same source, with this function applied to each part as it is read."""
+    def viewed(self, view: Callable[[Rows], Rows], schema: Schema | None = None) -> Source:
+        """The same source, with this function applied to each part as it is read.
+
+        If that changes the columns, `schema` describes the new ones.
+        """
 
     def raise_nonfinite(self) -> None:
         """Raise an InputError that names the first NaN or infinity, if there is one."""

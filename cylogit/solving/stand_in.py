@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cylogit._core import Matrix
+from cylogit._core import TOTAL_WEIGHT, Matrix
 from cylogit.data.columns import listing
 from cylogit.errors import ConvergenceError, SeparationError
 from cylogit.solving.problem import Problem, user_order
 from cylogit.solving.solve import minimise
-from cylogit.solving.source import TOTAL_WEIGHT
 from cylogit.spec import FitSpec
 
 if TYPE_CHECKING:

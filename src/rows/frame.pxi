@@ -93,7 +93,7 @@ cdef class Frame:
     cpdef to_user(self, working):
         """Each vector along the last axis, as the user's intercept and coefficients.
 
-        A 1-D array may hold one vector for each class, end to end.
+        That axis may hold one vector for each equation, end to end.
         """
         cdef Py_ssize_t s = self.n_scattered, k = s + self.intercept + self.n_dense
         cdef Py_ssize_t width = k if self.basis is None else s + self.coordinates.n_mixed
@@ -117,4 +117,6 @@ cdef class Frame:
         if self.positions is not None:
             coef = out.reshape(count, k)[:, <int>self.intercept:]
             coef[:, self.positions] = coef.copy()
-        return out if cnp.PyArray_NDIM(working) == 1 else out.reshape(count, k)
+        if cnp.PyArray_NDIM(working) == 1:
+            return out
+        return out.reshape(len(working), count * k // max(len(working), 1))

@@ -5,16 +5,10 @@ import pytest
 from scipy import optimize, sparse
 
 import cylogit as cl
-from cylogit._core import Rows
-from cylogit.data import read_sample
-from cylogit.solving import estimate
-from cylogit.spec import FitSpec
 
 
-def solve(X, y, n_classes):
-    sample = read_sample(X, y == 0)
-    sample.rows = Rows(sample.design.matrix, y, n_classes=n_classes)
-    return estimate(sample, FitSpec())
+def solve(X, y):
+    return cl.fit(X, y, family="multinomial")
 
 
 def is_separated(X, y, n_classes):
@@ -33,7 +27,7 @@ def test_the_verdict_equals_a_linear_programs(rng):
         X = rng.integers(0, 3, (n_rows, 2)).astype(float)
         y = rng.permutation(np.arange(n_rows) % n_classes)
         try:
-            solve(sparse.csr_array(X) if trial % 2 else X + 1e6, y, n_classes)
+            solve(sparse.csr_array(X) if trial % 2 else X + 1e6, y)
         except cl.SeparationError:
             verdicts.append(True)
         else:
@@ -47,5 +41,5 @@ def test_a_rare_dummy_that_lacks_one_class_is_named(rng, missing_class):
     X, y = rng.standard_normal((80_000, 8)), rng.integers(3, size=80_000)
     X[:, 5] = (y != missing_class) & (np.arange(len(y)) % 4001 == 0)
     with pytest.raises(cl.SeparationError, match="quasi-complete") as caught:
-        solve(X, y, 3)
+        solve(X, y)
     assert caught.value.columns == ["x5"] and caught.value.n_rows == X[:, 5].sum()

@@ -9,7 +9,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import cylogit as cl
-from cylogit._core import Rows
 from cylogit.data import read_sample
 from cylogit.solving import estimate
 from cylogit.spec import FitSpec
@@ -83,12 +82,10 @@ def test_hard_problems_reach_their_optimum(rng, kind, shape):
 
 
 def check_multinomial(X, classes, penalties):
-    n_classes = classes.max() + 1
-    sample = read_sample(X, classes > 0)
-    sample.rows = Rows(sample.rows.matrix, classes, n_classes=n_classes)
+    classes = np.unique(classes, return_inverse=True)[1]
     for l1, l2 in penalties:
-        params = estimate(sample, FitSpec(l1=l1, l2=l2)).params
-        assert_optimal(params.reshape(n_classes, -1), X, classes, l1, l2)
+        fit = cl.fit(X, classes, family="multinomial", l1=l1, l2=l2)
+        assert_optimal(np.c_[fit.intercept, fit.coef], X, classes, l1, l2)
 
 
 def one_hot(rng, n_rows, n_factors, n_levels):

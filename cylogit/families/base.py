@@ -1,0 +1,87 @@
+"""What the rest of cylogit needs to know about a likelihood."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cylogit.errors import InputError
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from cylogit._core import Floats, Rows
+    from cylogit.data import Outcome
+
+
+class Family:
+    """A likelihood, as Python sees it. Its arithmetic is in src/kernels/families/.
+
+    A fit's `params` are one or more equations end to end, each an intercept, if there is one, and
+    a coefficient for each column. The defaults below suit a family of one equation.
+    """
+
+    name: str
+    takes_firth = False
+    is_binary = False  # Whether the kernels and the proof of separation read a Sample as it is.
+
+    def check(self, outcome: Outcome) -> None:
+        """Refuse, by name, what the family cannot fit."""
+
+    def refusal(self, option: str, advice: str) -> InputError:
+        """The error for an option that the family does not take."""
+        return InputError(f'family="{self.name}" takes no {option}=. {advice}', option=option)
+
+    def view(self, rows: Rows, n_classes: int, penalised: bool) -> Rows:
+        """The rows as this family's kernels read them. Viewing them twice changes nothing."""
+        return rows
+
+    def responses(self, rows: Rows) -> Floats:
+        """Each row's mean class number, or NaN if it is deleted."""
+        raise NotImplementedError
+
+    def base_rate_loss(self, class_weights: Floats, intercept: bool) -> float:
+        """The least loss of a model with no predictors and no offset."""
+        weights = np.sort(class_weights[class_weights > 0])
+        if not intercept:
+            return float(weights.sum() * np.log(len(class_weights)))
+        others = weights.sum() - weights
+        others[-1] = weights[:-1].sum()  # The difference would lose a rare class's digits.
+        return float(weights @ np.log1p(others / weights))
+
+    def coefficients(self, params: Floats, rows: Rows) -> tuple[Floats, Any]:
+        """Split params into a Model's `coef` and its constants: intercepts or cutpoints."""
+        return (params[1:], params.item(0)) if rows.intercept else (params, 0.0)
+
+    def parameters(
+        self, coef: Floats, constants: Any, classes: NDArray[np.intp], rows: Rows
+    ) -> Floats:
+        """Join a Model's numbers into params, as a start.
+
+        `classes` gives the place in that Model of each class of the rows, or -1 if it has none.
+        """
+        raise NotImplementedError
+
+    def redundant(self, free: NDArray[np.bool_], rows: Rows) -> NDArray[np.bool_]:
+        """Of the coefficients that nothing penalises or bounds, those to fix at 0 to identify it.
+
+        Both masks have a row for each equation.
+        """
+        return np.zeros_like(free)
+
+    def identify(self, params: Floats, free: NDArray[np.bool_], rows: Rows) -> Floats:
+        """The conventional choice among params that give the same probabilities.
+
+        `free` marks the columns of one equation that nothing penalises or bounds.
+        """
+        return params
+
+    def preferences(self, values: Floats, classes: NDArray[np.intp], rows: Rows) -> Any:
+        """Reduce separation to the binary case; see solving/separation/preferences.py.
+
+        Given dense rows, with their intercept, and their classes, returns a sparse matrix over
+        params. The likelihood has no maximum if and only if some direction makes none of its rows
+        negative and one positive.
+        """
+        raise NotImplementedError

@@ -1,0 +1,93 @@
+"""`estimate`: the one path from a source of rows and a spec to the optimum."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from cylogit.errors import ConvergenceError, CylogitError, InputError, SeparationError
+from cylogit.progress import Progress
+from cylogit.solving.aliasing import warn_of_aliasing
+from cylogit.solving.free_columns import hold_redundant, require_finite
+from cylogit.solving.penalised import solve_penalised
+from cylogit.solving.penalty import shape_penalty
+from cylogit.solving.problem import Problem
+from cylogit.solving.solve import minimise
+from cylogit.solving.start import start_of
+
+if TYPE_CHECKING:
+    from cylogit._core import Floats
+    from cylogit.solving.result import Estimate
+    from cylogit.solving.source import Source
+    from cylogit.spec import FitSpec
+
+QUICK_VALUES = 100_000  # A fit of fewer is over long before a progress bar would appear.
+
+
+def estimate(source: Source, spec: FitSpec) -> Estimate:
+    """Find the optimum that the spec asks for. Every entry point and front end comes here.
+
+    Warns of aliased columns. Raises SeparationError, ConvergenceError or InputError if there is no
+    optimum.
+    """
+    matrix = source.rows.matrix
+    is_quick = spec.progress is None and matrix.n_rows * matrix.n_columns < QUICK_VALUES
+    if is_quick or not source.in_memory:  # A source of several parts shows its own passes.
+        result = _estimate(source, spec, None)
+    else:
+        with Progress("fitting", spec.progress) as bar:
+            result = _estimate(source, spec, bar.advance)
+    if result.has_aliased:
+        warn_of_aliasing(result)
+    return result
+
+
+def pose(source: Source, spec: FitSpec, tick: Callable[[], object] | None = None) -> Problem:
+    """The problem that the spec sets, with its penalty and bounds as vectors if they need to be."""
+    problem = Problem(source, spec, tick)
+    if spec.standardize or spec.penalty_weights is not None or spec.bounds is not None:
+        shape_penalty(problem, spec)
+        if spec.is_penalised:
+            hold_redundant(problem)
+    return problem
+
+
+def _estimate(source: Source, spec: FitSpec, tick: Callable[[], object] | None) -> Estimate:
+    problem = pose(source, spec, tick)
+    if spec.start is not None:
+        start: Floats | None = start_of(problem, spec.start)
+    else:
+        start = None if source.in_memory else start_from_sample(source, spec)
+    if problem.lower is None:
+        return minimise(problem, start, spec.firth == "if_separated")
+    if not spec.is_penalised:
+        # An estimate that keeps within the bounds by itself also keeps its standard errors.
+        with suppress(SeparationError, ConvergenceError, InputError):
+            result = minimise(Problem(source, spec, tick), start)
+            if problem.allows(result.params):
+                return result
+        hold_redundant(problem)
+    try:
+        result = solve_penalised(problem, start)
+    except ConvergenceError as error:
+        require_finite(problem, error.last_params)
+        raise
+    require_finite(problem, result.params)
+    return result
+
+
+def start_from_sample(source: Source, spec: FitSpec) -> Floats | None:
+    """For rows that are not in memory, the optimum of their sample, which saves most passes.
+
+    None if there is none to be had: a sample may be separated or singular by chance.
+    """
+    if source.in_memory:
+        return None
+    may_use_firth = spec.family.takes_firth and not spec.is_penalised and spec.bounds is None
+    spec = spec._replace(max_iter=100, firth=spec.firth or (may_use_firth and "if_separated"))
+    with suppress(CylogitError), np.errstate(all="ignore"):
+        return _estimate(source.sample(spec.is_penalised), spec, None).params
+    return None

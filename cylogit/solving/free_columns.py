@@ -1,0 +1,78 @@
+"""Columns that no penalty or bound restrains can be aliased or separate the outcome.
+
+The objective rises without end along any direction that moves a restrained coefficient. So it has
+an optimum exactly when the likelihood of the free columns alone has one, which a plain fit decides.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from cylogit.data.schema import Schema
+from cylogit.errors import SeparationError
+from cylogit.solving.columns import select_columns
+from cylogit.solving.problem import Problem, user_order
+from cylogit.solving.solve import minimise
+from cylogit.spec import FitSpec
+
+if TYPE_CHECKING:
+    from cylogit._core import Floats, Rows
+    from cylogit.solving.problem import Mask
+
+
+def hold_redundant(problem: Problem) -> None:
+    """Hold at 0 the free coefficients that the others determine, or raise SeparationError."""
+    rows = problem.source.rows
+    free = problem.free
+    if np.count_nonzero(free) == rows.intercept:
+        return
+    aliased = _fit_alone(problem, free)
+    columns = np.tile(free & (np.arange(problem.width) >= rows.intercept), (rows.n_equations, 1))
+    held = problem.family.redundant(columns, rows) | aliased
+    if held.any():
+        held = held[:, user_order(rows.matrix, rows.intercept)].ravel()
+        problem.lower = np.where(held, 0, -np.inf if problem.lower is None else problem.lower)
+        problem.upper = np.where(held, 0, np.inf if problem.upper is None else problem.upper)
+
+
+def require_finite(problem: Problem, params: Floats | None) -> None:
+    """Raise SeparationError if columns that are bounded on one side escape on the other.
+
+    At an optimum, those that are off their bound are as good as free.
+    """
+    if params is None:
+        return
+    assert problem.lower is not None and problem.upper is not None
+    lower, upper = problem.in_user_order(problem.lower), problem.in_user_order(problem.upper)
+    values = params.reshape(lower.shape)
+    is_loose = ((lower < values) & (values < upper) & np.isinf(upper - lower)).all(axis=0)
+    loose = is_loose & problem.unpenalised
+    if (loose & ~problem.free).any():
+        _fit_alone(problem, loose | problem.free)
+
+
+def _fit_alone(problem: Problem, chosen: Mask) -> Mask:
+    """Fit these columns, among them the intercept, with no penalty. Returns the aliased ones."""
+    source = problem.source
+    order = user_order(source.rows.matrix, source.intercept)
+    stored = order[order >= source.intercept]
+    columns = stored[chosen[stored]]
+    names = tuple(source.names[j] for j in columns.tolist())
+    subset = source.viewed(partial(_select, chosen[stored]), Schema(len(names), names))
+    spec = FitSpec(problem.family, threads=problem.threads)
+    try:
+        result = minimise(Problem(subset, spec, problem.tick))
+    except SeparationError as error:
+        cause = str(error).rpartition(". ")[0]
+        message = f"{cause}. Nothing restrains these columns: penalise, bound or drop them."
+        raise SeparationError(message, error.columns, error.n_rows) from None
+    aliased = np.zeros(problem.width, bool)
+    aliased[columns] = result.aliased[int(source.intercept) :][: len(columns)]
+    return aliased
+
+
+def _select(stored: Mask, rows: Rows) -> Rows:
+    return rows.with_matrix(select_columns(rows.matrix, stored))

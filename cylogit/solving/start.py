@@ -1,0 +1,41 @@
+"""The `start` option, as values in the order of `params`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cylogit.errors import InputError
+from cylogit.model import Model
+from cylogit.spec import read_start
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from cylogit._core import Floats
+    from cylogit.solving.problem import Problem
+
+
+def start_of(problem: Problem, start: Any) -> Floats:
+    """Check values, or match an earlier model by name. Columns that it lacks start at 0."""
+    source, family = problem.source, problem.family
+    if not isinstance(start, Model):
+        return read_start(start, problem.size, source.intercept)
+    if start.family != family.name:
+        raise InputError(
+            f"start is a {start.family} model, but this fit is {family.name}.", option="start"
+        )
+    coef = start.coef
+    if start.schema != source.schema:
+        places = _places(source.schema.names, start.feature_names)
+        coef = np.concatenate([coef, np.zeros((*coef.shape[:-1], 1))], axis=-1)[..., places]
+    classes = _places(source.outcome.labels, start.classes)
+    return family.parameters(coef, start._fields()[2], classes, source.rows)
+
+
+def _places(wanted: Sequence[object], known: Sequence[object]) -> NDArray[np.intp]:
+    """The place among the known names of each wanted one, or -1."""
+    places = {name: j for j, name in enumerate(known)}
+    return np.array([places.get(name, -1) for name in wanted], np.intp)

@@ -1,0 +1,48 @@
+"""An earlier model as `start`, matched by name."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import cylogit as cl
+from cylogit.data import read_sample
+from cylogit.families import FAMILIES
+from cylogit.solving import pose
+from cylogit.solving.start import start_of
+from cylogit.spec import FitSpec
+from support.batches import make_table
+
+
+def start_for(model, table, family="binomial", **options):
+    sample = read_sample(table, "y", family=family, **options)
+    return start_of(pose(sample, FitSpec(FAMILIES[family])), model)
+
+
+def test_columns_are_matched_by_name_and_new_ones_start_at_zero():
+    model = cl.Model({"gone": 9.0, "b": 2.0, "a": 1.0}, intercept=-3)
+    table = {"a": [1, 2], "new": [0, 1], "b": [3, 5], "y": [0, 1]}
+    assert start_for(model, table).tolist() == [-3, 1, 0, 2]
+    assert start_for(model, table, intercept=False).tolist() == [1, 0, 2]
+    assert start_for(model, table, positive=0).tolist() == [3, -1, 0, -2]
+
+
+def test_classes_are_matched_by_name(rng):
+    table = {"x": rng.normal(size=90), "y": ["a", "b", "c"] * 30}
+    earlier, later = (
+        cl.fit(table, "y", family="multinomial", classes=[*c]) for c in ("abc", "cab")
+    )
+    found = start_for(earlier, table, "multinomial", classes=[*"cab"])
+    assert_allclose(found, np.c_[later.intercept, later.coef][1:].ravel(), atol=1e-7)
+
+
+def test_a_fit_that_starts_at_its_optimum_ends_at_once(rng):
+    table = make_table(rng, 500)
+    earlier = cl.fit_formula("ill ~ age + dose + site", table)
+    later = cl.fit_formula("ill ~ site + dose + age", table, start=earlier.model)
+    assert later.n_iter <= 1 < earlier.n_iter
+    assert_allclose(later.probability(table), earlier.probability(table), rtol=1e-7)
+
+
+def test_a_model_of_another_family_is_refused():
+    with pytest.raises(cl.InputError, match="start is a binomial model"):
+        cl.fit([1, 2, 3], [0, 1, 2], family="multinomial", l2=1, start=cl.Model([1.0]))
