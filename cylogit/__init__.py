@@ -12,6 +12,7 @@ from cylogit.errors import (
     ModelFileError,
     SeparationError,
 )
+from cylogit.extras import check_required
 from cylogit.lazy import lazy_names
 from cylogit.model import Model
 
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
     from cylogit.path import PenaltyPath, fit_path
     from cylogit.storage import load
     from cylogit.table import Table
+
+check_required()
 
 __version__ = "0.1.0"
 

@@ -1,18 +1,79 @@
-"""Imports of optional dependencies."""
+"""Imports of optional dependencies, with plain messages for those that are missing or too old."""
 
+import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from cylogit.errors import MissingExtraError
 
+# The lower bounds of pyproject.toml; a test keeps the two alike. pip enforces an extra's bounds
+# only if the extra was asked for, and not for a package that was already there.
+OLDEST = {
+    "": {"numpy": "2.0", "scipy": "1.13", "narwhals": "2.0", "tqdm": "4.66"},
+    "formula": {"formulaic": "1.2"},
+    "plot": {"matplotlib": "3.8"},
+    "dask": {"dask": "2026.11"},
+    "onnx": {"onnx": "1.16"},
+    "sklearn": {"scikit-learn": "1.6"},
+    "statsmodels": {"statsmodels": "0.14"},
+    "cli": {"duckdb": "2.0", "pyarrow": "18", "rich": "13", "typer": "0.20"},
+}
+_MODULES = {"scikit-learn": "sklearn"}
+
 
 @contextmanager
 def needs_extra(extra: str) -> Iterator[None]:
-    """Turn a failed import inside the block into advice on which extra to install."""
+    """Turn a missing or too old package, imported inside the block, into advice on what to do."""
     try:
         yield
     except ModuleNotFoundError as error:
+        _check_extra(extra)
         raise MissingExtraError(
             f"this feature needs the package {error.name!r}. Install cylogit's {extra!r} extra: "
             f'pip install ".[{extra}]" in a checkout of cylogit.'
         ) from error
+    except Exception:  # An old version may lack any name that we use.
+        _check_extra(extra)
+        raise
+    _check_extra(extra)
+
+
+def check_required() -> None:
+    """Refuse a required package that is loaded and too old. This imports and reads nothing."""
+    for package, oldest in OLDEST[""].items():
+        _check(package, _loaded_version(package), oldest)
+
+
+def _check_extra(extra: str) -> None:
+    check_required()
+    for package, oldest in OLDEST[extra].items():
+        _check(package, _loaded_version(package) or _installed_version(package), oldest)
+
+
+def _loaded_version(package: str) -> str | None:
+    module = sys.modules.get(_MODULES.get(package, package))
+    return None if module is None else vars(module).get("__version__")
+
+
+def _installed_version(package: str) -> str | None:
+    from importlib import metadata
+
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def _check(package: str, found: str | None, oldest: str) -> None:
+    if found is not None and [0] < _release(found) < _release(oldest):
+        raise MissingExtraError(
+            f"cylogit needs {package} {oldest} or later, but {found} is installed. Upgrade it: "
+            f'pip install "{package}>={oldest}".'
+        )
+
+
+def _release(version: str) -> list[int]:
+    """The leading numbers of a version. A build that does not know its own gives [0]."""
+    numbers = re.match(r"[\d.]*", version)
+    return [int(part) for part in (numbers[0] if numbers else "").split(".") if part]
