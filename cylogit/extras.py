@@ -17,7 +17,7 @@ OLDEST = {
     "onnx": {"onnx": "1.16"},
     "sklearn": {"scikit-learn": "1.6"},
     "statsmodels": {"statsmodels": "0.14"},
-    "cli": {"duckdb": "2.0", "pyarrow": "18", "rich": "13", "typer": "0.20"},
+    "cli": {"polars": "2.2", "pyarrow": "18", "rich": "13", "typer": "0.20"},
 }
 _MODULES = {"scikit-learn": "sklearn"}
 

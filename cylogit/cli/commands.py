@@ -1,4 +1,5 @@
 """The commands, their flags, and how they end."""
+# ruff: noqa: B008
 
 import codecs
 import os
@@ -7,18 +8,17 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Annotated, Any, Literal
+from functools import partial
+from typing import Any, Literal
 
 import typer
 from typer import Argument, Option
 
 import cylogit
 from cylogit._core import default_threads
-from cylogit.cli.files import expand
 from cylogit.cli.layout import Dialect
 from cylogit.cli.messages import with_flags
-from cylogit.cli.scoring import Scoring, score_files
-from cylogit.cli.writing import refuse_overwriting
+from cylogit.cli.paths import expand, refuse_overwriting
 from cylogit.errors import CylogitError, InputError
 
 app = typer.Typer(
@@ -29,43 +29,32 @@ app = typer.Typer(
 )
 
 
-def _flag(panel: str, metavar: str | None, text: str, *names: str, **settings: Any) -> Any:
-    return Option(*names, metavar=metavar, help=text, rich_help_panel=panel, **settings)
+def _flag(panel: str, default: Any, metavar: str, text: str, *names: str, **more: Any) -> Any:
+    return Option(
+        default, *names, metavar=metavar or None, help=text, rich_help_panel=panel, **more
+    )
 
 
-_CSV, _COLUMNS, _METHOD, _OUTPUT, _RUN = "CSV files", "Columns", "Method", "Output", "Running"
-
-Data = Annotated[
-    list[str],
-    Argument(metavar="DATA", help="CSV or Parquet files, quoted globs, or - for standard input."),
-]
-Delimiter = Annotated[
-    str | None, _flag(_CSV, "CHAR", "What separates fields. By default: , ; | or tab.")
-]
-Decimal = Annotated[
-    str | None, _flag(_CSV, ".|,", "The decimal mark, if the first rows leave it in doubt.")
-]
-Encoding = Annotated[str, _flag(_CSV, "NAME", "Such as cp1252 or utf-16.", "--encoding")]
-Skip = Annotated[
-    int | None, _flag(_CSV, "N", "Lines above the header, if it is not found.", min=0, max=900)
-]
-Na = Annotated[
-    list[str] | None,
-    _flag(_CSV, "TEXT", "What means missing, instead of NA, NULL and the like. Repeatable."),
-]
-Threads = Annotated[int | None, _flag(_RUN, "N", "The most threads to use.", min=1, max=4096)]
-ShowProgress = Annotated[
-    bool | None, _flag(_RUN, None, "By default, shown on a terminal after two seconds.")
-]
+_csv, _columns, _method, _output, _running = (
+    partial(_flag, panel) for panel in ("CSV files", "Columns", "Method", "Output", "Running")
+)
+Texts = list[str] | None
+MODEL = Argument(metavar="MODEL", help="A saved model.")
+DATA = Argument(metavar="DATA", help="Files, folders, quoted globs, or - for standard input.")
+DELIMITER = _csv(None, "CHAR", "What separates fields. By default: , ; | tab or spaces.")
+DECIMAL = _csv(None, ".|,", "The decimal mark, if the first rows leave it in doubt.")
+ENCODING = _csv("utf-8", "NAME", "Such as cp1252 or utf-16.", "--encoding")
+SKIP = _csv(None, "N", "Lines above the header, if it is not found.", min=0, max=900)
+NA = _csv(None, "TEXT", "What means missing, instead of NA, NULL and the like. Repeatable.")
+QUOTE = _csv(None, "CHAR", """'"' to trust every quote, or '' if none encloses a field.""")
+ROW_NAMES = _csv(False, "", "Rows start with a name that the header lacks.", "--row-names")
+THREADS = _running(None, "N", "The most threads to use.", min=1, max=4096)
+PROGRESS = _running(None, "", "By default, shown on a terminal after two seconds.")
 
 
-def _dialect(
-    delimiter: str | None,
-    decimal: str | None,
-    encoding: str,
-    skip: int | None,
-    na: list[str] | None,
-) -> Dialect:
+def _dialect(flags: dict[str, Any]) -> Dialect:
+    """What a command's flags say about CSV files."""
+    delimiter, decimal, encoding, skip, na, quote, row_names = (flags[f] for f in Dialect._fields)
     delimiter = "\t" if delimiter in ("tab", r"\t") else delimiter
     if delimiter is not None and (
         len(delimiter.encode(errors="ignore")) != 1 or delimiter in '"\r\n'
@@ -80,12 +69,19 @@ def _dialect(
     for word in na or ():
         if word != word.encode(errors="ignore").decode():
             raise InputError(f"--na {word!r} is not valid text. Type it in your locale's encoding.")
-    return Dialect(delimiter, decimal, encoding, skip, tuple(map(str.strip, na)) if na else None)
+    missing = tuple(map(str.strip, na)) if na else None
+    return Dialect(delimiter, decimal, encoding, skip, missing, quote, row_names)
+
+
+def _set_up_polars(threads: int | None) -> None:
+    """polars reads its settings when first imported, so the commands import it after this."""
+    os.environ["POLARS_MAX_THREADS"] = str(threads or default_threads())
+    os.environ["POLARS_IGNORE_TIMEZONE_PARSE_ERROR"] = "1"  # Or it panics at +05:30.
 
 
 def _say(kind: str, message: object) -> None:
     """One line on standard error, on which no control character from a file can act."""
-    text = "".join(c if c.isprintable() else repr(c)[1:-1] for c in with_flags(str(message)))
+    text = "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(message))
     print(f"{kind}: {text}", file=sys.stderr)
 
 
@@ -104,7 +100,7 @@ def _reported() -> Iterator[None]:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes at exit.
         sys.exit(128 + signal.SIGPIPE)
     except (CylogitError, OSError, MemoryError) as error:
-        message = str(error)
+        message = with_flags(error)
         if isinstance(error, MemoryError):
             message = "out of memory. For a fit, try --stream."
         elif isinstance(error, OSError) and error.strerror:
@@ -113,7 +109,7 @@ def _reported() -> Iterator[None]:
         sys.exit(1)
 
 
-def _show_version(wanted: bool) -> None:
+def _version(wanted: bool) -> None:
     if wanted:
         print(f"cylogit {cylogit.__version__}")
         raise typer.Exit
@@ -121,74 +117,52 @@ def _show_version(wanted: bool) -> None:
 
 @app.callback()
 def introduce(
-    version: Annotated[
-        bool, Option("--version", help="Show the version.", callback=_show_version, is_eager=True)
-    ] = False,
+    version: bool = Option(
+        False, "--version", help="The version.", callback=_version, is_eager=True
+    ),
 ) -> None:
-    """Logistic regression on CSV and Parquet files."""
+    """Logistic regression on CSV, Parquet, Arrow and JSON Lines files."""
 
 
 @app.command(epilog='Example: cylogit fit births.csv -f "low ~ age + C(race)" -o model.json')
 def fit(
-    data: Data,
-    formula: Annotated[
-        str, Option("--formula", "-f", metavar="TEXT", help='As in "y ~ a + C(b)". Run as Python.')
-    ],
-    output: Annotated[
-        str | None, _flag(_OUTPUT, "MODEL", "Save the model as JSON.", "--output", "-o")
-    ] = None,
-    level: Annotated[float, _flag(_OUTPUT, "P", "The confidence level of the odds ratios.")] = 0.95,
-    positive: Annotated[
-        str | None, _flag(_COLUMNS, "LABEL", "The outcome's label that is the event.")
-    ] = None,
-    categorical: Annotated[
-        list[str] | None, _flag(_COLUMNS, "COLUMNS", "Factors, even if they hold numbers.")
-    ] = None,
-    numeric: Annotated[
-        list[str] | None, _flag(_COLUMNS, "COLUMNS", "Numbers, even if written like 007.")
-    ] = None,
-    reference: Annotated[
-        list[str] | None, _flag(_COLUMNS, "COLUMN=LEVEL", "A factor's reference. Repeatable.")
-    ] = None,
-    trials: Annotated[
-        str | None, _flag(_COLUMNS, "COLUMN", "Trials, if the outcome counts successes.")
-    ] = None,
-    weights: Annotated[str | None, _flag(_COLUMNS, "COLUMN", "Each row's weight.")] = None,
-    weight_type: Annotated[
-        Literal["frequency", "sampling"] | None,
-        _flag(_COLUMNS, "TYPE", "What the weights are: frequency or sampling."),
-    ] = None,
-    offset: Annotated[str | None, _flag(_COLUMNS, "COLUMN", "Added to the log-odds.")] = None,
-    missing: Annotated[
-        Literal["raise", "drop"], _flag(_COLUMNS, "raise|drop", "Stop at incomplete rows, or not.")
-    ] = "raise",
-    no_intercept: Annotated[
-        bool, _flag(_METHOD, None, "Leave out the intercept.", "--no-intercept")
-    ] = False,
-    l1: Annotated[float, _flag(_METHOD, "X", "The lasso penalty.")] = 0.0,
-    l2: Annotated[float, _flag(_METHOD, "X", "The ridge penalty.")] = 0.0,
-    firth: Annotated[bool, _flag(_METHOD, None, "Use Firth's bias reduction.", "--firth")] = False,
-    firth_if_separated: Annotated[
-        bool, _flag(_METHOD, None, "Use it only under separation.", "--firth-if-separated")
-    ] = False,
-    start: Annotated[
-        str | None, _flag(_METHOD, "X,X,...", "First values, starting with the intercept.")
-    ] = None,
-    max_iter: Annotated[int, _flag(_METHOD, "N", "The most iterations.", min=1)] = 100,
-    delimiter: Delimiter = None,
-    decimal: Decimal = None,
-    encoding: Encoding = "utf-8",
-    skip: Skip = None,
-    na: Na = None,
-    stream: Annotated[
-        bool | None, _flag(_RUN, None, "Fit in passes over the files. By default, above 1 GB.")
-    ] = None,
-    threads: Threads = None,
-    progress: ShowProgress = None,
+    data: list[str] = DATA,
+    formula: str = Option(..., "--formula", "-f", help='As in "y ~ a + C(b)". Run as Python.'),
+    output: str | None = _output(None, "MODEL", "Save the model as JSON.", "--output", "-o"),
+    level: float = _output(0.95, "P", "The confidence level of the odds ratios."),
+    positive: str | None = _columns(None, "LABEL", "The outcome's label that is the event."),
+    categorical: Texts = _columns(None, "COLUMNS", "Factors, even if they hold numbers."),
+    numeric: Texts = _columns(None, "COLUMNS", "Numbers, even if written like 007."),
+    reference: Texts = _columns(None, "COLUMN=LEVEL", "A factor's reference. Repeatable."),
+    trials: str | None = _columns(None, "COLUMN", "Trials, if the outcome counts successes."),
+    weights: str | None = _columns(None, "COLUMN", "Each row's weight."),
+    weight_type: Literal["frequency", "sampling"] | None = _columns(None, "", "What they are."),
+    offset: str | None = _columns(None, "COLUMN", "Added to the log-odds."),
+    missing: Literal["raise", "drop"] = _columns("raise", "", "Stop at incomplete rows, or not."),
+    no_intercept: bool = _method(False, "", "Leave out the intercept.", "--no-intercept"),
+    l1: float = _method(0.0, "X", "The lasso penalty."),
+    l2: float = _method(0.0, "X", "The ridge penalty."),
+    firth: bool = _method(False, "", "Use Firth's bias reduction.", "--firth"),
+    firth_if_separated: bool = _method(False, "", "Only under separation.", "--firth-if-separated"),
+    start: str | None = _method(None, "X,X,...", "First values, starting with the intercept."),
+    max_iter: int = _method(100, "N", "The most iterations.", min=1),
+    delimiter: str | None = DELIMITER,
+    decimal: str | None = DECIMAL,
+    encoding: str = ENCODING,
+    skip: int | None = SKIP,
+    na: Texts = NA,
+    quote: Literal['"', ""] | None = QUOTE,
+    row_names: bool = ROW_NAMES,
+    stream: bool | None = _running(None, "", "Fit in passes. By default, above 1 GB."),
+    threads: int | None = THREADS,
+    progress: bool | None = PROGRESS,
 ) -> None:
     """Fit a formula to files, and print the summary and odds ratios."""
+    flags = dict(locals())
     with _reported():
-        from cylogit.cli.fitting import Fitting, fit_files
+        _set_up_polars(threads)
+        from cylogit.cli.fitting import fit_files
+        from cylogit.spec import Options
 
         if not 0 < level < 1:
             raise InputError(f"--level must lie between 0 and 1, as 0.95 does, not {level:g}.")
@@ -198,26 +172,13 @@ def fit(
             raise InputError("the summary goes to standard output, so give the model a file name.")
         if output is not None and not os.path.isdir(os.path.dirname(output) or "."):
             raise InputError(f"cannot save {output}: its folder does not exist.")
-        options = {
+        options = {name: flags[name] for name in Options.__annotations__ if name in flags} | {
             "intercept": not no_intercept,
-            "trials": trials,
-            "weights": weights,
-            "weight_type": weight_type,
-            "offset": offset,
-            "l1": l1,
-            "l2": l2,
             "firth": firth or (firth_if_separated and "if_separated"),
-            "missing": missing,
             "start": start and start.split(","),
-            "max_iter": max_iter,
-            "threads": threads or default_threads(),
-            "progress": progress,
         }
-        job = Fitting(
-            formula, categorical or (), numeric or (), reference or (), positive, stream, options
-        )
-        result = fit_files(job, paths, _dialect(delimiter, decimal, encoding, skip, na))
-        report = str(result.summary())
+        result = fit_files(formula, paths, _dialect(flags), options, numeric, stream)
+        report = str(result.summary(level=level))
         if len(result.coef) and result.to_record().root is not None:
             report += f"\n\n{result.odds_ratios(level=level)}"
         if output is not None:
@@ -228,42 +189,34 @@ def fit(
 
 @app.command(epilog="Example: cylogit score model.json 'new/*.csv.gz' --keep id -o scores.parquet")
 def score(
-    model: Annotated[str, Argument(metavar="MODEL", help="A saved model.")],
-    data: Data,
-    output: Annotated[
-        str,
-        _flag(_OUTPUT, "FILE", "A .csv, .tsv, .csv.gz or .parquet file, or -.", "--output", "-o"),
-    ] = "-",
-    keep: Annotated[
-        list[str] | None, _flag(_OUTPUT, "COLUMNS", "Copy only these, or with '' none.")
-    ] = None,
-    odds: Annotated[bool, _flag(_OUTPUT, None, "Add a column of odds.", "--odds")] = False,
-    log_odds: Annotated[
-        bool, _flag(_OUTPUT, None, "Add a column of log-odds.", "--log-odds")
-    ] = False,
-    prefix: Annotated[
-        str, _flag(_OUTPUT, "TEXT", "Start the new columns' names with this.", show_default=False)
-    ] = "",
-    offset: Annotated[
-        str | None, _flag(_COLUMNS, "COLUMN", "Added to the log-odds; or one number.")
-    ] = None,
-    unknown: Annotated[
-        Literal["raise", "nan", "zero"],
-        _flag(_COLUMNS, "raise|nan|zero", "An unseen level stops, gets no score, or adds nothing."),
-    ] = "raise",
-    delimiter: Delimiter = None,
-    decimal: Decimal = None,
-    encoding: Encoding = "utf-8",
-    skip: Skip = None,
-    na: Na = None,
-    threads: Threads = None,
-    progress: ShowProgress = None,
+    model: str = MODEL,
+    data: list[str] = DATA,
+    output: str = _output("-", "FILE", "A .csv, .tsv, .csv.gz or .parquet file.", "--output", "-o"),
+    keep: Texts = _output(None, "COLUMNS", "Copy only these, or with '' none."),
+    odds: bool = _output(False, "", "Add a column of odds.", "--odds"),
+    log_odds: bool = _output(False, "", "Add a column of log-odds.", "--log-odds"),
+    prefix: str = _output("", "TEXT", "Start the new columns' names so.", show_default=False),
+    offset: str | None = _columns(None, "COLUMN", "Added to the log-odds; or one number."),
+    unknown: Literal["raise", "nan", "zero"] = _columns(
+        "raise", "", "An unseen level stops, gets no score, or adds nothing."
+    ),
+    delimiter: str | None = DELIMITER,
+    decimal: str | None = DECIMAL,
+    encoding: str = ENCODING,
+    skip: int | None = SKIP,
+    na: Texts = NA,
+    quote: Literal['"', ""] | None = QUOTE,
+    row_names: bool = ROW_NAMES,
+    threads: int | None = THREADS,
+    progress: bool | None = PROGRESS,
 ) -> None:
     """Add each row's probability to files of any size, in row order."""
+    flags = dict(locals())
     with _reported():
+        _set_up_polars(threads)
+        from cylogit.cli.scoring import Scoring, score_files
+
         refuse_overwriting(output, [model])
         scores = ["probability"] + ["odds"] * odds + ["log_odds"] * log_odds
-        job = Scoring(
-            cylogit.load(model), scores, prefix, keep, offset, unknown, threads or default_threads()
-        )
-        score_files(job, data, _dialect(delimiter, decimal, encoding, skip, na), output, progress)
+        job = Scoring(cylogit.load(model), scores, prefix, keep, offset, unknown)
+        score_files(job, data, _dialect(flags), output, progress)

@@ -1,250 +1,246 @@
-"""The one place that reads data files: Parquet, and CSV as text."""
-
-from __future__ import annotations
+"""The one place that reads data files: CSV as text, and Parquet, Arrow and JSON Lines as typed."""
 
 import codecs
-import csv
 import glob
 import io
+import json
 import os
 import re
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence, Set
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from itertools import islice
 from tempfile import NamedTemporaryFile
-from threading import Event
+from typing import Any, NamedTuple, TextIO
 
-import duckdb
-import pyarrow as pa
+import polars as pl
 
-from cylogit.cli.engine import COMPRESSIONS, Database, connect, cursor, file_literal, literal
 from cylogit.cli.layout import HEAD_CHARACTERS, Dialect, Layout, find_layout, trimmed
-from cylogit.cli.messages import located
+from cylogit.cli.paths import partition_keys, suffixes
+from cylogit.cli.records import read_blocks, scan_block, split_rows
 from cylogit.cli.values import Notation
 from cylogit.data.frames import Frame, read_column
 from cylogit.errors import InputError
 
-BATCH_ROWS = 61_440  # DuckDB queues batches of a whole row group, twice this, without bound.
+BATCH_ROWS = 1 << 17
 BATCH_CELLS = 1 << 21
-MOST_DIGITS = 38  # DuckDB reads a longer decimal as a float.
+# The position of a column that holds each whole row, as a CSV file writes it.
+WHOLE_ROW = -1
 
 _OTHER_FORMATS = {b"PK\x03\x04": "a zip archive or a workbook", b"\xd0\xcf\x11\xe0": "a workbook"}
-_ENCODING_ADVICE = "Name its encoding, as in --encoding cp1252 or --encoding utf-16."
+_NOT_TEXT = re.compile(r"[\ud800-\udfff]")  # How Python escapes bytes that it cannot decode.
+_ARROW_FILE, _ARROW_STREAM = b"ARROW1\0\0", b"\xff\xff\xff\xff"
 
 
-class DataFile(ABC):
-    """One input file. `header` spells the columns' names as it does, and `names` trims them."""
+def map_ahead(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
+    """Like `map`, but the next few results are made while the caller uses this one."""
+    n_workers = min(pl.thread_pool_size(), 8)  # Each holds a batch, so more would cost memory.
+    with ThreadPoolExecutor(n_workers) as pool:
+        started = (pool.submit(function, item) for item in items)
+        waiting = deque(islice(started, n_workers))
+        while waiting:
+            waiting.extend(islice(started, 1))
+            yield waiting.popleft().result()
 
-    header: list[str]
-    n_rows: int | None = None
-    rounded: frozenset[int] = frozenset()  # The columns that cannot be read exactly.
 
-    def __init__(self, label: str, path: str, database: Database) -> None:
-        self.label, self.path, self._database = label, path, database
+class Batch(NamedTuple):
+    """Some columns of a file, from row `start` on. `filled` is false for any wholly empty row."""
 
-    def _name_columns(self, header: list[str]) -> None:
-        self.header = header
-        self.names = list(map(trimmed, header))
-        self._frame = Frame(self.names, 0, header.__getitem__, read_column)
+    label: str
+    start: int
+    columns: list[pl.Series]
+    filled: pl.Series | None
+
+    def name_row(self, row: int) -> str:
+        """The name of one of these rows. People count from 1, at the row below the header."""
+        return f"row {self.start + row + 1:,} of {self.label}"
+
+
+@contextmanager
+def _reading(label: str, encoding: str) -> Iterator[None]:
+    """Turn whatever a reader raises into an InputError that names the file."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{label}: {error}", column=error.column) from error
+    except UnicodeError as error:
+        place = error.args[0] if type(error) is UnicodeError else "it"
+        raise InputError(
+            f"{label}: {place} is not {encoding} text. Name its encoding, as in --encoding cp1252 "
+            "or --encoding utf-16."
+        ) from error
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError, ValueError) as error:
+        reason = str(error).partition("\n")[0][:200]
+        raise InputError(f"{label}: it is damaged, cut short or unreadable: {reason}") from error
+
+
+def _open_text(path: str, compression: str | None, encoding: str) -> TextIO:
+    stream: Any = open(path, "rb")  # noqa: SIM115
+    if compression:
+        import pyarrow as pa
+
+        stream = pa.input_stream(stream, compression)
+    encoding = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
+    return io.TextIOWrapper(stream, encoding, errors="surrogateescape", newline="")
+
+
+class DataFile:
+    """One input file. `header` spells the columns' names as it does, and `names` trims them.
+
+    The keys in the names of its folders are its last columns, and hold text. `variables` leaves
+    out the `index` that pandas or R wrote, which is only a column to keep.
+    """
+
+    def __init__(self, label: str, dialect: Dialect, header: list[str], index: Collection[Any]):
+        self.label, self._dialect, self._n_stored = label, dialect, len(header)
+        stored = set(map(trimmed, header))
+        self.keys = {key: text for key, text in partition_keys(label).items() if key not in stored}
+        self.header = header + list(self.keys)
+        self.names = list(map(trimmed, self.header))
+        named = (name for name in self.names if name and not name.startswith("__index_level_"))
+        self.variables = [name for name in named if name not in index]
+        self.n_rows: int | None = None
+        self.delimiter: str | None = None  # Set if WHOLE_ROW can stand for all of the columns.
+        self._frame = Frame(self.names, 0, self.header.__getitem__, read_column)
 
     def position(self, name: str) -> int:
         """Where the one column of this name is."""
-        with located(self.label):
+        with _reading(self.label, self._dialect.encoding):
             return self._frame.position(trimmed(name))
 
-    def split_names(self, arguments: Sequence[str]) -> list[str]:
+    def split_names(self, arguments: Sequence[str] | None) -> list[str]:
         """The columns that some arguments list. One that is a column's name is not split."""
-        lists = ([text] if text in self.names else text.split(",") for text in arguments)
+        lists = ([text] if text in self.names else text.split(",") for text in arguments or ())
         return list(dict.fromkeys(trimmed(n) for names in lists for n in names if n.strip()))
 
-    @abstractmethod
-    def notation(self, columns: Sequence[int]) -> Notation:
-        """How these columns write numbers and missing values, if they hold text."""
+    def notations(self, columns: Sequence[int]) -> list[Notation]:
+        """How each of these columns writes numbers and missing values, if it holds text."""
+        stored = self._notation([j for j in columns if j < self._n_stored])
+        return [stored if j < self._n_stored else Notation(".", stored.na) for j in columns]
 
-    @abstractmethod
-    def batches(self, columns: Sequence[int], flag: bool = False) -> Iterator[pa.RecordBatch]:
+    def batches(
+        self, columns: Sequence[int], numbers: Collection[int] = (), find_empty: bool = False
+    ) -> Iterator[Batch]:
         """These columns of every row, in order. A file with no rows gives one empty batch.
 
-        With `flag`, one more column is false for the wholly empty rows that spreadsheets leave.
+        Text in the columns `numbers` may come as floats, which saves a step.
         """
+        stored, start = sorted({j for j in columns if j < self._n_stored}) or [0], 0
+        with _reading(self.label, self._dialect.encoding):
+            for read, filled in self._read(stored, numbers, find_empty):
+                found, n_rows = dict(zip(stored, read, strict=True)), len(read[0])
+                for j, text in enumerate(self.keys.values(), self._n_stored):
+                    found[j] = pl.repeat(text, n_rows, dtype=pl.String, eager=True)
+                yield Batch(self.label, start, [found[j] for j in columns], filled)
+                start += n_rows
 
-    def _query(self, source: str, columns: Sequence[int], more: str) -> Iterator[pa.RecordBatch]:
-        selection = ", ".join(f"#{j + 1} AS v{i}" for i, j in enumerate(columns)) + more
-        with self._connected() as connection:
-            n_rows = min(BATCH_ROWS, max(BATCH_CELLS // len(columns), 2048))
-            reader = connection.sql(f"SELECT {selection} FROM {source}").to_arrow_reader(n_rows)
-            batch = None
-            for batch in reader:
-                yield batch
-            if batch is None:
-                yield pa.RecordBatch.from_pylist([], reader.schema)
+    def _notation(self, columns: list[int]) -> Notation:
+        """A typed format has nulls, so no text means missing unless the user says so."""
+        return Notation(self._dialect.decimal or ".", self._dialect.na or (), is_typed=True)
 
-    @contextmanager
-    def _connected(self) -> Iterator[Database]:
-        with located(self.label), cursor(self._database) as connection:
-            try:
-                yield connection
-            except (duckdb.Error, pa.ArrowException, OSError, UnicodeError) as error:
-                raise InputError(self._explain(str(error))) from error
-
-    def _explain(self, report: str) -> str:
-        reason = report.partition("\n")[0].rpartition("Error: ")[2].replace(self.path, self.label)
-        return f"it cannot be read, and may be damaged or cut short: {reason}"
+    def _read(
+        self, columns: list[int], numbers: Collection[int], find_empty: bool
+    ) -> Iterator[Any]:
+        """The `columns` and `filled` of each batch of stored columns."""
+        raise NotImplementedError
 
 
-class ParquetFile(DataFile):
-    """A Parquet file, whose columns keep their types."""
+class TypedFile(DataFile):
+    """A file whose columns keep their types. `scan` starts reading it afresh."""
 
-    def __init__(self, label: str, path: str, database: Database, dialect: Dialect) -> None:
-        super().__init__(label, path, database)
-        self._notation = Notation(dialect.decimal or ".", dialect.na or (), is_typed=True)
-        name = file_literal(path)
-        with self._connected() as connection:
-            # A query's own column names would be changed where they differ only in case.
-            tree = connection.sql(
-                f"SELECT name, num_children, precision FROM parquet_schema({name})"
-            )
-            header, nested = [], 0
-            for field, n_children, digits in tree.fetchall()[1:]:
-                if nested:
-                    nested -= 1
-                else:
-                    header.append(field)
-                nested += n_children or 0
-                if (digits or 0) > MOST_DIGITS:
-                    self.rounded |= {len(header) - 1}
-            count = connection.sql(f"SELECT num_rows FROM parquet_file_metadata({name})")
-            self.n_rows = count.fetchall()[0][0]
-        self._name_columns(header)
+    def __init__(self, label: str, dialect: Dialect, scan: Callable[[], pl.LazyFrame], pandas: Any):
+        index = json.loads(pandas or "{}").get("index_columns", ())
+        super().__init__(label, dialect, scan().collect_schema().names(), index)
+        self._scan = scan
 
-    def notation(self, columns: Sequence[int]) -> Notation:
-        """Parquet has nulls, so no text means missing unless the user says so."""
-        return self._notation
-
-    def batches(self, columns: Sequence[int], flag: bool = False) -> Iterator[pa.RecordBatch]:
-        """These columns of every row, in order."""
-        source = f"read_parquet({file_literal(self.path)}, hive_partitioning = false)"
-        return self._query(source, columns, ", true" * flag)
+    def _read(
+        self, columns: list[int], numbers: Collection[int], find_empty: bool
+    ) -> Iterator[Any]:
+        rows, table = self._scan().select(pl.nth(columns)), None
+        for name, kind in rows.collect_schema().items():
+            if isinstance(kind, pl.Decimal) and kind.precision > 38:
+                raise InputError(f"decimals of over 38 digits in {name!r} cannot be read or kept.")
+        n_rows = min(BATCH_ROWS, max(BATCH_CELLS // len(columns), 2048))
+        for table in rows.collect_batches(chunk_size=n_rows, engine="streaming"):
+            yield table.get_columns(), None
+        if table is None:
+            yield rows.collect_schema().to_frame().get_columns(), None
 
 
 class CsvFile(DataFile):
-    """A CSV file in UTF-8. Every column is read as text. `check` fails if it is damaged."""
+    """A file of delimited text. Blank lines are not rows."""
 
-    def __init__(
-        self,
-        label: str,
-        path: str,
-        database: Database,
-        dialect: Dialect,
-        layout: Layout,
-        check: Future[None],
-    ) -> None:
-        super().__init__(label, path, database)
-        self._dialect, self._layout, self._check = dialect, layout, check
-        self._name_columns(layout.header)
+    def __init__(self, label: str, dialect: Dialect, text: Callable[[], TextIO], layout: Layout):
+        super().__init__(label, dialect, layout.header, ())
+        self._text, self._layout = text, layout
+        if len(self.header) == layout.width > 1 and not self.keys:
+            self.delimiter = layout.delimiter
 
-    def notation(self, columns: Sequence[int]) -> Notation:
-        """The user's choices, or else the decimal mark that the first rows show."""
-        return Notation(
-            self._dialect.decimal or self._layout.decimal_mark(columns), self._dialect.na
-        )
+    def _notation(self, columns: list[int]) -> Notation:
+        mark = self._dialect.decimal or self._layout.decimal_mark(columns)
+        return Notation(mark, self._dialect.na)
 
-    def batches(self, columns: Sequence[int], flag: bool = False) -> Iterator[pa.RecordBatch]:
-        """These columns of every row, in order. Blank lines are not rows."""
-        layout = self._layout
-        types = ", ".join(f"c{j}: 'VARCHAR'" for j in range(len(self.header)))
-        source = (
-            f"read_csv({file_literal(self.path)}, auto_detect = false, columns = {{{types}}}, "
-            f"delim = {literal(layout.delimiter)}, quote = '\"', "
-            f"escape = '\"', skip = {layout.n_above}, header = true, strict_mode = true, "
-            f"compression = '{_compression(self.path) or 'none'}', allow_quoted_nulls = false, "
-            "hive_partitioning = false, buffer_size = 4194304)"
-        )
-        cells = ", ".join(f"nullif(c{j}, '')" for j in range(len(self.header)))
-        batches = self._query(source, columns, f", coalesce({cells}) IS NOT NULL" * flag)
-        try:
-            first = next(batches)
-            self._check_start(first, columns)
-            yield first
-            yield from batches
-        except InputError:
-            self._check.result()  # Damage is the cause of whatever else seems wrong.
-            raise
-        self._check.result()
+    def _read(
+        self, columns: list[int], numbers: Collection[int], find_empty: bool
+    ) -> Iterator[Any]:
+        layout, fields = self._layout, [j for j in columns if j != WHOLE_ROW] or [0]
+        is_filled = pl.any_horizontal(pl.all().str.len_bytes() > 0).fill_null(False)
 
-    def _check_start(self, batch: pa.RecordBatch, columns: Sequence[int]) -> None:
-        """Make sure that DuckDB starts at the row below the header that was found."""
-        if not self._layout.rows or len(self.header) == 1:
-            return
-        row = self._layout.rows[0]
-        expected = [row[j].strip() for j in columns if j < len(row)]
-        found = [column[0].as_py() for column in batch.columns[: len(columns)] if len(column)]
-        if [(cell or "").strip() for cell in found] != expected:
-            raise InputError(
-                f"{self.label}: the quotes or line endings of its first lines leave it unclear "
-                "where the rows start. Remove any lines above the header, or save it again."
-            )
+        def parse(block: bytes) -> Any:
+            try:
+                table = scan_block(block, layout, numbers).select(pl.nth(fields)).collect()
+            except pl.exceptions.ComputeError:  # Some cell needs more care than polars takes.
+                table = scan_block(block, layout).select(pl.nth(fields)).collect()
+            read, filled = table.get_columns(), None
+            if find_empty and not table.select(is_filled.all()).item():
+                filled = scan_block(block, layout).select(is_filled).collect().to_series()
+            if WHOLE_ROW in columns:
+                read = [split_rows(block, len(table)), *read][: len(columns)]
+            return read, filled
 
-    def _explain(self, report: str) -> str:
-        line = re.search(r"CSV Error on Line: (\d+)", report)
-        place = f"line {int(line[1]):,}" if line else "a line"
-        if counts := re.search(r"Expected Number of Columns: (\d+) Found: (\d+)", report):
-            found = "more" if int(counts[2]) > int(counts[1]) else counts[2]
-            return (
-                f"the header has {counts[1]} fields, but {place} has {found}. Complete or remove "
-                f"that line, and put quotes around any value that holds {self._layout.delimiter!r}."
-            )
-        if "unterminated quote" in report:
-            return f'{place} has a stray or unclosed quote. Inside quotes, write " as "".'
-        if "Invalid unicode" in report:
-            return f"{place} is not utf-8 text. {_ENCODING_ADVICE}"
-        if "Maximum line size" in report:
-            return (
-                f"{place} is longer than the limit of 2 MB, or opens a quote and never closes it."
-            )
-        if "state machine" in report:
-            return "it mixes line endings (LF and CRLF), or has a stray quote. Save it again."
-        return super()._explain(report)
+        with self._text() as stream:
+            yield from map_ahead(parse, read_blocks(stream, layout))
 
 
-def _compression(path: str) -> str | None:
-    return COMPRESSIONS.get(os.path.splitext(path)[1].lower())
+def _open_parquet(label: str, path: str, dialect: Dialect) -> DataFile:
+    scan = partial(pl.scan_parquet, path, glob=False, hive_partitioning=False)
+    kinds, metadata = dict(scan().collect_schema()), pl.read_parquet_metadata(path)
+    if fine := [name for name, kind in kinds.items() if kind == pl.Datetime("ns", None)]:
+        import pyarrow.parquet as pq
+
+        # In nanoseconds, the INT96 times of Spark and Hive would be clipped to 1677 to 2262.
+        old = {leaf.path for leaf in pq.read_metadata(path).schema if leaf.physical_type == "INT96"}
+        scan = partial(scan, schema=kinds | dict.fromkeys(old & set(fine), pl.Datetime("us")))
+    file = TypedFile(label, dialect, scan, metadata.get("pandas"))
+    file.n_rows = scan().select(pl.len()).collect().item()
+    return file
 
 
-def _check_compressed(label: str, path: str, job_ended: Event) -> None:
-    """Read a compressed file through. DuckDB misses a cut in zstd, and a bad checksum in gzip."""
-    if (compression := _compression(path)) is None:
-        return
+def _open_arrow(label: str, path: str, dialect: Dialect, is_stream: bool) -> DataFile:
+    import pyarrow as pa
+
+    def scan() -> pl.LazyFrame:
+        if is_stream:
+            return pl.scan_arrow_c_stream(pa.ipc.open_stream(pa.OSFile(path)))
+        return pl.scan_ipc(path, glob=False, hive_partitioning=False)
+
+    with (pa.ipc.open_stream if is_stream else pa.ipc.open_file)(path) as reader:
+        return TypedFile(label, dialect, scan, (reader.schema.metadata or {}).get(b"pandas"))
+
+
+def _open_json_lines(label: str, path: str, dialect: Dialect) -> DataFile:
+    scan = partial(pl.scan_ndjson, glob.escape(path))
     try:
-        with open(path, "rb") as file, pa.input_stream(file, compression) as stream:
-            while not job_ended.is_set() and stream.read_buffer(1 << 20):
-                pass
-    except OSError as error:
-        raise InputError(f"{label}: it is damaged or cut short: {error}") from error
-
-
-def expand(patterns: Sequence[str]) -> list[str]:
-    """The files that the arguments name. The matches of a pattern come in order of name."""
-    paths = []
-    for pattern in patterns:
-        if os.path.isdir(pattern):
-            example = os.path.join(pattern, "*.parquet")
-            raise InputError(f"{pattern} is a folder. Name its files, as in {example!r}.")
-        if pattern == "-" or os.path.exists(pattern):
-            paths.append(pattern)
-        elif matches := sorted(filter(os.path.isfile, glob.glob(pattern, recursive=True))):
-            paths += matches
-        else:
-            raise InputError(f"there is no file {pattern!r}. Only local files can be read.")
-    return paths
-
-
-def count_rows(files: Sequence[DataFile]) -> int | None:
-    """The number of rows, if every file states its own."""
-    counts = [file.n_rows for file in files]
-    return None if None in counts else sum(filter(None, counts))
+        # Any line may be the first to hold a key or a fraction, so all of them set the types.
+        schema = scan(infer_schema_length=None).collect_schema()
+    except pl.exceptions.PolarsError as error:
+        raise InputError(
+            "it is not JSON Lines, which has one object on each line, null for a missing value, "
+            f"and one type under each key: {str(error)[:200]}"
+        ) from error
+    return TypedFile(label, dialect, partial(scan, schema=schema), None)
 
 
 def _copy_aside(blocks: Iterable[bytes], cleanup: ExitStack) -> str:
@@ -255,63 +251,45 @@ def _copy_aside(blocks: Iterable[bytes], cleanup: ExitStack) -> str:
     return copy.name
 
 
-def _prepare(
-    name: str, dialect: Dialect, is_wanted: Callable[[str], bool], cleanup: ExitStack
-) -> tuple[str, str, Layout | None]:
-    """What messages call a file, a path from which DuckDB can read it, and its layout if CSV."""
+def _open(name: str, dialect: Dialect, wanted: Set[str], cleanup: ExitStack) -> DataFile:
     label, path = "standard input" if name == "-" else name, os.path.abspath(name)
-    # A pipe can be read only once, and DuckDB takes a backslash or undecodable name amiss.
-    if name == "-" or not os.path.isfile(name) or re.search(r"[\\\ud800-\udfff]", path):
+    # A pipe can be read only once, and polars takes only names that are valid text.
+    if name == "-" or not os.path.isfile(name) or _NOT_TEXT.search(path):
         with open(0 if name == "-" else name, "rb", closefd=name != "-") as stream:
             path = _copy_aside(iter(partial(stream.read, 1 << 20), b""), cleanup)
     with open(path, "rb") as stream:
-        magic = stream.read(4)
-    if magic == b"PAR1" or name.lower().endswith(".parquet"):
-        return label, path, None
-    compression = _compression(name)
-    is_utf8 = codecs.lookup(dialect.encoding).name in ("utf-8", "utf-8-sig")
-
-    def text() -> io.TextIOWrapper:
-        stream = pa.input_stream(open(path, "rb"), compression)  # noqa: SIM115
-        return io.TextIOWrapper(stream, "utf-8-sig" if is_utf8 else dialect.encoding, newline="")
-
-    with located(label):
-        if magic in _OTHER_FORMATS:
-            raise InputError(f"it is {_OTHER_FORMATS[magic]}. Save the table as CSV or Parquet.")
-        try:
-            with text() as lines:
-                head = lines.read(HEAD_CHARACTERS)
-            if "\0" in head:
-                raise UnicodeError
-            layout = find_layout(head, dialect, is_wanted)
-            if not (layout.is_tidy and is_utf8 and compression == _compression(path)):
-                with text() as lines:
-                    blocks = iter(partial(lines.read, HEAD_CHARACTERS), "")
-                    copy = blocks if layout.is_tidy else layout.tidied(lines)
-                    path = _copy_aside(map(str.encode, copy), cleanup)
-        except csv.Error as error:
-            raise InputError(f"it has a stray or unclosed quote: {error}.") from None
-        except UnicodeError:
-            raise InputError(f"it is not {dialect.encoding} text. {_ENCODING_ADVICE}") from None
-        except OSError as error:
-            raise InputError(f"it cannot be read: {error}") from error
-    return label, path, layout
+        magic = stream.read(8)
+    suffix, compression = suffixes(name)
+    text = partial(_open_text, path, compression, dialect.encoding)
+    with _reading(label, dialect.encoding):
+        if magic[:4] in _OTHER_FORMATS:
+            raise InputError(f"it is {_OTHER_FORMATS[magic[:4]]}. Save it as CSV or Parquet.")
+        if magic[:4] == b"PAR1" or suffix == ".parquet":
+            return _open_parquet(label, path, dialect)
+        if magic.startswith((_ARROW_FILE, _ARROW_STREAM)):
+            return _open_arrow(label, path, dialect, magic != _ARROW_FILE)
+        with text() as stream:
+            head = stream.read(HEAD_CHARACTERS)
+        if "\0" in head or _NOT_TEXT.search(head):
+            raise UnicodeError("it")
+        if suffix not in (".jsonl", ".ndjson", ".json") and not head.startswith('{"'):
+            return CsvFile(label, dialect, text, find_layout(head, dialect, wanted))
+        if not magic.startswith(b'{"') or dialect.encoding != "utf-8":
+            with text() as stream:
+                path = _copy_aside(map(str.encode, stream), cleanup)
+        return _open_json_lines(label, path, dialect)
 
 
 @contextmanager
 def open_files(
-    names: Sequence[str], dialect: Dialect, is_wanted: Callable[[str], bool], threads: int
+    names: Sequence[str], dialect: Dialect, wanted: Set[str]
 ) -> Iterator[list[DataFile]]:
-    """The files, with their headers read. `is_wanted` knows the names that a header may hold."""
+    """The files, with their headers read. A header is known by the `wanted` names."""
     with ExitStack() as cleanup:
-        prepared = [_prepare(name, dialect, is_wanted, cleanup) for name in names]
-        database = cleanup.enter_context(connect([path for _, path, _ in prepared], threads))
-        checker, job_ended = cleanup.enter_context(ThreadPoolExecutor(1)), Event()
-        cleanup.callback(job_ended.set)
-        check = partial(_check_compressed, job_ended=job_ended)
-        yield [
-            CsvFile(label, path, database, dialect, layout, checker.submit(check, label, path))
-            if layout
-            else ParquetFile(label, path, database, dialect)
-            for label, path, layout in prepared
-        ]
+        yield [_open(name, dialect, wanted, cleanup) for name in names]
+
+
+def count_rows(files: Sequence[DataFile]) -> int | None:
+    """The number of rows, if every file states its own."""
+    counts = [file.n_rows for file in files]
+    return None if None in counts else sum(filter(None, counts))

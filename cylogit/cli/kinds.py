@@ -1,15 +1,14 @@
 """Deciding from all of a column's text whether a fit takes it as numbers or as a factor."""
 
-from __future__ import annotations
-
 import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from enum import Enum, auto
+from typing import Any
 
-import pyarrow as pa
-import pyarrow.compute as pc
+import polars as pl
 
-from cylogit.cli.messages import row_of
-from cylogit.cli.values import TRUTH, Notation
+from cylogit.cli.values import TRUTH, Notation, cells_of, coded, is_text
 from cylogit.errors import InputError
 
 MOST_REMEMBERED = 1000
@@ -32,83 +31,93 @@ class Use(Enum):
     TEXT = auto()
 
 
-class Kind(Enum):
-    """What a column's text becomes."""
+@dataclass
+class Column:
+    """Examples of what a column holds, gathered batch by batch, and the `dtype` of its text."""
 
-    NUMBER = auto()
-    BOOLEAN = auto()
-    TEXT = auto()
+    name: str
+    use: Use
+    dtype: Any = None
+    number: str | None = None
+    code: str | None = None
+    words: set[str] = field(default_factory=set)
+    first_word: str = ""
+    has_fractions: bool = False
+    is_typed: bool = False
 
-    def convert(self, text: pa.Array, notation: Notation, name: str) -> pa.Array:
-        """The column as a fit takes it."""
-        if self is Kind.TEXT:
-            coded = notation.levels(text)
-            levels = pa.array(coded.levels, pa.string()).dictionary_encode()
-            return levels.take(coded.codes)
-        numbers = notation.numbers(text, name)
-        return numbers if self is Kind.NUMBER else numbers.cast(pa.bool_())
-
-
-class Evidence:
-    """Examples of what one column holds, gathered batch by batch."""
-
-    def __init__(self, name: str, use: Use) -> None:
-        self.name, self.use = name, use
-        self.number: str | None = None
-        self.code: str | None = None
-        self.words: set[str] = set()
-        self.first_word = ""
-        self.advice = ""
-        self.is_typed = False
-
-    def add(self, text: pa.Array, notation: Notation, label: str, start: int) -> None:
-        """Take in the cells of a file from row `start` on."""
-        if self.use in (Use.NUMBER, Use.TEXT):
-            return
-        self.is_typed |= notation.is_typed
-        cells = text.unique() if self.words or self.use is Use.FACTOR else text
+    def add(self, rows: pl.Series, notation: Notation, name_row: Callable[[int], str]) -> Any:
+        """Take in some rows. Returns their values, or `coded` text if it may be a factor."""
+        if not is_text(rows):
+            self.number = self.number or next(map(str, rows.drop_nulls()[:1]), None)
+            return notation.typed(rows)
+        if self.use is Use.NUMBER:
+            return notation.numbers(rows, self.name)
+        rows = rows.cast(pl.String)
+        self.is_typed |= notation.is_typed and rows.null_count() < len(rows)
+        if self.use is Use.UNSTATED and not self.words:
+            numbers, others = notation.parse(rows)
+            if not len(others) and self._add_numbers(rows, numbers):
+                return numbers
+        rows = coded(rows)
+        cells = cells_of(rows)
         numbers, others = notation.parse(cells)
-        if others is not None:
-            words = cells.filter(others).unique()[:MOST_REMEMBERED].to_pylist()
-            if not self.words:
-                row = start + pc.index(text, words[0]).as_py()
-                self.first_word = f"{words[0][:60]!r} ({row_of(label, row)})"
-                self.advice = notation.advice(words[0])
-            if len(self.words) < MOST_REMEMBERED:
-                self.words.update(word.strip() for word in words)
-        cells = cells.filter(pc.invert(pc.is_nan(numbers)))
-        if not len(cells):
-            return
-        self.number = self.number or cells[0].as_py()
-        pattern = _CODE if self.use is Use.FACTOR else _LEADING_ZERO
-        if self.code is None and (
-            self.use is Use.FACTOR or pc.all(pc.equal(pc.floor(numbers), numbers)).as_py()
-        ):
-            codes = cells.filter(pc.match_substring_regex(cells, pattern))
-            self.code = codes[0].as_py() if len(codes) else None
+        self._add_numbers(cells, numbers)
+        if len(others) and not self.words:
+            row = rows.to_physical().is_in(others.implode()).arg_true()[0]
+            self.first_word = f"{rows[row][:60]!r} ({name_row(row)}). {notation.advice(rows[row])}"
+        if len(self.words) < MOST_REMEMBERED:
+            self.words.update(cells[others[:MOST_REMEMBERED]].str.strip_chars())
+        return rows
 
-    def kind(self) -> Kind:
-        """The verdict. A column that could be either is an error."""
-        if self.use in (Use.NUMBER, Use.TEXT):
-            return Kind.NUMBER if self.use is Use.NUMBER else Kind.TEXT
-        if self.words and not self.number and {w.lower() for w in self.words} <= TRUTH.keys():
-            return Kind.TEXT if self.is_typed else Kind.BOOLEAN
+    def convert(self, rows: pl.Series, notation: Notation) -> pl.Series:
+        """What `add` returned, as a fit takes it."""
+        if is_text(rows):
+            cells, is_factor = cells_of(rows), self.dtype == pl.Categorical
+            values = notation.levels(cells) if is_factor else notation.numbers(cells, self.name)
+            rows = pl.Series(values).cast(self.dtype).gather(rows.to_physical())
+        return rows.alias(self.name)
+
+    def _add_numbers(self, cells: pl.Series, numbers: pl.Series) -> bool:
+        """Note the cells that are numbers, and return whether there are any."""
+        is_number = numbers.is_not_nan()
+        if not is_number.any():
+            return False
+        self.number = self.number or cells[is_number.arg_true()[0]]
         if self.use is Use.FACTOR:
-            return Kind.TEXT if self.words or self.code or self.is_typed else Kind.NUMBER
+            codes = cells.filter(is_number & cells.str.contains(_CODE))
+        elif self.has_fractions or (is_number & (numbers.floor() != numbers)).any():
+            self.has_fractions, self.code = True, None
+            return True
+        else:
+            codes = cells.filter(
+                is_number & (cells < "1")
+            )  # A comparison is quicker than a search.
+            codes = codes.filter(codes.str.contains(_LEADING_ZERO))
+        self.code = self.code or next(iter(codes), None)
+        return True
+
+    def settle(self) -> None:
+        """Choose the `dtype`. A column that could be numbers or a factor is an error."""
+        is_stored_as_text = self.is_typed and self.number
+        is_truth = not self.number and {word.lower() for word in self.words} <= TRUTH.keys()
+        is_factor = self.words or self.code or is_stored_as_text or self.use is Use.TEXT
+        self.dtype = pl.Categorical if is_factor else pl.Float64
+        if self.words and is_truth and not self.is_typed and self.use is not Use.TEXT:
+            self.dtype = pl.Boolean
+        if self.use is not Use.UNSTATED:
+            return
         column, as_factor = f"column {self.name!r}", f"--categorical {self.name!r}"
         if self.words and (self.number or self._are_amounts()):
             found = f"numbers such as {self.number!r}, but also" if self.number else "text like"
             raise InputError(
-                f"{column} holds {found} {self.first_word}. {self.advice} If it is a factor, pass "
-                f"{as_factor}."
+                f"{column} holds {found} {self.first_word} If it is a factor, pass {as_factor}."
             )
-        if self.code or (self.number and self.is_typed):
+        if self.code or is_stored_as_text:
             found = f"{self.code!r}, with a leading zero" if self.code else "numbers stored as text"
             raise InputError(
                 f"{column} holds {found}, so it could be codes or amounts. Pass {as_factor} or "
                 f"--numeric {self.name!r}."
             )
-        return Kind.TEXT if self.words else Kind.NUMBER
 
     def _are_amounts(self) -> bool:
         """Whether most words are numbers in disguise, such as $1,200 or 12 kg; 1st, 2nd are not."""

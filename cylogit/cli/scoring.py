@@ -1,26 +1,30 @@
 """`cylogit score`: files of rows to one file of scores, a batch at a time."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from contextlib import suppress
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-import pyarrow as pa
+import polars as pl
 
-from cylogit.cli.files import MOST_DIGITS, DataFile, count_rows, expand, open_files
+from cylogit.cli.files import WHOLE_ROW, Batch, DataFile, count_rows, map_ahead, open_files
 from cylogit.cli.layout import Dialect, trimmed
-from cylogit.cli.messages import row_of, rows_named
-from cylogit.cli.values import Notation, is_text
-from cylogit.cli.writing import refuse_overwriting, write_batches
-from cylogit.data.columns import Level, Values, listing
-from cylogit.data.expressions import Expression
+from cylogit.cli.messages import rows_named
+from cylogit.cli.paths import expand, refuse_overwriting
+from cylogit.cli.values import Notation, cells_of, coded, is_text
+from cylogit.cli.writing import output_delimiter, write_batches
+from cylogit.data.columns import Coded, Level, Values, listing
+from cylogit.data.expressions import leaves
 from cylogit.data.frames import Frame
-from cylogit.data.libraries import from_arrow
+from cylogit.data.levels import kind_of
+from cylogit.data.libraries import from_polars
 from cylogit.data.schema import Schema
 from cylogit.errors import InputError
 from cylogit.model import Model
 from cylogit.progress import Progress
+
+# The levels that a model knows for a variable, and their kind.
+Known: TypeAlias = tuple[set[Level], str]
 
 
 class Scoring(NamedTuple):
@@ -32,23 +36,20 @@ class Scoring(NamedTuple):
     keep: Sequence[str] | None
     offset: str | None
     unknown: str
-    threads: int
 
 
-def _levels_by_variable(schema: Schema) -> dict[str, set[Level]]:
-    """The levels that the model knows, for each variable that it compares with any."""
-    known = {name: set(factor.levels) for name, factor in schema.factors.items()}
-
-    def visit(expression: Expression) -> None:
-        if expression[0] == "in":
-            known.setdefault(expression[1], set()).update(expression[2])
-        elif expression[0] not in ("column", "constant"):
-            for operand in expression[1:]:
-                visit(operand)
-
-    for term in () if schema.is_plain else schema.terms:
-        for part in term.parts:
-            visit(part.expression)
+def _known_levels(schema: Schema) -> dict[str, Known]:
+    """The levels of each variable that the model compares with any, or reads as text."""
+    known = {
+        name: (set(factor.levels), str(factor.kind)) for name, factor in schema.factors.items()
+    }
+    parts = [] if schema.is_plain else [part for term in schema.terms for part in term.parts]
+    for kind, name, *rest in (leaf for part in parts for leaf in leaves(part.expression)):
+        if kind == "in":
+            levels = {*known.get(name, [()])[0], *rest[0]}
+            known[name] = levels, kind_of(levels)
+        elif kind in ("hash", "missing"):
+            known.setdefault(name, (set(), "text"))
     return known
 
 
@@ -69,7 +70,8 @@ def _input_columns(file: DataFile, schema: Schema, offset: str | None) -> list[i
     """Where the model's variables are. Without names, they are the named columns but the offset."""
     if schema.named or set(schema.variables) <= set(file.names):
         return list(map(file.position, schema.variables))
-    columns = [j for j, name in enumerate(file.names) if name not in ("", offset)]
+    variables = set(file.variables) - {offset}
+    columns = [j for j, name in enumerate(file.names) if name in variables]
     if len(columns) != schema.n_variables:
         raise InputError(
             f"the model has no column names and takes {schema.n_variables:,} columns in order, "
@@ -79,76 +81,66 @@ def _input_columns(file: DataFile, schema: Schema, offset: str | None) -> list[i
     return columns
 
 
-def _constant_offset(offset: str | None, file: DataFile) -> float | None:
-    try:
-        return None if offset is None or offset in file.names else float(offset)
-    except ValueError:
-        return None
-
-
-def _read(column: pa.Array, name: str, notation: Notation, known: set[Level] | None) -> Values:
+def _read(column: pl.Series, name: str, notation: Notation, known: Known | None) -> Values:
     if is_text(column) and known is not None:
-        return notation.levels(column, known)
+        column = coded(column)
+        codes = column.to_physical().reinterpret(signed=True).fill_null(-1).to_numpy()
+        return Coded(codes, notation.levels(cells_of(column), *known))
     column = notation.numbers(column, name) if is_text(column) else notation.typed(column)
-    return from_arrow(column, f"column {name!r}")
+    # NaN stands for null at no cost, where a mask would have to go through pyarrow.
+    column = column.fill_null(np.nan) if column.dtype == pl.Float64 else column
+    return from_polars(column.rechunk(), f"column {name!r}")
 
 
-def _with_nulls(scores: np.ndarray) -> pa.Array:
-    """An Arrow view in which NaN is null. `pa.array` would spend 0.2 s importing pandas."""
-    missing = np.isnan(scores)
-    validity = pa.py_buffer(np.packbits(~missing, bitorder="little")) if missing.any() else None
-    return pa.Array.from_buffers(pa.float64(), len(scores), [validity, pa.py_buffer(scores)])
-
-
-def _score_file(job: Scoring, file: DataFile, kept: list[int]) -> Iterator[list[pa.Array]]:
+def _score_file(
+    job: Scoring, known: dict[str, Known], file: DataFile, kept: list[int]
+) -> Iterator[list[pl.Series]]:
     """The kept columns and the scores of each batch."""
-    schema = job.model.schema
-    known = _levels_by_variable(schema)
-    inputs = _input_columns(file, schema, job.offset)
-    names = list(schema.variables)
-    constant = _constant_offset(job.offset, file)
-    if job.offset is not None and constant is None and job.offset not in names:
-        inputs.append(file.position(job.offset))
-        names.append(job.offset)
-    offset = job.offset if constant is None else constant
-    notation = file.notation(inputs)
-    place = {j: i for i, j in enumerate(dict.fromkeys([*kept, *inputs] or [0]))}
-    start = 0
-    for batch in file.batches(list(place)):
-        columns = batch.columns
-        output = [columns[place[j]] for j in kept]
-        with rows_named(lambda row: row_of(file.label, start + row)):  # noqa: B023
-            values = [
-                _read(columns[place[j]], name, notation, known.get(name))
-                for j, name in zip(inputs, names, strict=True)
-            ]
-            frame = Frame(names, len(batch), values.__getitem__, lambda column, _: column)
-            for score in job.scores:
-                out = np.empty(len(batch))
-                # One thread: the cores are busy reading and writing.
-                getattr(job.model, score)(
-                    frame, offset=offset, unknown=job.unknown, out=out, threads=1
+    inputs = _input_columns(file, job.model.schema, job.offset)
+    names = list(job.model.schema.variables)
+    offset: Any = job.offset
+    if offset is not None and offset not in file.names:
+        with suppress(ValueError):
+            offset = float(offset)
+    if isinstance(offset, str) and offset not in names:
+        inputs.append(file.position(offset))
+        names.append(offset)
+    notations = file.notations(inputs)
+    numbers = {j for j, notation in zip(inputs, notations, strict=True) if notation.decimal == "."}
+    numbers -= {*kept, *(j for j, name in zip(inputs, names, strict=True) if name in known)}
+
+    def score(batch: Batch) -> list[pl.Series]:
+        output, n_rows = batch.columns[: len(kept)], len(batch.columns[0])
+        with rows_named(batch.name_row):
+            columns = batch.columns[len(kept) :]
+            values = list(map(_read, columns, names, notations, map(known.get, names)))
+            frame = Frame(names, n_rows, values.__getitem__, lambda column, _: column)
+            for method in job.scores:
+                # One thread: the others have batches of their own.
+                scores = getattr(job.model, method)(
+                    frame, offset=offset, unknown=job.unknown, out=np.empty(n_rows), threads=1
                 )
-                output.append(_with_nulls(out))
-        yield output
-        start += len(batch)
+                output.append(pl.Series(scores, nan_to_null=True))
+        return output
+
+    return map_ahead(score, file.batches([*kept, *inputs] or [0], numbers))
 
 
 def _score_files(
     job: Scoring, files: list[DataFile], kept: list[list[int]], bar: Progress
-) -> Iterator[pa.RecordBatch]:
-    types = None
+) -> Iterator[list[pl.Series]]:
+    known, types = _known_levels(job.model.schema), None
     for file, positions in zip(files, kept, strict=True):
-        for columns in _score_file(job, file, positions):
-            types = types or [column.type for column in columns]
+        for columns in _score_file(job, known, file, positions):
+            types = types or [column.dtype for column in columns]
             for j, column, expected in zip(positions, columns, types, strict=False):
-                if column.type != expected:
+                if column.dtype != expected:
                     raise InputError(
                         f"column {file.names[j]!r} is {expected} in {files[0].label}, but "
-                        f"{column.type} in {file.label}. Leave it out with --keep, or score the "
+                        f"{column.dtype} in {file.label}. Leave it out with --keep, or score the "
                         "files one by one."
                     )
-            yield pa.RecordBatch.from_arrays(columns, [f"c{j}" for j in range(len(columns))])
+            yield columns
             bar.label = f"scored {bar.done + len(columns[0]):,.0f} rows"
             bar.advance(len(columns[0]))
 
@@ -165,14 +157,8 @@ def score_files(
     paths = expand(data)
     refuse_overwriting(output, paths)
     wanted = set(map(trimmed, job.model.schema.variables))
-    with open_files(paths, dialect, wanted.__contains__, job.threads) as files:
+    with open_files(paths, dialect, wanted) as files:
         kept = [_kept_columns(file, files[0], job.keep) for file in files]
-        for file, columns in zip(files, kept, strict=True):
-            if rounded := [file.names[j] for j in columns if j in file.rounded]:
-                raise InputError(
-                    f"{file.label} has decimals of over {MOST_DIGITS} digits in "
-                    f"{listing(rounded)}, which cannot be copied exactly. Use --keep for the rest."
-                )
         names = [files[0].header[j] for j in kept[0]]
         added = [job.prefix + score for score in job.scores]
         if taken := {name.strip().lower() for name in names} & {name.lower() for name in added}:
@@ -180,5 +166,8 @@ def score_files(
                 f"{files[0].label} already has a column {listing(sorted(taken))}. Name the new "
                 "one apart with --prefix, or leave the old one out with --keep."
             )
+        delimiter = output_delimiter(output)
+        if delimiter and all(f.delimiter == delimiter and f.header == names for f in files):
+            kept = [[WHOLE_ROW]] * len(files)  # Rows that stay as they are need no rewriting.
         with Progress("scoring", progress, count_rows(files)) as bar:
-            write_batches(output, names + added, _score_files(job, files, kept, bar), job.threads)
+            write_batches(output, names + added, _score_files(job, files, kept, bar))

@@ -1,15 +1,12 @@
 """What the text in a cell means: a number, a level or a missing value."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
-import numpy as np
-import pyarrow as pa
+import polars as pl
 
 from cylogit.cli.layout import AMBIGUOUS_NUMBER, trimmed
-from cylogit.data.columns import Coded, Level, as_level
+from cylogit.data.columns import Level, as_level
 from cylogit.errors import InputError
 
 MISSING = ("NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A", "<NA>", "\\N")
@@ -17,17 +14,20 @@ MISSING = ("NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A", "<NA>", "\\
 MISSING_NUMBERS = ("na", "n.a.", "Null", "None", "none", ".", "-", "--", "?")
 TRUTH = {"false": False, "true": True}
 
-_NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)$"
+
+def is_text(column: pl.Series) -> bool:
+    """Whether a column holds strings, coded or not."""
+    return isinstance(column.dtype, pl.String | pl.Categorical | pl.Enum)
 
 
-def is_text(column: pa.Array) -> bool:
-    """Whether a column that DuckDB has read holds strings."""
-    return bool(column.type == pa.string())
+def coded(text: pl.Series) -> pl.Series:
+    """Text as codes into its own list of distinct cells. The shared list would grow without end."""
+    return text.cast(pl.String).cast(pl.Categorical(pl.Categories.random()))
 
 
-def plain(column: pa.Array) -> pa.Array:
-    """A column without the extension type in which DuckDB hands over booleans."""
-    return column.storage.cast(pa.bool_()) if column.type == pa.bool8() else column
+def cells_of(column: Any) -> pl.Series:
+    """The distinct cells of a `coded` column, in the order of their codes."""
+    return pl.Series(column.dtype.categories.to_series().drop_nulls())
 
 
 class Notation(NamedTuple):
@@ -46,73 +46,60 @@ class Notation(NamedTuple):
         """The spellings of a missing level."""
         return ("", *(MISSING if self.na is None else self.na))
 
-    def typed(self, column: pa.Array) -> pa.Array:
+    def typed(self, column: pl.Series) -> pl.Series:
         """A column that is not text, with null for each number in `na`, however it is written."""
-        kinds = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal)
-        if not self.na or not any(is_kind(column.type) for is_kind in kinds):
-            return plain(column)
-        import pyarrow.compute as pc
+        if not self.na or not column.dtype.is_numeric():
+            return column
+        codes = Notation(self.decimal, ()).parse(pl.Series(self.na))[0].drop_nulls()
+        # A decimal is rounded correctly only on its way through text.
+        values = column.cast(pl.String) if column.dtype.is_decimal() else column
+        common = column.dtype if column.dtype.is_float() else pl.Float64
+        is_code = values.cast(common).is_in(codes.cast(common).implode())
+        return column.clone().scatter(is_code.arg_true(), None)
 
-        codes = Notation(self.decimal, ())._parse(pa.array(self.na))[0].drop_null()
-        common = column.type if pa.types.is_floating(column.type) else pa.float64()
-        # Arrow rounds a decimal correctly only on its way through text.
-        values = column.cast(pa.string()) if pa.types.is_decimal(column.type) else column
-        is_code = pc.is_in(values.cast(common, safe=False), codes.cast(common))
-        return pc.if_else(is_code, pa.scalar(None, column.type), column)
-
-    def parse(self, text: pa.Array) -> tuple[pa.Array, pa.Array | None]:
-        """The numbers, null where there is none, and which cells hold something else, if any do."""
-        numbers, others = self._parse(text)
+    def parse(self, text: pl.Series) -> tuple[pl.Series, pl.Series]:
+        """The numbers, null where there is none, and the rows that hold something else."""
+        text = text.cast(pl.String)
+        if self.decimal != ".":
+            numbers, others = self._parse_with_care(text)
+            return self.typed(numbers), others
+        numbers, others = text.cast(pl.Float64, strict=False), pl.Series(dtype=pl.UInt32)
+        if numbers.null_count() > text.null_count():
+            rows = (numbers.is_null() & text.is_not_null()).arg_true()
+            found, others = self._parse_with_care(text[rows])
+            numbers, others = numbers.scatter(rows, found), rows[others]
         return self.typed(numbers), others
 
-    def _parse(self, text: pa.Array) -> tuple[pa.Array, pa.Array | None]:
-        import pyarrow.compute as pc
-
-        if self.decimal == "." and not self.na:
-            try:
-                text[:64].cast(pa.float64())  # A cast is slow to fail on many cells.
-                return text.cast(pa.float64()), None
-            except pa.ArrowInvalid:
-                pass
-        text = pc.utf8_trim_whitespace(text)
-        spellings = self.missing + (MISSING_NUMBERS if self.na is None else ())
-        nothing = pa.scalar(None, pa.string())
-        text = written = pc.if_else(pc.is_in(text, pa.array(spellings)), nothing, text)
+    def _parse_with_care(self, text: pl.Series) -> tuple[pl.Series, pl.Series]:
+        text = text.str.strip_chars()
+        is_present = ~text.is_in(self.missing + (MISSING_NUMBERS if self.na is None else ()))
+        written = text.str.replace("\N{MINUS SIGN}", "-", literal=True)
         if self.decimal != ".":
             doubt = r"\." if self.decimal else f"^{AMBIGUOUS_NUMBER}$"
-            text = pc.if_else(pc.match_substring_regex(text, doubt), "in doubt", text)
-            text = pc.replace_substring(text, ",", ".")
-        try:
-            text[:64].cast(pa.float64())
-            return text.cast(pa.float64()), None
-        except pa.ArrowInvalid:
-            text = pc.replace_substring(text, "\N{MINUS SIGN}", "-")
-        is_number = pc.match_substring_regex(text, _NUMBER, ignore_case=True)
-        others = pc.and_kleene(pc.invert(is_number), written.is_valid())
-        numbers = pc.if_else(is_number, text, nothing).cast(pa.float64())
-        return numbers, others if others.true_count else None
+            written = written.scatter(text.str.contains(doubt).arg_true(), "in doubt")
+            written = written.str.replace(",", ".", literal=True)
+        numbers = written.cast(pl.Float64, strict=False)
+        return numbers, (is_present & numbers.is_null()).arg_true()
 
-    def numbers(self, text: pa.Array, name: str) -> pa.Array:
+    def numbers(self, text: pl.Series, name: str) -> pl.Series:
         """A column that must hold numbers. True and false count as 1 and 0."""
-        import pyarrow.compute as pc
-
         numbers, others = self.parse(text)
-        if others is None:
+        if not len(others):
             return numbers
-        truth = pc.index_in(pc.utf8_lower(pc.utf8_trim_whitespace(text)), pa.array(list(TRUTH)))
-        row = pc.index(pc.and_(others, truth.is_null()), True).as_py()
-        if row >= 0:
-            cell = text[row].as_py()
+        words = text[others].cast(pl.String).str.strip_chars().str.to_lowercase()
+        if len(wrong := others.filter(~words.is_in(list(TRUTH)))):
+            row, cell = wrong[0], text[wrong[0]]
             raise InputError(
                 f"column {name!r} must hold numbers, but row {row} holds {cell[:60]!r}. "
-                + self.advice(cell)
+                + self.advice(cell),
+                row=row,
+                column=name,
             )
-        return pc.if_else(others, truth.cast(pa.float64()), numbers)
+        return numbers.scatter(others, (words == "true").cast(pl.Float64))
 
     def advice(self, cell: str) -> str:
         """What to do about a cell that is not a number."""
-        cells = pa.array([cell])
-        marks = [mark for mark in ".," if Notation(mark, ()).parse(cells)[1] is None]
+        marks = [mark for mark in ".," if not len(Notation(mark, ()).parse(pl.Series([cell]))[1])]
         if marks:
             return (
                 f"If {marks[0]!r} is the decimal mark, pass --decimal '{marks[0]}'; if it "
@@ -123,33 +110,34 @@ class Notation(NamedTuple):
             "spelling of a missing value with --na."
         )
 
-    def levels(self, text: pa.Array, known: Collection[Level] = ()) -> Coded:
-        """A column as a factor. A cell is the `known` level that it spells, or else trimmed text.
+    def levels(
+        self, cells: pl.Series, known: Collection[Level] = (), kind: str = "text"
+    ) -> list[Level | None]:
+        """The `known` level that each cell spells, or else a new one of the same `kind`.
 
         So 007 is the level "007" of a model that has it, and the level 7 of a model that has that.
+        Text in a typed file is always text, as it is in the library.
         """
-        encoded = text.dictionary_encode(null_encoding="encode")
-        cells: list[str | None] = encoded.dictionary.to_pylist()
         missing = set(self.missing)
-        numbers: list[Any] = [None] * len(cells)
-        if any(not isinstance(level, str) for level in known):
-            numbers = self.parse(encoded.dictionary)[0].to_pylist()
-            if self.na is None and not any(isinstance(level, str) for level in known):
-                missing.update(MISSING_NUMBERS)
+        numbers: list[float | None] = [None] * len(cells)
+        words: Collection[int] = range(len(cells))
+        if kind != "text" and not self.is_typed:
+            parsed, others = self.parse(cells)
+            numbers = parsed.to_list()
+            words = words if kind == "any" else set(others)
 
-        def level(cell: str | None, number: float | None) -> Level | None:
-            if cell is None or cell in known:
-                return cell
-            cell = trimmed(cell)
-            if cell in known:
+        def level(row: int, cell: str) -> Level | None:
+            if cell in known or (cell := trimmed(cell)) in known:
                 return cell
             if cell in missing:
                 return None
-            if number is not None:
+            if (number := numbers[row]) is not None:
                 # A float cannot tell long identifiers apart.
-                return int(cell) if cell.isdecimal() and len(cell) < 99 else as_level(number, "")
-            truth = TRUTH.get(cell.lower())
-            return truth if truth is not None and truth in known else cell
+                is_whole = cell.removeprefix("-").isdecimal() and len(cell) < 99
+                return int(cell) if is_whole else as_level(number, "")
+            truth = None if self.is_typed else TRUTH.get(cell.lower())
+            if truth is not None and truth in known:
+                return truth
+            return cell if row in words else None
 
-        codes = np.from_dlpack(encoded.indices) if len(text) else np.empty(0, np.int32)
-        return Coded(codes, list(map(level, cells, numbers)))
+        return [level(row, cell) for row, cell in enumerate(cells.to_list())]

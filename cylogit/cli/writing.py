@@ -1,164 +1,134 @@
 """Writing batches of rows as CSV or Parquet, whole or not at all."""
 
-from __future__ import annotations
-
 import csv
+import gzip
 import io
 import os
-import shutil
+import re
 import sys
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
-from queue import Full, Queue
-from threading import Thread
-from typing import BinaryIO
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from functools import partial
+from itertools import chain, takewhile
+from threading import Event
+from typing import Any, BinaryIO, TypeAlias
 
-import pyarrow as pa
+import polars as pl
+from polars.io.plugins import register_io_source
 
 from cylogit.atomic import replacing
-from cylogit.cli.engine import COMPRESSIONS, connect, cursor, identifier, literal
+from cylogit.cli.paths import suffixes
 from cylogit.errors import InputError
 
-_PARQUET = "FORMAT parquet"
-_PARQUET_SUFFIXES = (".parquet", ".pq")
-_UNWRITABLE = (".xlsx", ".xls", ".json", ".jsonl", ".zip", ".bz2", ".xz", ".feather", ".arrow")
+Batches: TypeAlias = Iterator[list[pl.Series]]
+
+_PARQUET = (".parquet", ".pq")
+_UNWRITABLE = re.compile(r"\.(xlsx?|jsonl?|ndjson|zip|bz2|xz|feather|arrows?|ipc)")
 
 
-def refuse_overwriting(output: str | None, inputs: Iterable[str]) -> None:
-    """Refuse an output that is one of the inputs, under any name."""
-    with suppress(FileNotFoundError, io.UnsupportedOperation):
-        target = os.stat(sys.stdout.fileno() if output in (None, "-") else str(output))
-        for name in filter(os.path.isfile, inputs):
-            if os.path.samestat(target, os.stat(name)):
-                raise InputError(f"the output would overwrite the input {name}. Write elsewhere.")
+def _as_cells(column: pl.Expr, kind: Any) -> pl.Expr:
+    """A column of any type as one that CSV can hold. Lists and records become JSON."""
+    if isinstance(kind, pl.BaseExtension):
+        return _as_cells(column.ext.storage(), kind.ext_storage())
+    if kind.is_nested():
+        text = pl.struct(x=column).struct.json_encode().str.strip_prefix('{"x":')
+        return pl.when(column.is_not_null()).then(text.str.strip_suffix("}"))
+    if isinstance(kind, pl.Datetime) and kind.time_zone:
+        return column.dt.convert_time_zone("UTC")
+    if kind == pl.Duration:
+        return column.dt.to_string("iso")
+    return column.bin.encode("hex") if kind == pl.Binary else column
 
 
-def _statement(output: str, names: Sequence[str], has_rows: bool) -> tuple[str, str]:
-    """What to select from the rows, and the options of COPY, for the format of this file name."""
-    stem, suffix = os.path.splitext(output.lower())
-    inner = os.path.splitext(stem)[1] if suffix in COMPRESSIONS else ""
-    if suffix in _UNWRITABLE or inner in _UNWRITABLE + _PARQUET_SUFFIXES:
-        raise InputError(
-            f"cannot write {inner}{suffix} files. Use .csv, .tsv, .csv.gz or .parquet."
-        )
-    if suffix not in _PARQUET_SUFFIXES:
-        compression = COMPRESSIONS.get(suffix, "none")
-        delimiter = "\t" if suffix == ".tsv" or stem.endswith(".tsv") else ","
-        # DuckDB's own header would rename the columns that are unnamed or named alike.
-        header = io.StringIO()
-        csv.writer(header, delimiter=delimiter).writerow(names)
-        prefix = literal(header.getvalue().removesuffix("\r\n") + "\n" * has_rows)
-        return "*", (
-            f"FORMAT csv, HEADER false, PREFIX {prefix}, SUFFIX '\n', "
-            f"DELIMITER '{delimiter}', COMPRESSION '{compression}'"
-        )
-    names = [name or f"column{j}" for j, name in enumerate(names)]
-    seen = set()
-    for name in names:
-        if name.encode().lower() in seen:
-            raise InputError(
-                f"two columns are named {name!r}, letter case aside, which Parquet output cannot "
-                "hold. Leave one out with --keep, or write CSV."
-            )
-        seen.add(name.encode().lower())
-    selection = ", ".join(f"#{j} AS {identifier(name)}" for j, name in enumerate(names, 1))
-    return selection, _PARQUET
+def _sink(batches: Batches, write: Callable[[pl.LazyFrame], None]) -> None:
+    """Stream batches through polars. It names their columns by position."""
+    tables = (pl.DataFrame({str(j): c for j, c in enumerate(batch)}) for batch in batches)
+    first, stopped, failures = next(tables), Event(), []
 
-
-def _forward(pipe: int, stream: BinaryIO, failures: list[BaseException]) -> None:
-    with open(pipe, "rb") as source:
+    def source(*_: Any) -> Iterator[pl.DataFrame]:
         try:
-            shutil.copyfileobj(source, stream)
-            stream.flush()
-        except OSError as error:
+            yield from takewhile(lambda _: not stopped.is_set(), chain([first], tables))
+        except Exception as error:  # polars would replace it with one of its own.
             failures.append(error)
-            while source.read(1 << 16):  # DuckDB must not be left waiting for a reader.
-                pass
 
-
-@contextmanager
-def _destination(output: str, failures: list[BaseException]) -> Iterator[str]:
-    """The path for DuckDB to write to.
-
-    A stream or device gets a pipe of ours: DuckDB truncates what it opens, even a file that the
-    shell opened with >>, and removes it after a failure.
-    """
-    is_stdout = output in ("-", "/dev/stdout")
-    with ExitStack() as stack:
-        if not is_stdout and (os.path.isfile(output) or not os.path.exists(output)):
-            yield stack.enter_context(replacing(output))
-            return
-        stream = sys.stdout.buffer if is_stdout else stack.enter_context(open(output, "wb"))
-        reading, writing = os.pipe()
-        forwarder = Thread(target=_forward, args=(reading, stream, failures), daemon=True)
-        forwarder.start()
+    with ThreadPoolExecutor(1) as pool:  # This thread must stay free to hear signals.
         try:
-            yield f"/dev/fd/{writing}"
+            pool.submit(write, register_io_source(source, schema=first.schema)).result()
         finally:
-            os.close(writing)
-            forwarder.join()
+            stopped.set()
+    if failures:
+        raise failures[0]
 
 
-def _start_writeback(path: str) -> None:
-    """Send what is written towards the disk, so that the final sync has little to wait for."""
-    if hasattr(os, "posix_fadvise") and os.path.isfile(path):
-        with suppress(OSError), open(path, "rb") as file:
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+def _write_csv(stream: BinaryIO, names: Sequence[str], delimiter: str, rows: pl.LazyFrame) -> None:
+    header = io.StringIO()  # polars cannot hold two columns of one name.
+    csv.writer(header, delimiter=delimiter).writerow(names)
+    stream.write(header.getvalue().removesuffix("\r\n").encode() + b"\n")
+    stream.flush()
+    kinds = rows.collect_schema()
+    rows.select(_as_cells(pl.col(name), kind).alias(name) for name, kind in kinds.items()).sink_csv(
+        stream,
+        include_header=False,
+        separator=delimiter,
+        quote_style="necessary" if len(kinds) == len(names) else "never",
+        null_value='""' if len(names) == 1 else "",  # Readers skip a line with nothing on it.
+    )
 
 
-def write_batches(
-    output: str, names: Sequence[str], batches: Iterator[pa.RecordBatch], threads: int
-) -> None:
+def _write_parquet(stream: BinaryIO, names: Sequence[str], rows: pl.LazyFrame) -> None:
+    names = [name or f"column{j}" for j, name in enumerate(names)]
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(
+            f"two columns are named {repeated[0]!r}, which Parquet output cannot hold. Leave one "
+            "out with --keep, or write CSV."
+        )
+    rows.rename(lambda j: names[int(j)]).sink_parquet(stream, compression="snappy")
+
+
+def _with_writeback(batches: Batches, file: BinaryIO) -> Batches:
+    """Send what is written towards the disk now and then, so that the final sync is short."""
+    for number, batch in enumerate(batches, 1):
+        yield batch
+        if number % 8 == 0 and hasattr(os, "posix_fadvise"):
+            with suppress(OSError):
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def output_delimiter(output: str) -> str | None:
+    """The delimiter that this file's name calls for, or None for Parquet."""
+    suffix = suffixes(output)[0]
+    return None if suffix in _PARQUET else "\t" if suffix == ".tsv" else ","
+
+
+def write_batches(output: str, names: Sequence[str], batches: Batches) -> None:
     """Write one or more batches to a file, or to standard output if `output` is "-".
 
-    DuckDB writes on other threads while this one makes the next batch, and hears signals.
+    In a batch with fewer columns than `names`, the first holds several fields as CSV already.
     """
-    first = next(batches)
-    if not len(first):
-        first = next(filter(len, batches), first)
-    selection, options = _statement(output, names, len(first) > 0)
-    if options != _PARQUET:
-        threads = 1  # With more, DuckDB holds finished CSV text in memory without bound.
-    waiting: Queue[pa.RecordBatch | None] = Queue(2)
-    failures: list[BaseException] = []
+    suffix, compression = suffixes(output)
+    if _UNWRITABLE.fullmatch(suffix) or (compression and suffix in _PARQUET):
+        raise InputError(f"cannot write a file like {output}. Use .csv, .tsv, .csv.gz or .parquet.")
+    with ExitStack() as stack:
+        stream: Any = sys.stdout.buffer
+        if output not in ("-", "/dev/stdout"):
+            stream = stack.enter_context(open(stack.enter_context(replacing(output)), "wb"))
+            batches = _with_writeback(batches, stream)
+        if compression == "gzip":
+            stream = stack.enter_context(gzip.GzipFile("", "wb", 6, stream, mtime=0))
+        elif compression:
+            import pyarrow as pa
 
-    def copy(path: str, schema: pa.Schema) -> None:
-        rows = pa.RecordBatchReader.from_batches(schema, iter(waiting.get, None))
+            stream = stack.enter_context(pa.CompressedOutputStream(stream, compression))
         try:
-            with connect([path], threads) as database, cursor(database) as connection:
-                # Bounds the rows that wait for their turn while one thread is held up. With much
-                # less than this, DuckDB's threads take turns to write.
-                megabytes = 10 * len(names) * threads
-                connection.execute(f"SET operator_memory_limit = '{megabytes}MB'")
-                connection.from_arrow(rows.__arrow_c_stream__()).query(
-                    "scored",
-                    f"COPY (SELECT {selection} FROM scored) TO {literal(path)} "
-                    f"({options}, USE_TMP_FILE false)",
-                )
-        except Exception as error:
-            reason = str(error).partition("\n")[0].replace(path, output)
-            failures.append(InputError(f"cannot write {output}: {reason}"))
-
-    def hand_over(batch: pa.RecordBatch | None) -> None:
-        while writer.is_alive():
-            with suppress(Full):
-                return waiting.put(batch, timeout=0.1)
-
-    with _destination(output, failures) as path:
-        writer = Thread(target=copy, args=(path, first.schema), daemon=True)
-        writer.start()
-        try:
-            hand_over(first)
-            for number, batch in enumerate(batches, 1):
-                if failures:
-                    break
-                hand_over(batch)
-                if number % 16 == 0:
-                    _start_writeback(path)
-        finally:
-            hand_over(None)
-            writer.join()
-        if failures:
-            raise failures[0]
-    if failures:  # The last bytes reach a stream only as the destination closes.
-        raise failures[0]
+            if delimiter := output_delimiter(output):
+                _sink(batches, partial(_write_csv, stream, names, delimiter))
+            else:
+                _sink(batches, partial(_write_parquet, stream, names))
+        except (pl.exceptions.PolarsError, OSError) as error:
+            if code := re.search(r"\(os error (\d+)\)", str(error)):  # polars leaves errno unset.
+                raise OSError(int(code[1]), os.strerror(int(code[1]))) from error
+            if isinstance(error, OSError):
+                raise
+            raise InputError(f"cannot write {output}: {error}") from error

@@ -1,18 +1,25 @@
 """Files as people save them give the clean result, or a message that names the cause."""
 
+import csv
 import gzip
+import io
+import zlib
+from datetime import datetime
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.feather
 import pyarrow.parquet as pq
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.special import expit
 
 import cylogit as cl
-from cylogit.cli.engine import connect
+from cylogit.cli import records
 from support.shell import probabilities, refuse, rows_of, succeed
 
 CLEAN = "id,a,b\n007,1.5,2\n008,-0.25,3\n009,2,1000\n"
@@ -52,13 +59,24 @@ SAME = {
     "trailing delimiters": CLEAN.replace("\n", ",\n"),
     "break in a header": CLEAN.replace("\n", "\r\n").replace("id", '"the\nid"'),
     "bom and quotes": "\ufeff" + CLEAN.replace("id", '"id,\nno."'),
+    "header ends in a comma": CLEAN.replace("b\n", "b,\n"),
+    "rows end in a comma": CLEAN.replace("\n", ",\n").replace("b,", "b"),
+    "single spaces": CLEAN.replace(",", " "),
+    "aligned": "a of b\n".upper()
+    + " id     a    b\n007   1.5    2 \n008 -0.25    3\n009     2 1000",
+    "write.table": '"id" "a" "b"\n"1" "x y" 1.5 2\n"2" "z" -0.25 3\n"3" "z" 2 1000\n',
+    "write.table with tabs": '"a"\t"b"\n"p"\t1.5\t2\n"q"\t-0.25\t3\n"r"\t2\t1000\n',
+    "inches": CLEAN.replace("007", '7"').replace("009", '9" pipe'),
+    "padded quotes": 'id, a, b\n"0,7" , "1.5", 2\n008, -0.25, "3" \n009, 2, 1000\n',
+    "a row like a zlib header": CLEAN.replace("007", "x^"),
     "other spellings": "id,a,b\n007,+1.50,2.\n008,\N{MINUS SIGN}.25,3\n009,2,1E3\n",
 }
 
 
+@pytest.mark.parametrize("keep", [[], ["--keep", ""]])
 @pytest.mark.parametrize("content", SAME.values(), ids=SAME)
-def test_other_ways_to_save_give_the_clean_scores(content):
-    assert_allclose(probabilities("m.json", save(content)), EXPECTED, rtol=1e-14)
+def test_other_ways_to_save_give_the_clean_scores(content, keep):
+    assert_allclose(probabilities("m.json", save(content), *keep), EXPECTED, rtol=1e-14)
 
 
 @pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
@@ -92,9 +110,16 @@ REFUSED = {
     "a,a,b\n1,2,3\n": "duplicate columns named 'a'",
     "1,2,3\n" + CLEAN: "line 1 looks like data",
     CLEAN + "1,2\n": "line 5 has 2",
-    CLEAN + "1,2,3,4\n": "line 5 has more",
+    CLEAN + "1,2,3,4\n": "line 5 has 4",
     CLEAN + '1,"2,3\n4,5,6\n': "line 5 has a stray or unclosed quote",
-    CLEAN + "1,2,3\n" * 2000 + "1,2,3\r\n1,2,3\n": "line endings",
+    CLEAN + "1,2\n1,2,3,4\n": "but line 5 has 2",
+    CLEAN + '"5 ft,1,2\nx,1,2\n6",1,2\n': "a quote joins lines 5 to 7",
+    CLEAN + '"a"b,1,2\n': "line 5 has a stray",
+    "a,b\n1,5,2\n2,5,3\n": "--row-names",
+    "a,b\n" + "1,2,\n" * 1500 + "1,5,2\n": "but line 1,502 has 3",
+    "id a b\nx 1 2\n  1 2\n": "line 3 has 2",
+    '{"a": 1, "b": 2}\n{"a": 1, "b"': "not JSON Lines",
+    '[{"a": 1, "b": 2}]': "is missing",
     CLEAN + CLEAN: "row 4 of d.csv holds 'a'",
     CLEAN + "1,$2,3\n": "row 4 of d.csv holds '$2'",
     CLEAN + '1,2,"1,234"\n': "--decimal",
@@ -156,7 +181,9 @@ def test_kept_parquet_columns_keep_their_types_and_values():
     pq.write_table(table, "d.parquet")
     succeed("score", "m.json", "d.parquet", "-o", "o.parquet")
     scored = pq.read_table("o.parquet")
-    assert scored.drop_columns("probability").equals(table)
+    assert scored.drop_columns("probability").cast(table.schema).equals(table)
+    # Text, bytes and lists come back in Arrow's large forms, which Parquet stores alike.
+    assert scored.schema.types[1:9] == table.schema.types[1:9]
     assert scored["probability"].to_pylist() == [pytest.approx(expit(1.999)), None]
 
 
@@ -172,14 +199,6 @@ def test_file_and_column_names_stay_text(name):
     scored = rows_of(succeed("score", "m.json", f"{name}/{name}.parquet", "--keep", name))
     assert scored[0] == [name, "probability"]
     assert float(scored[1][1]) == pytest.approx(expit(3))
-
-
-def test_the_database_opens_only_the_files_of_the_job():
-    with connect([str(Path(save(CLEAN)).resolve())], 1) as connection:
-        for setting in ("autoinstall_known_extensions", "autoload_known_extensions"):
-            assert connection.sql(f"SELECT current_setting('{setting}')").fetchall() == [(False,)]
-        with pytest.raises(Exception, match="Permission"):
-            connection.sql("FROM read_text('m.json')").fetchall()
 
 
 def test_globs_come_in_order_of_name_and_columns_are_matched_by_name():
@@ -223,7 +242,7 @@ def test_a_model_without_names_never_reads_an_unnamed_index():
 
 
 def test_csv_is_never_written_under_the_name_of_another_format():
-    assert ".parquet.gz" in refuse("score", "m.json", save(CLEAN), "-o", "o.parquet.gz")
+    assert "o.parquet.gz" in refuse("score", "m.json", save(CLEAN), "-o", "o.parquet.gz")
 
 
 def test_two_numbers_above_the_header_are_not_dropped_as_a_title():
@@ -235,3 +254,140 @@ def test_a_kept_decimal_is_never_rounded():
     pq.write_table(pa.table({"a": [1], "long": long, "b": [0]}), "d.parquet")
     assert "38 digits in 'long'" in refuse("score", "m.json", "d.parquet")
     assert_allclose(probabilities("m.json", "d.parquet", "--keep", "a,b"), [expit(1.5)])
+
+
+def test_flags_settle_quotes_and_row_names():
+    save('id,a,b\n"5 ft,0,0\n6",1,0\n')
+    assert_allclose(probabilities("m.json", "d.csv", "--quote", ""), expit([0.5, 1.5]))
+    assert rows_of(succeed("score", "m.json", "d.csv", "--quote", ""))[1][0] == '"5 ft'
+    assert_allclose(probabilities("m.json", "d.csv", "--quote", '"'), expit([1.5]))
+    scored = rows_of(succeed("score", "m.json", save("a\tb\nr1\t-0.5\t0\n"), "--row-names"))
+    assert scored == [["", "a", "b", "probability"], ["r1", "-0.5", "0", "0.5"]]
+
+
+@settings(max_examples=30, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
+@given(
+    notes=st.lists(st.text('x é,"\r\n', max_size=6), min_size=1, max_size=8),
+    ending=st.sampled_from(["\n", "\r\n", "\r"]),
+    block=st.integers(1, 60),
+    output=st.sampled_from(["o.csv", "o.tsv"]),
+)
+def test_no_cut_between_blocks_changes_a_row(monkeypatch, notes, ending, block, output):
+    monkeypatch.setattr(records, "BLOCK_CHARACTERS", block)
+    rows = [["a", "note", "b"], *([str(a), note, "0"] for a, note in enumerate(notes))]
+    text = io.StringIO()
+    for row in rows:
+        line = io.StringIO()
+        csv.writer(line).writerow(row)
+        text.write(line.getvalue().removesuffix("\r\n") + ending)
+    succeed("score", "m.json", save(text.getvalue()), "--quote", '"', "-o", output)
+    with open(output, newline="", encoding="utf-8") as file:
+        scored = list(csv.reader(file, delimiter="," if output == "o.csv" else "\t"))
+    assert [row[:-1] for row in scored] == rows
+    assert_allclose([float(row[-1]) for row in scored[1:]], expit(0.5 + np.arange(len(notes))))
+
+
+@pytest.mark.parametrize("fault, cause", [(b"1,2", "has 2"), (b"\xe9,1,2", "is not utf-8")])
+def test_a_late_fault_gets_its_line(fault, cause):
+    rows = b"x" * 100 + b",1,2\n"
+    save(b'Title\nid,a,b\n"two\nlines",1,2\n\n' + rows * 30_000 + fault)
+    assert f"line 30,006 {cause}" in refuse("score", "m.json", "d.csv", "-o", "o.csv")
+
+
+def test_gzip_flags_and_members_are_read():
+    first, rest = CLEAN[:15].encode(), CLEAN[15:].encode()
+    # FTEXT, FHCRC and FCOMMENT, as in RFC 1952.
+    header = b"\x1f\x8b\x08\x13" + bytes(6) + b"a comment\0"
+    header += (zlib.crc32(header) & 0xFFFF).to_bytes(2, "little")
+    save(header + gzip.compress(first)[10:] + gzip.compress(rest), "d.csv.gz")
+    assert_allclose(probabilities("m.json", "d.csv.gz"), EXPECTED)
+
+
+def test_a_missing_score_that_is_the_only_field_keeps_its_line():
+    succeed("score", "m.json", save("a,b\n,1\n-0.5,0\n"), "--keep", "", "-o", "o.csv")
+    assert_allclose(pd.read_csv("o.csv")["probability"], [np.nan, 0.5])
+
+
+def save_arrow_stream(table, name):
+    table = pa.Table.from_pandas(table)
+    with pa.ipc.new_stream(name, table.schema) as writer:
+        writer.write_table(table, max_chunksize=2)
+
+
+WRITERS = {
+    "[d].parquet": pd.DataFrame.to_parquet,
+    "[d].feather": lambda table, name: pa.feather.write_feather(table, name),
+    "[d].arrows": save_arrow_stream,
+    "[d].jsonl": lambda table, name: table.to_json(name, orient="records", lines=True),
+    "[d].json.gz": lambda table, name: table.to_json(name, orient="records", lines=True),
+}
+GROUPS = pd.DataFrame({"a": [0, 0, 0, 1, 1, 1], "b": 0.0, "y": [0, 0, 1, 0, 1, 1]})
+
+
+@pytest.mark.parametrize("index", [None, "id"])
+@pytest.mark.parametrize("name", WRITERS)
+def test_typed_formats_are_read_and_a_stored_index_is_no_predictor(name, index):
+    WRITERS[name](GROUPS.set_axis(pd.Index([0, 2, 3, 7, 8, 20], name=index)), name)
+    assert_allclose(probabilities("m.json", name), expit(0.5 + GROUPS["a"]))
+    succeed("fit", name, "-f", "y ~ . - b", "-o", "fit.json")
+    assert_allclose(cl.load("fit.json").params, np.log([0.5, 4]))
+
+
+def test_a_late_key_or_fraction_in_json_lines_is_not_lost():
+    save('{"a": 1}\n' * 5000 + '{"b": 1000, "a": 0.5}\n', "d.jsonl")
+    assert_allclose(probabilities("m.json", "d.jsonl"), [np.nan] * 5000 + [0.5])
+
+
+@pytest.mark.parametrize("data", ["parts", "parts/*", "parts/**", "parts/*/*/*.parquet"])
+def test_partition_keys_are_columns(data):
+    GROUPS.assign(shop="p/q r").to_parquet("parts", partition_cols=["a", "shop"])
+    Path("parts/_SUCCESS").touch()
+    scored = pd.read_csv(io.StringIO(succeed("score", "m.json", data)))
+    assert_allclose(scored["probability"], expit(0.5 + GROUPS["a"]))
+    assert set(scored["shop"]) == {"p/q r"}
+    succeed("fit", data, "-f", "y ~ a", "-o", "fit.json")
+    assert_allclose(cl.load("fit.json").params, np.log([0.5, 4]))
+
+
+def test_a_missing_partition_key_gives_no_score_and_a_delta_table_is_refused():
+    GROUPS.assign(a=["0", None] * 3).to_parquet("parts", partition_cols=["a"])
+    assert_allclose(probabilities("m.json", "parts"), [expit(0.5)] * 3 + [np.nan] * 3)
+    Path("parts/_delta_log").mkdir()
+    assert "deleted rows" in refuse("score", "m.json", "parts")
+
+
+def test_a_duration_is_no_number():
+    GROUPS.assign(a=pd.to_timedelta(GROUPS["a"], "D")).to_parquet("d.parquet")
+    assert "in the unit you mean" in refuse("fit", "d.parquet", "-f", "y ~ a")
+    assert "in the unit you mean" in refuse("score", "m.json", "d.parquet")
+
+
+def test_any_kept_type_can_be_written_as_csv():
+    kept = {
+        "list": ([[1, 2]], "[1,2]"),
+        "record": ([{"p": "x"}], '{"p":"x"}'),
+        "bytes": ([b"\xff"], "ff"),
+        "wait": (pa.array([90], pa.duration("s")), "PT1M30S"),
+        "json": (pa.array(["{}"], pa.json_()), "{}"),
+        "india": (pa.array([0], pa.timestamp("us", "+05:30")), "1970-01-01T00:00:00.000000+0000"),
+    }
+    columns = {name: values for name, (values, _) in kept.items()}
+    pq.write_table(pa.table(columns | {"a": [0], "b": [0]}), "d.parquet")
+    scored = rows_of(succeed("score", "m.json", "d.parquet"))
+    assert scored[1][: len(kept)] == [text for _, text in kept.values()]
+
+
+def test_a_far_date_from_spark_is_not_clipped():
+    table = pa.table({"until": [datetime(9999, 12, 31)], "a": [0], "b": [0]})
+    pq.write_table(table, "d.parquet", use_deprecated_int96_timestamps=True, store_schema=False)
+    assert "9999-12-31" in succeed("score", "m.json", "d.parquet")
+
+
+def test_a_typed_value_means_what_it_does_in_the_library():
+    cl.fit_formula("y ~ C(a)", GROUPS).save("numbers.json")
+    cl.fit_formula("y ~ a", GROUPS.astype({"a": str})).save("text.json")
+    GROUPS.to_parquet("numbers.parquet")
+    GROUPS.astype({"a": str}).to_parquet("text.parquet")
+    for model, data in ("numbers.json", "text.parquet"), ("text.json", "numbers.parquet"):
+        assert "same type" in refuse("score", model, data, "--unknown", "zero")
+        assert_allclose(probabilities(model, save("a\n1\n \n")), [2 / 3, np.nan])

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import cylogit as cl
-from cylogit.cli import files, fitting
+from cylogit.cli import files, fitting, records
 from support.cases import floats, load_case
 from support.shell import probabilities, refuse, succeed
 
@@ -17,6 +17,7 @@ from support.shell import probabilities, refuse, succeed
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(files, "BATCH_ROWS", 500)
+    monkeypatch.setattr(records, "BLOCK_CHARACTERS", 3000)
 
 
 def save_groups(levels, outcomes=("0", "1")):

@@ -107,6 +107,6 @@ def test_a_full_disk_is_one_message():
 
 
 def test_a_missing_extra_is_named():
-    code = "import sys; sys.modules['duckdb'] = None; from cylogit.cli import main; main()"
+    code = "import sys; sys.modules['typer'] = None; from cylogit.cli import main; main()"
     job = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert job.returncode == 1 and "'cli' extra" in job.stderr and "Traceback" not in job.stderr

@@ -101,7 +101,7 @@ def test_every_public_name_has_a_docstring():
         ("onnx", "onnx", "cl.Model([1.0]).to_onnx()"),
         ("sklearn", "sklearn", "import cylogit.sklearn"),
         ("statsmodels", "statsmodels", "import cylogit.statsmodels"),
-        *(("cli", package, COMMAND) for package in ("typer", "duckdb", "pyarrow")),
+        *(("cli", package, COMMAND) for package in ("typer", "polars")),
     ],
 )
 def test_a_missing_package_names_the_extra_to_install(extra, package, use, tmp_path):

@@ -1,0 +1,71 @@
+"""Which files the arguments name, and what their paths say."""
+
+import glob
+import io
+import os
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from urllib.parse import unquote
+
+from cylogit.errors import InputError
+
+COMPRESSIONS = {".gz": "gzip", ".zst": "zstd"}
+_MISSING_KEY = "__HIVE_DEFAULT_PARTITION__"
+
+
+def suffixes(name: str) -> tuple[str, str | None]:
+    """The suffix that gives a file's format, and its compression: ".csv" and "gzip"."""
+    stem, suffix = os.path.splitext(name.lower())
+    if suffix in COMPRESSIONS:
+        return os.path.splitext(stem)[1], COMPRESSIONS[suffix]
+    return suffix, None
+
+
+def _files_under(folder: str) -> Iterator[str]:
+    """A data set's files, without its writer's own, whose names start with _ or a dot."""
+    for name in sorted(os.listdir(folder)):
+        path = os.path.join(folder, name)
+        if name in ("_delta_log", ".hoodie"):
+            raise InputError(
+                f"{folder} is a Delta or Hudi table, whose files also hold deleted rows. Export "
+                "its current rows as Parquet."
+            )
+        if os.path.isdir(path) and (name[0] not in "._" or "=" in name):
+            yield from _files_under(path)
+        elif name[0] not in "._":
+            yield path
+
+
+def expand(arguments: Sequence[str]) -> list[str]:
+    """The files that the arguments name. Those of a folder or a pattern come in order of name."""
+    paths: list[str] = []
+    for argument in arguments:
+        is_name = argument == "-" or os.path.exists(argument)
+        found: list[str] = []
+        for match in [argument] if is_name else sorted(glob.glob(argument, recursive=True)):
+            if os.path.basename(match) != "_SUCCESS":
+                found += _files_under(match) if match != "-" and os.path.isdir(match) else [match]
+        if not found:
+            raise InputError(f"there is no file in {argument!r}. Only local files can be read.")
+        paths += dict.fromkeys(found)  # A pattern may match both a folder and its files.
+    return paths
+
+
+def partition_keys(path: str) -> dict[str, str | None]:
+    """The columns that folders such as day=3 stand for, in Hive's convention."""
+    folders = (name.partition("=") for name in os.path.normpath(path).split(os.sep)[:-1])
+    return {
+        unquote(key): None if value == _MISSING_KEY else unquote(value)
+        for key, equals, value in folders
+        if key and equals
+    }
+
+
+def refuse_overwriting(output: str | None, inputs: Iterable[str]) -> None:
+    """Refuse an output that is one of the inputs, under any name."""
+    with suppress(FileNotFoundError, io.UnsupportedOperation):
+        target = os.stat(sys.stdout.fileno() if output in (None, "-") else str(output))
+        for name in filter(os.path.isfile, inputs):
+            if os.path.samestat(target, os.stat(name)):
+                raise InputError(f"the output would overwrite the input {name}. Write elsewhere.")

@@ -1,0 +1,162 @@
+"""The rows below a CSV file's header, in blocks that polars cannot misread.
+
+polars pads a short row, overlooks a long one unless it reads every column, and makes a row of a
+blank line. So it is given only *regular* blocks: each line is one whole row, and quotes stand only
+around fields. Any other block goes through Python's csv module, which either writes it again
+plainly or finds the line at fault.
+"""
+
+import csv
+import io
+import re
+from collections.abc import Collection, Iterator
+from functools import partial
+from itertools import chain
+from typing import TextIO
+
+import numpy as np
+import polars as pl
+
+from cylogit.cli.layout import LONGEST_LINE, Layout, is_blank
+from cylogit.errors import InputError
+
+BLOCK_CHARACTERS = 1 << 21
+_NEWLINE, _QUOTE = b'\n"'
+_QUOTE_ADVICE = "If quotes in this file are ordinary characters, pass --quote ''."
+
+
+def _count_regular(block: bytes, layout: Layout) -> int | None:
+    """The number of lines in a block that ends in a newline, or None if it is not regular."""
+    delimiter, width = layout.delimiter.encode(), layout.width
+    if b"\r" in block and block.count(b"\r") != block.count(b"\r\n"):
+        return None
+    if layout.is_aligned and any(gap in block for gap in (b"  ", b"\n ", b" \n", b" \r")):
+        return None
+    if layout.quote == "" and b'"' in block:
+        return None
+    data = np.frombuffer(block, np.uint8)
+    is_mark = data == _NEWLINE
+    n_lines = int(np.count_nonzero(is_mark))
+    is_mark |= data == ord(delimiter)
+    if b'"' not in block:
+        marks = data.compress(is_mark)
+    else:
+        places = np.flatnonzero(is_mark | (data == _QUOTE))
+        marks = data[places]
+        is_quote = marks == _QUOTE
+        quotes = places.compress(is_quote)
+        neighbours = np.concatenate([data[quotes[::2] - 1], data[quotes[1::2] + 1]])
+        if not np.isin(neighbours, list(delimiter + b'"\r\n'), kind="table").all():
+            return None
+        marks = marks.compress(~(is_quote | np.logical_xor.accumulate(is_quote)))
+    if len(marks) != n_lines * width or (marks[width - 1 :: width] != _NEWLINE).any():
+        return None
+    spare = delimiter * (width - len(layout.header))
+    if spare and block.count(spare + b"\n") + block.count(spare + b"\r\n") != n_lines:
+        return None
+    return n_lines
+
+
+def _check_row(cells: list[str], lines: list[str], layout: Layout, line: int) -> None:
+    """Refuse a row, which starts on this line, if it is ragged or seems to hold other rows."""
+    n_names, delimiter = len(layout.header), layout.delimiter
+    if len(cells) != layout.width or "".join(cells[n_names:]).strip():
+        shown = layout.width if len(cells) != layout.width else n_names
+        raise InputError(
+            f"the table has {shown} fields, but line {line:,} has {len(cells)}. Complete or remove "
+            f"that line, and put quotes around any value that holds {delimiter!r}."
+        )
+    if len(lines) > 1 and layout.quote is None:
+        counts = {text.count(delimiter) for text in lines if text.strip()}
+        if counts == {layout.width - 1}:
+            raise InputError(
+                f"a quote joins lines {line:,} to {line + len(lines) - 1:,}, though each looks "
+                f"""like a row. If they are one row, pass --quote '"'. {_QUOTE_ADVICE}"""
+            )
+
+
+def _rewrite(text: str, rest: Iterator[str], layout: Layout, line: int) -> tuple[str, int]:
+    """The rows that start in `text`, written plainly, and the number of lines that they took.
+
+    `line` is the number of its first line. The last row may run on into the `rest` of the file.
+    """
+    own = io.StringIO(text, newline="").readlines()
+    lines: list[str] = []  # Those of the row that is being read.
+    edge = re.escape(layout.delimiter)
+    padded = re.compile(rf'(?<![^{edge}]) *("(?:[^"]|"")*") *(?![^{edge}\r\n])')
+    may_be_padded = layout.delimiter != " " and layout.quote != "" and '"' in text
+
+    def feed() -> Iterator[str]:
+        for one in chain(own, rest):
+            if not lines and layout.is_aligned:
+                one = one.rstrip(" \r\n") + "\n"
+            elif not lines and may_be_padded and (' "' in one or '" ' in one):
+                one = padded.sub(r"\1", one)
+            lines.append(one)
+            yield one
+
+    rewritten, n_lines = io.StringIO(), 0
+    write = csv.writer(rewritten, delimiter=layout.delimiter).writerow
+    quoting = csv.QUOTE_NONE if layout.quote == "" else csv.QUOTE_MINIMAL
+    style = {"delimiter": layout.delimiter, "skipinitialspace": layout.is_aligned}
+    try:
+        for cells in csv.reader(feed(), quoting=quoting, strict=True, **style):  # type: ignore[arg-type]
+            if layout.width == 1 or not is_blank(cells):
+                _check_row(cells or [""], lines, layout, line + n_lines)
+                write(cells)
+            n_lines += len(lines)
+            lines.clear()
+            if n_lines >= len(own):
+                break
+    except csv.Error:
+        raise InputError(
+            f'line {line + n_lines:,} has a stray or unclosed quote. Inside quotes, write " as "". '
+            + _QUOTE_ADVICE
+        ) from None
+    return rewritten.getvalue(), n_lines
+
+
+def read_blocks(stream: TextIO, layout: Layout) -> Iterator[bytes]:
+    """The rows in UTF-8, a block at a time. Each block starts with a made-up header.
+
+    That header also keeps polars from taking a row's first bytes for a sign of compression.
+    """
+    header = layout.delimiter.join(f"c{j}" for j in range(layout.width)) + "\n"
+    for _ in range(layout.n_lines_above):
+        stream.readline()
+    line = layout.n_lines_above + 1
+    rest = iter(partial(stream.readline, LONGEST_LINE), "")
+    while text := stream.read(BLOCK_CHARACTERS):
+        end = next(rest, "")
+        if len(end) == LONGEST_LINE:
+            line += text.count("\n")
+            raise InputError(f"line {line:,} is longer than the limit of 2 MB.")
+        end += "" if (end or text)[-1] in "\r\n" else "\n"
+        try:
+            block = "".join((header, text, end)).encode()
+        except UnicodeEncodeError as error:  # The stream has escaped a byte that is not text.
+            line += text.count("\n", 0, error.start - len(header))
+            raise UnicodeError(f"line {line:,}") from None
+        if n_lines := _count_regular(block, layout):
+            line += n_lines - 1
+        else:
+            text, n_lines = _rewrite(text + end, rest, layout, line)
+            block = (header + text).encode()
+            line += n_lines
+        yield block
+    if not layout.rows:
+        yield header.encode()
+
+
+def scan_block(block: bytes, layout: Layout, numbers: Collection[int] = ()) -> pl.LazyFrame:
+    """The fields of a block, as text but for the columns `numbers`."""
+    schema = {f"c{j}": pl.Float64 if j in numbers else pl.String for j in range(layout.width)}
+    return pl.scan_csv(block, separator=layout.delimiter, schema=schema)
+
+
+def split_rows(block: bytes, n_rows: int) -> pl.Series:
+    """The text of each row of a block. A row is a line, unless it has a break within quotes."""
+    rows = pl.read_lines(block).to_series()[1:]
+    if len(rows) == n_rows:
+        return rows
+    return pl.Series(re.findall(r'((?:[^"\r\n]+|"[^"]*")*+)\r?\n', block.decode())[1:])
