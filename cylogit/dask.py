@@ -41,11 +41,41 @@ CLUSTER_THINNING = 8
 def fit(X: Any, y: Any = None, *, formula: str | None = None, **options: Any) -> Fit:
     """Fit a Dask array or data frame, with the result of `cylogit.fit` on all of it at once.
 
-    `y`, and the options `weights`, `trials` and `offset`, are Dask collections whose partitions
-    match those of X, or names of its columns. With a `formula`, y is left out. The other options
-    are `cylogit.fit`'s, but `threads` counts those of each task, and is 1 by default.
-
     It runs on Dask's current scheduler. Only sums and a bounded sample of rows leave the workers.
+
+    Parameters
+    ----------
+    X : dask.array.Array or dask.dataframe.DataFrame
+        The predictors. With a `formula`, the data frame that holds everything.
+    y : Dask collection or str, optional
+        The outcome, with partitions that match those of X, or the name of a column of X.
+    formula : str, optional
+        A formula, as for `cylogit.fit_batches`.
+    **options
+        Those of `cylogit.fit`. `weights`, `trials` and `offset` are given as `y` is. `threads`
+        counts those of each task, and is 1 by default.
+
+    Returns
+    -------
+    cylogit.Fit
+        Without the methods that read the rows again, such as `robust`.
+
+    Raises
+    ------
+    InputError
+        The data or an option cannot be used, or the rows of X and y cannot be paired.
+    SeparationError
+        Some estimates are infinite.
+    ConvergenceError
+        The optimum was not reached.
+
+    Examples
+    --------
+    >>> import dask.array as da
+    >>> import cylogit.dask
+    >>> x, y = da.from_array([0, 0, 0, 1, 1, 1], 3), da.from_array([0, 0, 1, 0, 1, 1], 3)
+    >>> np.exp(cylogit.dask.fit(x, y).coef).round(6)
+    array([4.])
     """
     if not is_lazy(X):
         raise InputError(

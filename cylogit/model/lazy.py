@@ -30,6 +30,17 @@ def _row_chunks(data: Any) -> tuple[int, ...] | None:
     return None if chunks is None or isnan(sum(chunks)) else chunks
 
 
+def _shuffles(data: Any) -> set[str]:
+    """The shuffles behind a collection that give rows in no fixed order.
+
+    An array that is taken from a data frame gets a shuffle of its own.
+    """
+    blocks = data.to_delayed(optimize_graph=False)
+    graph = (blocks.flat if hasattr(data, "numblocks") else blocks)[0].dask
+    names = {str(key[0] if isinstance(key, tuple) else key) for key in graph}
+    return {name for name in names if "diskshuffle" in name or "shuffle-barrier" in name}
+
+
 def align(X: Any, vectors: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     """X in blocks of whole rows, and each vector in matching blocks. Names and numbers stay."""
     if X.ndim not in (1, 2):
@@ -56,6 +67,13 @@ def align(X: Any, vectors: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
                 raise InputError(
                     f"{name} must be a Dask collection with the same {X.npartitions:,} partitions "
                     "as X, so that their rows can be paired. Take both from one data frame."
+                )
+            if _shuffles(vector) != _shuffles(X):
+                raise InputError(
+                    f"X and {name} do not come from one run of a shuffle (a sort, merge, groupby "
+                    "or set_index), so their rows may come out in different orders. Pass the data "
+                    f"frame itself with {name} as a column's name, or persist() it first.",
+                    option=name,
                 )
         aligned[name] = vector
     return X, aligned

@@ -96,6 +96,17 @@ def test_rows_stay_paired_through_a_shuffle(rng, anywhere):
     assert_same_fit(fit, cl.fit(table[["age", "dose"]], table.ill))
 
 
+def test_arrays_that_are_shuffled_apart_are_refused(rng, anywhere):
+    table = make_table(rng, 600).assign(day=rng.integers(0, 20, 600))
+    frame = dd.from_pandas(table.assign(ill=table.ill == "yes"), npartitions=3).shuffle("day")
+    for X in (frame[["age", "dose"]], frame[["age", "dose"]].values):
+        with pytest.raises(cl.InputError, match="one run of a shuffle"):
+            cylogit.dask.fit(X, frame.ill.values)
+    frame = frame.persist()
+    fit = cylogit.dask.fit(frame[["age", "dose"]].values, frame.ill.values)
+    assert_allclose(fit.params, cl.fit(table[["age", "dose"]], table.ill).params, rtol=1e-7)
+
+
 def test_chunks_of_unknown_length_are_paired_by_position(rng):
     X, y = make_data(rng, 2000)
     lazy_X, lazy_y = da.from_array(X, (300, -1)), da.from_array(y, 300)
