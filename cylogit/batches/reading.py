@@ -56,7 +56,7 @@ class Reader(NamedTuple):
         if not (isinstance(batch, Mapping) and {"X", "y"} <= batch.keys()):
             raise InputError(
                 'a batch must be (X, y), or a dict with the keys "X" and "y", but this '
-                f"{type(batch).__name__} is neither. For whole tables, pass formula=."
+                f"{type(batch).__name__} is neither. For whole tables, pass y= or formula=."
             )
         if odd := [key for key in batch if key not in ("X", "y", *VECTOR_OPTIONS)]:
             raise InputError(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
 from copy import deepcopy
 from functools import reduce
@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
 from cylogit.batches.first_pass import FirstPass, first_pass_over
 from cylogit.batches.fitting import fit_parts
-from cylogit.batches.reading import Encoder, Part, Reader, located
+from cylogit.batches.queries import as_batches
+from cylogit.batches.reading import VECTOR_OPTIONS, Encoder, Part, Reader, located
 from cylogit.errors import InputError
 from cylogit.spec import Options, lists_options
 
@@ -30,30 +31,76 @@ PART_OVERHEAD = 4096
 
 @lists_options()
 def fit_batches(
-    source: Callable[[], Iterable[Any]], *, formula: str | None = None, **options: Unpack[Options]
+    source: Any, y: str | None = None, *, formula: str | None = None, **options: Unpack[Options]
 ) -> Fit:
     """Fit data that is read in batches, with the result of `fit` on all of it at once.
 
-    `source()` is called once for each pass, and yields the same rows each time, in any order and
-    any batches. A batch is (X, y), or a dict with "X", "y" and any of "weights", "trials" and
-    "offset". With a `formula`, it is a table. The other options are `fit`'s; `weights`, `trials`
-    and `offset` name a column of every batch.
-
     Memory does not grow with the number of rows, and the Fit holds none of them.
+
+    Parameters
+    ----------
+    source : callable, polars.LazyFrame, pyarrow.dataset.Dataset or DuckDB relation
+        A function is called once for each pass, and yields the same rows each time, in any order
+        and any batches. A batch is ``(X, y)``, or a dict with "X", "y" and any of "weights",
+        "trials" and "offset". With `y` or a `formula`, it is a table. A lazy table is run once for
+        each pass, and needs one of those two.
+    y : str, optional
+        The column of each table that holds the outcome. The others are the predictors.
+    formula : str, optional
+        A formula, as for `fit_formula`, whose terms learn nothing from the rows but their levels.
+    **options
+        Those of `fit`. `weights`, `trials` and `offset` name a column of every batch.
+
+    Returns
+    -------
+    Fit
+        Without the methods that read the rows again, such as `Fit.robust`.
+
+    Raises
+    ------
+    InputError
+        The data or an option cannot be used, or the rows changed between passes.
+    SeparationError
+        Some estimates are infinite.
+    ConvergenceError
+        The optimum was not reached.
+
+    Examples
+    --------
+    >>> def batches():
+    ...     yield [[0], [0], [0]], [0, 0, 1]
+    ...     yield [[1], [1], [1]], [0, 1, 1]
+    >>> np.exp(cl.fit_batches(batches).coef).round(6)
+    array([4.])
     """
+    if y is not None and (formula is not None or not isinstance(y, str)):
+        raise InputError(
+            "y must be the name of a column, and is left out with a formula. Values for each row "
+            "belong in the batches, as (X, y).",
+            option="y",
+        )
+    given: Mapping[str, Any] = options
+    named = [given.get(name) for name in VECTOR_OPTIONS]
+    if read := as_batches(source, formula, [name for name in named if isinstance(name, str)]):
+        if y is None and formula is None:
+            raise InputError(
+                'a lazy table needs y="name" or formula= to tell its outcome.', option="y"
+            )
+        source = read
     if not callable(source):
         raise InputError(
-            "source must be a function that yields the batches afresh for each pass, not a "
-            f"{type(source).__name__}. Pass the function without calling it, or lambda: batches."
+            "source must be a function that yields the batches afresh for each pass, or a polars "
+            f"LazyFrame, an Arrow dataset or a DuckDB relation, not a {type(source).__name__}. "
+            "Pass the function without calling it, or lambda: batches."
         )
-    return fit_parts(Stream(source), formula, options)
+    return fit_parts(Stream(source, y), formula, options)
 
 
 class Stream:
     """Visits batches in order. The source runs only in the caller's thread, as cursors require."""
 
-    def __init__(self, source: Callable[[], Iterable[Any]]) -> None:
-        self._source = source
+    def __init__(self, source: Callable[[], Iterable[Any]], y: str | None = None) -> None:
+        self._source, self._y = source, y
         self._kept: list[Part] | None = None
         self._room = MOST_KEPT
 
@@ -61,7 +108,7 @@ class Stream:
         batches = self._source()
         if not isinstance(batches, Iterable):
             raise InputError(f"source() must yield batches, but gave a {type(batches).__name__}.")
-        yield from batches
+        yield from batches if self._y is None else ((table, self._y) for table in batches)
 
     def first_pass(self, reader: Reader, bar: Progress) -> FirstPass:
         first = FirstPass()

@@ -1,0 +1,83 @@
+"""Other libraries' lazy tables as sources: polars' LazyFrame, Arrow's Dataset, DuckDB's relation.
+
+Each is run again for every pass, and asked only for the columns that the fit may use.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any, TypeAlias
+
+BATCH_VALUES = 1 << 22
+MOST_ROWS = 1 << 18
+
+Choose: TypeAlias = Callable[[Sequence[str]], list[str]]
+
+
+def as_batches(
+    query: object, formula: str | None, named: Collection[str]
+) -> Callable[[], Iterable[Any]] | None:
+    """The function that yields a lazy table's rows, or None if this is not one.
+
+    `named` holds the columns that options name. No library is imported to recognise its table.
+    """
+    for kind in type(query).__mro__:
+        library = kind.__module__.partition(".")[0].lstrip("_")
+        if read := _READERS.get((library, kind.__name__)):
+            return partial(read, query, partial(_columns_for, formula, named))
+    return None
+
+
+def _columns_for(formula: str | None, named: Collection[str], columns: Sequence[str]) -> list[str]:
+    """Every column, unless a formula spells out all that it uses. Too many does no harm."""
+    # A lone dot stands for all columns, and Q() or a backslash can hide a name.
+    if not isinstance(formula, str) or re.search(r"(?<![\w)\]])\.(?!\w)|\bQ\(|\\", formula):
+        return list(columns)
+    words = (rf"(?<!\w){re.escape(name)}(?!\w)" for name in columns)
+    wanted = [n for n, w in zip(columns, words, strict=True) if n in named or re.search(w, formula)]
+    return wanted or list(columns)
+
+
+def _batch_rows(columns: Sequence[str]) -> int:
+    return min(MOST_ROWS, 1 + BATCH_VALUES // max(len(columns), 1))
+
+
+def _polars(frame: Any, choose: Choose) -> Iterable[Any]:
+    from polars import selectors
+
+    columns = choose(frame.collect_schema().names())
+    chosen = frame.select(selectors.by_name(columns))
+    return chosen.collect_batches(chunk_size=_batch_rows(columns))  # type: ignore[no-any-return]
+
+
+def _arrow(dataset: Any, choose: Choose) -> Iterator[Any]:
+    """A dataset gives at least one batch for each row group, so short ones are joined."""
+    from pyarrow import Table
+
+    columns = choose(dataset.schema.names)
+    size, waiting, n_rows = _batch_rows(columns), [], 0
+    for batch in dataset.to_batches(
+        columns=columns, batch_size=size, batch_readahead=2, fragment_readahead=1
+    ):
+        waiting.append(batch)
+        if (n_rows := n_rows + batch.num_rows) >= size // 2:
+            yield Table.from_batches(waiting)
+            waiting, n_rows = [], 0
+    if waiting:
+        yield Table.from_batches(waiting)
+
+
+def _duckdb(relation: Any, choose: Choose) -> Iterator[Any]:
+    columns = choose(relation.columns)
+    quoted = ", ".join('"' + name.replace('"', '""') + '"' for name in columns)
+    with relation.project(quoted).to_arrow_reader(_batch_rows(columns)) as reader:
+        yield from reader
+
+
+_READERS: dict[tuple[str, str], Callable[[Any, Choose], Iterable[Any]]] = {
+    ("polars", "LazyFrame"): _polars,
+    ("pyarrow", "Dataset"): _arrow,
+    ("duckdb", "DuckDBPyRelation"): _duckdb,
+}
