@@ -119,3 +119,32 @@ def test_separated_levels(race):
         lambda: cl.fit(table, y),
         limit=5,
     )
+
+
+def test_multinomial(race):
+    from statsmodels.discrete.discrete_model import MNLogit
+
+    X, _ = workloads.tidy(100_000, 20)
+    rng = np.random.default_rng(0)
+    y = (X @ rng.normal(0, 0.2, (20, 5)) + rng.gumbel(size=(len(X), 5))).argmax(axis=1)
+    with_ones = np.insert(X, 0, 1, axis=1)
+
+    def ours():
+        fit = cl.fit(X, y, family="multinomial")
+        return fit.params, fit.std_errors
+
+    def statsmodels(tol):
+        results = MNLogit(y, with_ones).fit(disp=0, tol=tol)
+        return results.params.T.ravel(), results.bse.T.ravel()
+
+    params, errors = statsmodels(1e-10)
+    race.against(
+        "multinomial with errors, 100,000 x 20, 5 classes",
+        ours,
+        {"statsmodels": [lambda tol=tol: statsmodels(tol) for tol in (1e-2, 1e-4, 1e-8)]},
+        reached=lambda found: (
+            (abs(found[0] - params) < 1e-3 * errors).all()
+            and np.allclose(found[1], errors, rtol=1e-4, atol=0)
+        ),
+        target=20,
+    )
