@@ -1,8 +1,9 @@
-"""scikit-learn's LogisticRegression, on cylogit's solver."""
+"""scikit-learn's LogisticRegression and LogisticRegressionCV, on cylogit's solver."""
 
 from cylogit.extras import needs_extra
 
 with needs_extra("sklearn"):
+    from cylogit.sklearn.cross_validation import LogisticRegressionCV
     from cylogit.sklearn.estimator import LogisticRegression
 
-__all__ = ["LogisticRegression"]
+__all__ = ["LogisticRegression", "LogisticRegressionCV"]

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from inspect import signature
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from sklearn.utils import assert_all_finite, compute_class_weight
@@ -11,6 +12,7 @@ from sklearn.utils.validation import _check_sample_weight, check_consistent_leng
 
 from cylogit._core import binary_events, is_readable
 from cylogit.data.sparse import check_structure, is_sparse
+from cylogit.errors import InputError
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -18,6 +20,61 @@ if TYPE_CHECKING:
     from cylogit._core import Floats
 
 MOST_COUNTED = 1 << 16  # Whole labels up to this size are told apart by counting, not by sorting.
+# Before version 1.7, "balanced" class weights count rows whatever their sample weights.
+BALANCES_WEIGHTS = "sample_weight" in signature(compute_class_weight).parameters
+
+
+class Task(NamedTuple):
+    """The data of a fit. `codes` are places in `classes`."""
+
+    estimator: Any
+    X: Any
+    names: tuple[str, ...] | None
+    classes: NDArray[Any]
+    codes: NDArray[Any]
+    weights: Floats | None
+    reweighted: bool  # By class, so that even whole weights are not counts.
+    intercept: bool
+
+    @property
+    def coef_shape(self) -> tuple[int, int]:
+        """That of the estimator's `coef_`."""
+        return 1 if len(self.classes) == 2 else len(self.classes), self.X.shape[1]
+
+    def of_rows(self, rows: NDArray[np.intp]) -> Task:
+        """The same task on some of the rows, which may lack some classes."""
+        codes = self.codes[rows]
+        weights = None if self.weights is None else self.weights[rows]
+        if weights is None and not np.bincount(codes, minlength=len(self.classes)).all():
+            weights = np.ones(len(codes))
+        return self._replace(X=self.X[rows], codes=codes, weights=weights)
+
+    def weighted_classes(self) -> NDArray[np.bool_]:
+        """Which classes have any weight. Without weights, all do."""
+        if self.weights is None:
+            return np.ones(len(self.classes), bool)
+        present = np.bincount(self.codes, self.weights, len(self.classes)) > 0
+        if not present.any():
+            raise InputError("every row's weight is zero, so there is nothing to fit.")
+        return present
+
+    def refuse_nonfinite(self) -> None:
+        """Raise scikit-learn's error if X holds NaN or infinity."""
+        refuse_nonfinite(self.estimator, self.X)
+
+
+def read_task(estimator: Any, X: Any, y: Any, sample_weight: Any) -> Task:
+    """Check the arguments of `fit`, and record X's columns on the estimator."""
+    # Checking y makes the estimator forget its columns, so it precedes X.
+    y = y if _is_plain(y, 1) else validate_data(estimator, y=y)
+    X = read_predictors(estimator, X, reset=True)
+    classes, codes = _read_classes(X, y)
+    weights = _read_weights(sample_weight, estimator.class_weight, classes, codes)
+    if weights is not None and not weights.all():
+        refuse_nonfinite(estimator, X)  # The solver will not read every row.
+    names = tuple(estimator.feature_names_in_) if hasattr(estimator, "feature_names_in_") else None
+    reweighted, intercept = estimator.class_weight is not None, bool(estimator.fit_intercept)
+    return Task(estimator, X, names, classes, codes, weights, reweighted, intercept)
 
 
 def _is_plain(array: Any, ndim: int) -> bool:
@@ -56,12 +113,7 @@ def refuse_nonfinite(estimator: Any, X: Any) -> None:
     assert_all_finite(X, estimator_name=type(estimator).__name__, input_name="X")
 
 
-def read_target(estimator: Any, y: Any) -> NDArray[Any]:
-    """y as a 1-D array. This makes the estimator forget its columns, so it precedes X."""
-    return y if _is_plain(y, 1) else validate_data(estimator, y=y)  # type: ignore[no-any-return]
-
-
-def read_classes(X: Any, y: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+def _read_classes(X: Any, y: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
     """The sorted labels, and each row's place among them: booleans if there are two."""
     if len(y) != X.shape[0]:
         check_consistent_length(X, y)
@@ -101,7 +153,7 @@ def _count_classes(y: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]] | None:
     return classes, whole > 0 if len(classes) == 2 else (np.cumsum(seen) - 1)[whole]
 
 
-def read_weights(
+def _read_weights(
     sample_weight: Any, class_weight: Any, classes: NDArray[Any], codes: NDArray[Any]
 ) -> Floats | None:
     """Each row's sample weight times its class's weight, or None if there are neither."""
@@ -113,7 +165,7 @@ def read_weights(
     if class_weight is None:
         return weights
     if class_weight == "balanced":
-        totals = np.bincount(codes, weights, len(classes))
+        totals = np.bincount(codes, weights if BALANCES_WEIGHTS else None, len(classes))
         by_class = totals.sum() / (len(classes) * np.where(totals > 0, totals, np.inf))
     else:
         by_class = compute_class_weight(class_weight, classes=classes, y=classes)

@@ -1,10 +1,24 @@
-"""statsmodels' Logit and logit, on cylogit's solver."""
+"""statsmodels' Logit, MNLogit and binomial GLM, and their formula forms, on cylogit's solver."""
 
 from cylogit.extras import needs_extra
 
 with needs_extra("statsmodels"):
-    from cylogit.statsmodels.model import Logit
+    from cylogit.statsmodels.binomial_glm import GLM
+    from cylogit.statsmodels.model import Logit, MNLogit
+    from cylogit.statsmodels.results import GLMResults, LogitResults, MultinomialResults
 
+glm = GLM.from_formula
 logit = Logit.from_formula
+mnlogit = MNLogit.from_formula
 
-__all__ = ["Logit", "logit"]
+__all__ = [
+    "GLM",
+    "GLMResults",
+    "Logit",
+    "LogitResults",
+    "MNLogit",
+    "MultinomialResults",
+    "glm",
+    "logit",
+    "mnlogit",
+]

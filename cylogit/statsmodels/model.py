@@ -1,67 +1,46 @@
-"""The model class: statsmodels' own, but for the steps that take the time."""
+"""statsmodels' Logit and MNLogit: its own classes, but for the steps that take the time."""
 
 from __future__ import annotations
 
-import warnings
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from statsmodels.base.model import LikelihoodModelResults
 from statsmodels.discrete import discrete_model
-from statsmodels.tools import sm_exceptions
+from statsmodels.tools.sm_exceptions import MissingDataError
 
-from cylogit._core import Matrix, sigmoid
-from cylogit.errors import SeparationError
-from cylogit.solving.stand_in import describe_failure
-from cylogit.spec import read_start
-from cylogit.statsmodels.estimation import (
-    Estimate,
-    Likelihood,
-    find_constant,
-    find_rank,
-    readable,
-    spans_constant,
-)
+from cylogit._core import sigmoid
+from cylogit.statsmodels.base import SETTINGS, DropIn, check_keywords
+from cylogit.statsmodels.exog import find_rank, readable
+from cylogit.statsmodels.likelihood import Likelihood, binomial_outcome, multinomial_outcome
+from cylogit.statsmodels.results import Corrections, LogitResults, MultinomialResults
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
     from cylogit._core import Floats
+    from cylogit.data import Outcome
 
 DEFAULT_MAXITER = 35  # statsmodels' own. From this up, a limit never cuts the solver short.
-LIKELIHOOD_METHODS = ("loglike", "score", "hessian", "cdf", "predict")
 INFERENCE_OPTIONS = ("cov_type", "cov_kwds", "use_t")
 
 
-class Logit(discrete_model.Logit):  # type: ignore[misc]
-    """statsmodels' Logit model. `fit` uses cylogit's solver, and returns statsmodels' results."""
+class Discrete(DropIn):
+    """The fit of both discrete models."""
 
-    def _handle_data(self, endog: Any, exog: Any, missing: str, hasconst: Any, **kw: Any) -> Any:
-        """As the original, whose search for a constant alone takes longer than our fit."""
-        data = super()._handle_data(endog, exog, missing, False, **kw)
-        if hasconst is False or data.exog is None:
-            return data
-        exog = readable(data.exog)
-        if not exog.size:
-            data._handle_constant(hasconst)  # It raises the original's error.
-        if not exog.size or Matrix(len(exog), exog).flag_nonfinite().any():
-            raise sm_exceptions.MissingDataError("exog contains inf or nans")
-        data.const_idx = find_constant(exog)
-        explicit = data.const_idx is not None or bool(hasconst)
-        data.k_constant = int(explicit or spans_constant(exog))
-        return data
+    _results: type[Corrections]
+    _wrapper: Any
 
-    def initialize(self) -> None:
-        """Set the degrees of freedom, from the rank of exog unless `check_rank=False`."""
+    def _outcome(self, keywords: dict[str, Any]) -> Outcome | None:
+        """The outcome for our solver, or None if this fit needs statsmodels' optimisers."""
+        raise NotImplementedError
+
+    def _count_degrees_of_freedom(self, n_equations: int) -> None:
         n_rows, rank = self.exog.shape
         if self._check_rank:
             rank = find_rank(readable(self.exog), self.data.const_idx)
-        self.df_model, self.df_resid = float(rank - 1), float(n_rows - rank)
-
-    def cdf(self, X: Any) -> Any:
-        """The logistic function, without overflow. Complex steps go to the original."""
-        X = np.asarray(X)
-        return sigmoid(X) if X.dtype == np.float64 else super().cdf(X)
+        self.df_model = float((rank - 1) * n_equations)
+        self.df_resid = float(n_rows - rank * n_equations)
 
     def fit(
         self,
@@ -73,32 +52,55 @@ class Logit(discrete_model.Logit):  # type: ignore[misc]
         callback: Callable[[Floats], object] | None = None,
         **kwargs: Any,
     ) -> Any:
-        """Maximise the likelihood, and return statsmodels' LogitResults.
+        """Maximise the likelihood.
 
-        `cov_type`, `cov_kwds`, `use_t`, `warn_convergence` and `disp` are as in statsmodels.
-        `method` and its options make no difference, `maxiter` counts only if below its default,
-        and `callback` is called once, with the estimates. Separation gives a
-        PerfectSeparationWarning that names the columns, and finite estimates.
+        Separation gives a PerfectSeparationWarning that names the columns, and finite estimates.
+
+        Parameters
+        ----------
+        start_params, disp : optional
+            As in statsmodels.
+        method, full_output : optional
+            They make no difference, but an unknown method is refused.
+        maxiter : int
+            Counts only below its default.
+        callback : callable, optional
+            Called once, with the estimates.
+        **kwargs
+            ``cov_type``, ``cov_kwds``, ``use_t`` and ``warn_convergence`` are as in statsmodels.
+            The method's settings are ignored, and any other keyword gets a warning.
+
+        Returns
+        -------
+        statsmodels.base.wrapper.ResultsWrapper
+            statsmodels' results for this model.
+
+        Raises
+        ------
+        InputError
+            If the offset or ``start_params`` cannot be used.
         """
-        if self._has_own_likelihood():
+        outcome = self._outcome(kwargs)
+        if outcome is None:
             options = start_params, method, maxiter, full_output, disp, callback
             return super().fit(*options, **kwargs)
-        width = self.exog.shape[1]
+        check_keywords(method, kwargs, SETTINGS)
         if start_params is None:
             start_params = getattr(self, "start_params", None)
-        start = None if start_params is None else read_start(np.ravel(start_params), width, False)
-        likelihood = Likelihood(self)
-        estimate = likelihood.maximise(start, int(maxiter) if maxiter < DEFAULT_MAXITER else None)
-        self._warn_of_failure(estimate, kwargs.pop("warn_convergence", True))
+        limit = int(maxiter) if maxiter < DEFAULT_MAXITER else None
+        maximum = Likelihood(self, outcome).maximise(start_params, limit)
+        self._warn_of_failure(maximum, kwargs.pop("warn_convergence", True))
 
-        mlefit = self._with_covariance(estimate, kwargs)
-        start = np.zeros(width) if start is None else start
-        mlefit.mle_retvals = report = _report(likelihood, estimate, len(self.endog))
+        params = maximum.params
+        if isinstance(self, MNLogit):
+            params = params.reshape(self.K, -1, order="F")
+        mlefit = LikelihoodModelResults(self, params, maximum.covariance)
+        mlefit.mle_retvals = report = maximum.report(len(self.endog))
         if kwargs.get("retall"):
-            report["allvecs"] = [start, estimate.params]
+            report["allvecs"] = [maximum.start, maximum.params]
         mlefit.mle_settings = {
             "optimizer": method,
-            "start_params": start,
+            "start_params": maximum.start,
             "maxiter": maxiter,
             "full_output": full_output,
             "disp": disp,
@@ -106,60 +108,103 @@ class Logit(discrete_model.Logit):  # type: ignore[misc]
             **kwargs,
         }
         if callback is not None:
-            callback(estimate.params)
+            callback(maximum.params)
         if disp:
             ending = "terminated successfully" if report["converged"] else "did not converge"
             print(f"Optimization {ending}.")
             print(f"         Current function value: {report['fopt']:f}")
-            print(f"         Iterations {estimate.n_iter}")
-        return discrete_model.BinaryResultsWrapper(discrete_model.LogitResults(self, mlefit))
-
-    def _has_own_likelihood(self) -> bool:
-        """Whether a subclass or mixin has changed the objective, which our solver cannot see."""
-        return any(
-            getattr(getattr(self, name), "__func__", None) is not getattr(Logit, name)
-            for name in LIKELIHOOD_METHODS
-        )
-
-    def _warn_of_failure(self, estimate: Estimate, warn_convergence: bool) -> None:
-        if estimate.failure is None:
-            return
-        cause = describe_failure(estimate.failure)
-        if isinstance(estimate.failure, SeparationError):
-            if self.raise_on_perfect_prediction:
-                raise sm_exceptions.PerfectSeparationError(cause)
-            advice = "Drop such columns, or use cylogit.fit with firth=True."
-            warnings.warn(f"{cause} {advice}", sm_exceptions.PerfectSeparationWarning, stacklevel=3)
-        if warn_convergence:
-            advice = "The estimates shown do not maximise the likelihood."
-            warnings.warn(f"{cause} {advice}", sm_exceptions.ConvergenceWarning, stacklevel=3)
-
-    def _with_covariance(self, estimate: Estimate, options: dict[str, Any]) -> Any:
-        """The bare results. An aliased column has variance 0, as if it were held at 0."""
-        inference = {key: options[key] for key in INFERENCE_OPTIONS if key in options}
-        params, covariance = estimate.params, estimate.covariance
-        if estimate.aliased is None or inference.get("cov_type", "nonrobust") == "nonrobust":
-            return LikelihoodModelResults(self, params, covariance, **inference)
-        # statsmodels' sandwiches invert the Hessian, so they must not see the aliased columns.
-        kept = np.flatnonzero(~estimate.aliased)
-        square = np.ix_(kept, kept)
-        model = type(self)(self.endog, self.exog[:, kept], getattr(self, "offset", None))
-        results = LikelihoodModelResults(model, params[kept], covariance[square], **inference)
-        robust = np.zeros_like(covariance)
-        robust[square] = results.cov_params()
-        results.model, results.params = self, params
-        results.normalized_cov_params, results.cov_params_default = covariance, robust
-        return results
+            print(f"         Iterations {maximum.n_iter}")
+        inference = {key: kwargs[key] for key in INFERENCE_OPTIONS if key in kwargs}
+        return self._wrapper(self._results(self, mlefit)._complete(maximum, **inference))
 
 
-def _report(likelihood: Likelihood, estimate: Estimate, n_rows: int) -> dict[str, Any]:
-    """What statsmodels' Newton method leaves in `mle_retvals`."""
-    sums = likelihood.sums(estimate.params)
-    return {
-        "fopt": sums.loss / n_rows,
-        "iterations": estimate.n_iter,
-        "score": sums.gradient / n_rows,
-        "Hessian": sums.hessian / n_rows,
-        "warnflag": int(estimate.failure is not None),
-        "converged": estimate.failure is None,
-    }
+class Logit(Discrete, discrete_model.Logit):  # type: ignore[misc]
+    """statsmodels' Logit, fitted by cylogit.
+
+    Parameters
+    ----------
+    endog : array-like
+        Outcomes from 0 to 1.
+    exog : array-like
+        The predictors, with their constant if one is wanted.
+    offset, check_rank, **kwargs : optional
+        As in statsmodels.
+
+    Examples
+    --------
+    >>> from cylogit.statsmodels import Logit
+    >>> exog = np.column_stack([np.ones(6), np.arange(6)])
+    >>> Logit([0, 1, 0, 0, 1, 1], exog).fit(disp=0).params.round(3)
+    array([-1.684,  0.674])
+    """
+
+    __module__ = "cylogit.statsmodels"  # Pickles name the public path.
+    _results, _wrapper = LogitResults, discrete_model.BinaryResultsWrapper
+
+    def initialize(self) -> None:
+        """Set the degrees of freedom, from the rank of exog unless ``check_rank=False``."""
+        self._count_degrees_of_freedom(1)
+
+    def cdf(self, X: Any) -> Any:
+        """The logistic function, without overflow. Complex steps go to the original."""
+        X = np.asarray(X)
+        return sigmoid(X) if X.dtype == np.float64 else super().cdf(X)
+
+    def _outcome(self, keywords: dict[str, Any]) -> Outcome | None:
+        if not self._is_ours(Logit, keywords):
+            return None
+        return binomial_outcome(self.endog, getattr(self, "offset", None))
+
+
+class MNLogit(Discrete, discrete_model.MNLogit):  # type: ignore[misc]
+    """statsmodels' MNLogit, fitted by cylogit.
+
+    Parameters
+    ----------
+    endog : array-like
+        Each row's class. The first in sorted order is the reference.
+    exog : array-like
+        The predictors, with their constant if one is wanted.
+    check_rank, **kwargs : optional
+        As in statsmodels.
+
+    Raises
+    ------
+    statsmodels.tools.sm_exceptions.MissingDataError
+        If a row has no class.
+
+    Examples
+    --------
+    >>> from cylogit.statsmodels import MNLogit
+    >>> results = MNLogit([0, 1, 1, 2, 2, 2], np.ones(6)).fit(disp=0)
+    >>> np.exp(results.params).round(3)
+    array([[2., 3.]])
+    """
+
+    __module__ = "cylogit.statsmodels"  # Pickles name the public path.
+    _results, _wrapper = MultinomialResults, discrete_model.MultinomialResultsWrapper
+
+    def initialize(self) -> None:
+        """Number the classes, and set the degrees of freedom."""
+        self.endog: Any = self.wendog.argmax(axis=1)
+        self.J, self.K = self.wendog.shape[1], self.exog.shape[1]
+        if not (is_known := self.wendog[np.arange(len(self.endog)), self.endog] != 0).all():
+            raise MissingDataError(
+                f"endog has no class in row {np.argmin(is_known)}. Drop the rows where it is "
+                "missing."
+            )
+        self._count_degrees_of_freedom(self.J - 1)
+
+    def cdf(self, X: Any) -> Any:
+        """Each class's probability, without overflow."""
+        scores = np.column_stack([np.zeros(len(X)), X])
+        odds = np.exp(scores - scores.real.max(axis=1, keepdims=True))
+        return odds / odds.sum(axis=1, keepdims=True)
+
+    def _outcome(self, keywords: dict[str, Any]) -> Outcome | None:
+        counts = np.bincount(self.endog, minlength=self.J)
+        # Shares of several classes in a row, or a class with no rows, are not our likelihood.
+        is_plain = self.J > 1 and counts.all() and (self.wendog == 1).sum() == len(self.endog)
+        if not (is_plain and self._is_ours(MNLogit, keywords) and not hasattr(self, "offset")):
+            return None
+        return multinomial_outcome(self.endog, self.J)

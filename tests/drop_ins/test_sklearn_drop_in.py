@@ -20,14 +20,9 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import cylogit as cl
 from cylogit.sklearn import LogisticRegression
 from support.cases import cases_with, floats, load_case
+from support.drop_ins import HAS_PENALTY, draw, mixed_penalty
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
-
-
-def draw(rng, n_classes, n_rows=300, width=4):
-    X = rng.standard_normal((n_rows, width))
-    scores = X @ rng.normal(0, 1 / np.sqrt(width), (width, n_classes))
-    return X + 1, (scores + rng.gumbel(size=scores.shape)).argmax(axis=1)
 
 
 def converged(**options):
@@ -59,7 +54,7 @@ def test_penalised_fits_match_r(case):
     X, y, _ = case.arrays()
     for expected in case["penalised"]:
         C = 1 / (len(y) * expected["lambda"])
-        model = LogisticRegression(C=C, l1_ratio=expected["l1_ratio"]).fit(X, y)
+        model = LogisticRegression(C=C, l1_ratio=expected["l1_ratio"], **mixed_penalty()).fit(X, y)
         assert_allclose(np.r_[model.intercept_, model.coef_[0]], expected["coef"], 0, 1e-6)
         assert np.count_nonzero(model.coef_) == expected["n_nonzero"]
 
@@ -82,6 +77,7 @@ def test_penalised_fits_match_r(case):
 def test_it_reaches_the_optimum_that_scikit_learn_approaches(rng, n_classes, container, options):
     X, y = draw(rng, n_classes)
     weights = rng.uniform(0.5, 2, len(y))
+    options = options | mixed_penalty() if "l1_ratio" in options else options
     ours = LogisticRegression(**options).fit(container(X), y, weights)
     theirs = converged(**options).fit(X, y, weights)
     if n_classes == 2 or options.get("l1_ratio") != 1:  # A multinomial lasso can tie.
@@ -104,9 +100,55 @@ def test_the_gradient_vanishes_for_many_classes_columns_or_rows(rng, shape):
 
 
 def test_solver_settings_make_no_difference(rng):
-    X, y = draw(rng, 3)
-    odd = LogisticRegression(solver="liblinear", dual=True, tol=1, max_iter=1, intercept_scaling=9)
+    X, y = draw(rng, 2)
+    odd = LogisticRegression(solver="liblinear", dual=True, tol=1e-9, intercept_scaling=9)
     assert_array_equal(odd.fit(X, y).coef_, LogisticRegression().fit(X, y).coef_)
+
+
+@pytest.mark.parametrize(
+    "shape", [(300, 4, 2), (300, 4, 3), (1000, 300, 2), (400, 200, 8)], ids=str
+)
+def test_a_loose_tol_or_a_low_max_iter_stops_early(rng, shape):
+    n_rows, width, n_classes = shape
+    X, y = draw(rng, n_classes, n_rows, width)
+    loose, full = LogisticRegression(tol=0.02).fit(X, y), LogisticRegression().fit(X, y)
+    assert loose.n_iter_ < full.n_iter_
+    residuals = (loose.predict_proba(X) - np.eye(n_classes)[y])[:, -len(loose.coef_) :]
+    assert np.abs(residuals.T @ X + loose.coef_).max() < 0.02 * n_rows  # scikit-learn's own rule
+    with pytest.warns(ConvergenceWarning, match="max_iter=2"):
+        stopped = LogisticRegression(max_iter=2).fit(X, y)
+    assert stopped.n_iter_ == 2 and 0 < np.abs(stopped.coef_ - full.coef_).max() < 1
+
+
+@pytest.mark.skipif(not HAS_PENALTY, reason="gone in scikit-learn 1.8")
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize("options", [{"multi_class": "ovr"}, {"solver": "liblinear"}], ids=str)
+def test_one_versus_rest_stays_one_versus_rest(rng, options):
+    X, y = draw(rng, 3)
+    ours, theirs = (
+        model(random_state=0, **options).fit(X, y).predict_proba(X)
+        for model in (LogisticRegression, linear_model.LogisticRegression)
+    )
+    assert_allclose(ours, theirs)
+
+
+def test_separation_does_not_shrink_a_column_in_small_units(rng):
+    x = 0.005 * rng.standard_normal(200)
+    y = rng.random(200) < cl.sigmoid(400 * x)
+    rare = np.isin(np.arange(200), np.flatnonzero(y)[:3])
+    with pytest.warns(ConvergenceWarning, match="separation"):
+        model = LogisticRegression(C=np.inf).fit(np.c_[x, rare], y)
+    limit = converged(C=np.inf).fit(x[~rare, None], y[~rare])
+    assert_allclose(model.coef_[0, 0], limit.coef_[0, 0], rtol=1e-4)
+
+
+@pytest.mark.parametrize("most_coefficients", [10_000, 50])
+def test_a_wide_optimum_gets_no_hidden_ridge(rng, monkeypatch, most_coefficients):
+    monkeypatch.setattr("cylogit.solving.ridge_fallback.MANY_COEFFICIENTS", 50)
+    monkeypatch.setattr("cylogit.solving.solve.MOST_COEFFICIENTS", most_coefficients)
+    X, y = draw(rng, 2, 500, 60)
+    ours = LogisticRegression(C=np.inf).fit(0.02 * X, y).predict_proba(0.02 * X)
+    assert_allclose(ours, converged(C=np.inf).fit(X, y).predict_proba(X), atol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -210,7 +252,7 @@ def test_a_class_without_weight_is_never_predicted(rng, n_classes):
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 def test_a_nonfinite_value_is_refused_even_where_it_has_no_effect(rng, n_classes, container, value):
     X, y = draw(rng, n_classes)
-    model = LogisticRegression(C=1e-6, l1_ratio=1).fit(X, y)
+    model = LogisticRegression(C=1e-6, l1_ratio=1, **mixed_penalty()).fit(X, y)
     assert not model.coef_.any()
     X[7, 2] = value
     for weights in None, np.arange(len(y)) != 7:
@@ -242,6 +284,7 @@ def test_no_iterations_leave_zeros(rng):
     assert_array_equal(model.coef_, np.zeros((3, 4)))
 
 
+@pytest.mark.slow
 def test_meta_estimators_choose_and_calibrate_as_with_the_original(rng):
     X, y = draw(rng, 3)
 

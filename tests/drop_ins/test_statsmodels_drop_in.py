@@ -12,7 +12,6 @@ from scipy.special import expit
 from statsmodels.base._penalized import PenalizedMixin
 from statsmodels.tools import sm_exceptions
 
-import cylogit as cl
 from cylogit.statsmodels import Logit, logit
 from support.cases import floats, load_case
 from support.generate import overlapping_classes, separated_classes
@@ -73,17 +72,6 @@ def test_raw_years_and_their_squares_match_r():
     results = Logit(y, sm.add_constant(X)).fit(disp=0)
     assert_allclose([results.params, results.bse], [case["ml"]["coef"], case["ml"]["se"]], 1e-6)
     assert results.df_resid == case["ml"]["df_resid"]
-
-
-@pytest.mark.parametrize("cov_type", ["nonrobust", "HC0"])
-def test_an_aliased_column_is_held_at_zero(rng, cov_type):
-    X, y = overlapping_classes(rng)
-    exog = sm.add_constant(X)
-    with pytest.warns(cl.AliasedColumnWarning, match="'x5'"):
-        ours = Logit(y, np.c_[exog, X[:, 0] + 1]).fit(disp=0, cov_type=cov_type)
-    theirs = sm.Logit(y, exog).fit(disp=0, cov_type=cov_type)
-    assert_allclose([ours.params, ours.bse], [[*theirs.params, 0], [*theirs.bse, 0]], rtol=1e-6)
-    assert ours.df_model == theirs.df_model
 
 
 @pytest.mark.filterwarnings("ignore::statsmodels.tools.sm_exceptions.ConvergenceWarning")

@@ -1,0 +1,211 @@
+"""What both estimators share: scoring, and the ways out to cylogit and to plain scikit-learn."""
+
+from __future__ import annotations
+
+import warnings
+from copy import deepcopy
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from sklearn import linear_model
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted
+
+from cylogit._core import LOG_ODDS, log_sigmoid, score, sigmoid
+from cylogit.data import Schema
+from cylogit.data.sparse import check_structure, is_sparse
+from cylogit.model import Model
+from cylogit.sklearn import inputs, parameters
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from numpy.typing import NDArray
+
+    from cylogit.sklearn.inputs import Task
+    from cylogit.sklearn.training import Trained
+
+Mixin: Any = object  # Tells mypy that the original supplies the other attributes.
+
+FEW_CLASSES = 32  # With fewer, scores are worth transposing before a softmax.
+
+
+class DropIn(Mixin):  # type: ignore[misc]
+    """Comes before the original among an estimator's bases."""
+
+    @property
+    def model_(self) -> Model:
+        """The fitted coefficients as a `cylogit.Model`, for its scorer, model file and exports."""
+        check_is_fitted(self, "coef_")
+        classes = np.asarray(self.classes_).tolist()
+        if parameters.is_older_scheme(self, len(classes)):
+            raise AttributeError("model_ needs a binomial or multinomial fit, not one-versus-rest.")
+        coef = self.coef_.toarray() if is_sparse(self.coef_) else np.asarray(self.coef_)
+        names = tuple(self.feature_names_in_) if hasattr(self, "feature_names_in_") else None
+        schema = Schema(coef.shape[1], names)
+        if len(classes) == 2:
+            return Model.from_schema(schema, coef[0], np.ravel(self.intercept_)[0], classes)
+        return Model.from_schema(schema, coef, self.intercept_, classes, family="multinomial")
+
+    def to_sklearn(self) -> Any:
+        """Copy this estimator into scikit-learn's own class, for tools that know only that one.
+
+        Returns
+        -------
+        sklearn.linear_model.LogisticRegression or sklearn.linear_model.LogisticRegressionCV
+            With the same parameters and fitted attributes, and no reference to cylogit.
+
+        Raises
+        ------
+        sklearn.exceptions.NotFittedError
+            Before `fit`.
+
+        Examples
+        --------
+        >>> from cylogit.sklearn import LogisticRegression
+        >>> plain = LogisticRegression().fit([[0], [1], [2], [3]], [0, 0, 1, 1]).to_sklearn()
+        >>> type(plain).__module__.partition(".")[0], plain.predict([[3]])
+        ('sklearn', array([1]))
+        """
+        check_is_fitted(self, "coef_")
+        originals = linear_model.LogisticRegressionCV, linear_model.LogisticRegression
+        plain = next(original for original in originals if isinstance(self, original))()
+        settings = vars(plain).keys()
+        for name, value in vars(self).items():
+            if name in settings or (name.endswith("_") and name != "fit_"):
+                setattr(plain, name, deepcopy(value))
+        return plain
+
+    def _adopt(self, task: Task, trained: Trained, dtype: Any) -> None:
+        self.classes_ = task.classes
+        # Column-major, or each product with a sparse X would have to transpose it.
+        self.coef_: Any = np.array(trained.coef, dtype, order="F")
+        self.intercept_ = np.array(trained.intercept, dtype)
+        self.__dict__.pop("fit_", None)
+        if trained.fit is not None:
+            trained.fit.to_record()  # Now, so that pickling works even once X has changed.
+            self.fit_ = trained.fit
+        if trained.trouble is not None:
+            warnings.warn(trained.trouble, ConvergenceWarning, stacklevel=parameters.CALLER)
+
+    def decision_function(self, X: Any) -> NDArray[Any]:
+        """The log-odds of ``classes_[1]`` for each row, or with more classes a score for each.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_samples,) or (n_samples, n_classes)
+        """
+        return self._scores(X, by_class=False)
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """The likeliest class of each row.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+        """
+        scores = self.decision_function(X)
+        places = scores > 0 if scores.ndim == 1 else scores.argmax(axis=1)
+        return np.asarray(self.classes_).take(places)
+
+    def predict_proba(self, X: Any) -> NDArray[Any]:
+        """The probability of each class, in the order of ``classes_``, for each row.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+        """
+        scores = self._scores(X, by_class=True)
+        if parameters.is_older_scheme(self, 2 if scores.ndim == 1 else scores.shape[1]):
+            return super().predict_proba(X)  # type: ignore[no-any-return]
+        if scores.ndim == 1:
+            return _both_classes(sigmoid, scores)
+        scores -= scores.max(axis=1, keepdims=True)
+        np.exp(scores, out=scores)
+        scores /= scores.sum(axis=1, keepdims=True)
+        return np.ascontiguousarray(scores)
+
+    def predict_log_proba(self, X: Any) -> NDArray[Any]:
+        """The logarithm of `predict_proba`, finite even where that rounds to 0.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+        """
+        scores = self._scores(X, by_class=True)
+        if parameters.is_older_scheme(self, 2 if scores.ndim == 1 else scores.shape[1]):
+            return super().predict_log_proba(X)  # type: ignore[no-any-return]
+        if scores.ndim == 1:
+            return _both_classes(log_sigmoid, scores)
+        scores -= scores.max(axis=1, keepdims=True)
+        scores -= np.log(np.exp(scores).sum(axis=1, keepdims=True))
+        return np.ascontiguousarray(scores)
+
+    def _scores(self, X: Any, by_class: bool) -> NDArray[Any]:
+        """X @ coef_.T + intercept_. The attributes may have been set by hand, or sparsified.
+
+        `by_class` prefers column-major scores, over whose short rows NumPy reduces much faster.
+        """
+        if not hasattr(self, "coef_"):
+            check_is_fitted(self, "coef_")
+        coef = self.coef_
+        if type(coef) is not np.ndarray or coef.ndim != 2 or coef.dtype.kind != "f":
+            if is_sparse(X) and X.ndim == 2:
+                check_structure(X)
+            return super().decision_function(X)  # type: ignore[no-any-return]
+        X = inputs.read_predictors(self, X, reset=False)
+        is_dense, dtype = isinstance(X, np.ndarray), np.result_type(X.dtype, coef.dtype)
+        scores: NDArray[Any]
+        if is_dense and coef.shape == (1, X.shape[1]):
+            intercept, out = np.asarray(self.intercept_).item(), np.empty(len(X), dtype)
+            scores = score(
+                X, np.ascontiguousarray(coef[0], np.float64), intercept, LOG_ODDS, None, out
+            )
+        else:
+            with np.errstate(invalid="ignore"):
+                scores = _product(X, coef, by_class)
+            scores += self.intercept_
+        # A NaN or an infinity in a row reaches all of its scores, so X need not be read twice.
+        if not np.isfinite(scores if scores.ndim == 1 else scores[:, 0]).all():
+            inputs.refuse_nonfinite(self, X)
+        return scores
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.array_api_support = False
+        tags.classifier_tags.multi_class = True
+        return tags
+
+
+def _product(X: Any, coef: NDArray[Any], by_class: bool) -> NDArray[Any]:
+    if len(coef) == 1:
+        return np.asarray(X @ coef[0])
+    by_class &= len(coef) < FEW_CLASSES
+    if by_class and isinstance(X, np.ndarray):
+        return np.asarray(coef @ X.T).T
+    return np.asarray(X @ coef.T, order="F" if by_class else "C")
+
+
+def _both_classes(link: Callable[..., Any], log_odds: NDArray[Any]) -> NDArray[Any]:
+    """link(-log_odds) beside link(log_odds), so that both tails keep their digits."""
+    both = np.empty((len(log_odds), 2), log_odds.dtype)
+    np.negative(log_odds, out=both[:, 0])
+    both[:, 1] = log_odds
+    link(both, out=both)
+    return both

@@ -1,0 +1,159 @@
+"""Finite coefficients whether or not there is an optimum, for front ends that must carry on.
+
+Where there is none, they are the optimum under a ridge so faint that it stops only the coefficients
+that diverge. The rows are in memory, and have no factors.
+"""
+
+from __future__ import annotations
+
+from math import ceil, log10
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from cylogit._core import LOG_ODDS, PROBABILITY, TOTAL_WEIGHT, Matrix, score
+from cylogit.data.columns import listing
+from cylogit.errors import ConvergenceError, InputError, SeparationError
+from cylogit.solving.estimation import estimate, pose
+from cylogit.solving.problem import user_order
+
+if TYPE_CHECKING:
+    from cylogit._core import Floats
+    from cylogit.data import Sample
+    from cylogit.errors import CylogitError
+    from cylogit.solving.result import Estimate
+    from cylogit.spec import FitSpec
+
+AMPLE_MAX_ITER = 1000  # A lower limit is the user's wish to stop early.
+FAINT_RIDGE = 1e-8
+# With more coefficients than this and few rows for each, proving separation can take minutes, and
+# so can the faintest ridge. A stronger one is tried first.
+MANY_COEFFICIENTS = 1200
+ROWS_PER_COEFFICIENT = 10
+PROBING_RIDGE = 1e-4
+MOST_ATTEMPTS = 8
+STRENGTHENING = 1e3
+SMALL_EXTENT = 0.01
+MOST_EXPONENT = 100  # A column shrunk to this power of two still feels no penalty.
+MOST_NAMED = 10
+
+
+class Attempt(NamedTuple):
+    """A Model's coefficients, with the Estimate if there is one, or why they are no optimum."""
+
+    coef: Floats
+    intercept: Any
+    n_iter: int
+    estimate: Estimate | None = None
+    failure: CylogitError | None = None
+
+
+class DivergenceError(ConvergenceError):
+    """Coefficients grow without bound as a ridge fades. It is reported, and never raised."""
+
+
+def estimate_or_fall_back(sample: Sample, spec: FitSpec) -> Attempt:
+    """The optimum; or where a low `max_iter` stops the fit; or the optimum under a faint ridge.
+
+    Raises InputError for a NaN or an infinity.
+    """
+    if not spec.is_penalised and _is_wide(sample):
+        faint = _FaintRidge(sample, spec)
+        strong, weak = faint.solve(PROBING_RIDGE), faint.solve(PROBING_RIDGE / 10)
+        if _diverges(sample, strong, weak):
+            return strong._replace(failure=DivergenceError())
+    try:
+        result = estimate(sample, spec)
+    except (SeparationError, ConvergenceError, InputError) as error:
+        sample.raise_nonfinite()
+        stopped = error.last_params if isinstance(error, ConvergenceError) else None
+        if stopped is not None and spec.max_iter < AMPLE_MAX_ITER:
+            rows = pose(sample, spec).source.rows
+            return Attempt(*spec.family.coefficients(stopped, rows), spec.max_iter, None, error)
+        faint = _FaintRidge(sample, spec)
+        if not isinstance(error, InputError):
+            return faint.solve(FAINT_RIDGE)._replace(failure=error)
+        # There are too many coefficients for a Hessian, but the ridge's limit may be an optimum.
+        strong, weak = faint.solve(FAINT_RIDGE), faint.solve(FAINT_RIDGE / 10)
+        is_settled = np.abs(_scores(sample, weak) - _scores(sample, strong)).max() < 1e-5
+        return weak if is_settled else weak._replace(failure=error)
+    return Attempt(*result.coefficients(), result.n_iter, result)
+
+
+def describe_failure(error: CylogitError) -> str:
+    """Why there is no estimate, without the advice that only `fit` could follow."""
+    if isinstance(error, SeparationError):
+        names = listing(error.columns, MOST_NAMED) or "the intercept"
+        return f"Perfect separation of the outcome leaves no finite estimate for {names}."
+    if isinstance(error, ConvergenceError) and not isinstance(error, DivergenceError):
+        return "The fit did not converge."
+    return "There are too many coefficients to determine without a penalty."
+
+
+def _is_wide(sample: Sample) -> bool:
+    """Whether there are few rows for the coefficients. A weight counts as so many rows."""
+    matrix, weights = sample.rows.matrix, sample.outcome.weights
+    n_rows = matrix.n_rows if weights is None else max(np.count_nonzero(weights), weights.sum())
+    width = matrix.n_columns + sample.intercept
+    size = width * (len(sample.outcome.labels) - 1)
+    return bool(width > n_rows or size > max(MANY_COEFFICIENTS, n_rows / ROWS_PER_COEFFICIENT))
+
+
+def _scores(sample: Sample, attempt: Attempt, link: int = LOG_ODDS) -> Floats:
+    rows = sample.rows
+    scores = score(rows.matrix, attempt.coef, attempt.intercept, link, rows.offset)
+    return scores if rows.weights is None else scores[np.asarray(rows.weights) > 0]
+
+
+def _diverges(sample: Sample, strong: Attempt, weak: Attempt) -> bool:
+    """Whether a ten times weaker ridge only pushed rows further out that were already certain.
+
+    Under separation that adds about log(10) to their log-odds, and changes no probability.
+    """
+    before, after = _scores(sample, strong), _scores(sample, weak)
+    growth = np.abs(after - before) > np.maximum(0.5, 0.05 * np.abs(before))
+    change = _scores(sample, weak, PROBABILITY) - _scores(sample, strong, PROBABILITY)
+    return bool(growth.any() and np.abs(change).max() < 0.01)
+
+
+class _FaintRidge:
+    """A sample with some columns multiplied, so that a ridge treats them all alike.
+
+    Columns whose squares overflow are shrunk. Without a penalty of the user's, small ones are
+    magnified, lest the ridge silence them.
+    """
+
+    def __init__(self, sample: Sample, spec: FitSpec) -> None:
+        problem, matrix, intercept = pose(sample, spec), sample.rows.matrix, sample.intercept
+        mean_weight = min(1.0, problem.frame.totals[TOTAL_WEIGHT] / problem.frame.n_rows)
+        self._unit = 10.0 ** ceil(log10(mean_weight))
+        self._spec = spec._replace(start=None, max_iter=AMPLE_MAX_ITER)
+        extents = problem.sweep(problem.frame, "presence", extents=True).extents
+        extents = extents[np.argsort(user_order(matrix, intercept))][int(intercept) :]
+        small = (extents > 1e-300) & (extents < SMALL_EXTENT) & (not spec.is_penalised)
+        exponents = np.frexp(extents)[1]
+        shifts = np.where(small, -exponents, np.minimum(MOST_EXPONENT - exponents, 0))
+        self._scales = scales = np.ldexp(1.0, shifts)
+        if shifts.any() and matrix.sparse is None:
+            matrix = Matrix(matrix.n_rows, matrix.take(np.arange(matrix.n_rows)) * scales)
+        elif shifts.any() and matrix.sparse is not None:
+            values, indices, indptr, width = matrix.sparse
+            values = values * scales[indices]
+            matrix = Matrix(matrix.n_rows, sparse=(values, indices, indptr, width))
+        self._sample = sample.viewed(lambda rows: rows.with_matrix(matrix))
+
+    def solve(self, strength: float) -> Attempt:
+        """The optimum under this ridge, or under as much more as it takes to resolve one."""
+        spec, ridge = self._spec, strength * self._unit
+        for _ in range(MOST_ATTEMPTS - 1):
+            try:
+                result = estimate(self._sample, spec._replace(l2=spec.l2 + ridge))
+            except ConvergenceError:
+                ridge = STRENGTHENING * max(ridge, spec.l2)
+            else:
+                break
+        else:
+            result = estimate(self._sample, spec._replace(l2=spec.l2 + ridge))
+        self._spec = spec._replace(start=result.params)
+        coef, intercept = result.coefficients()
+        return Attempt(coef * self._scales, intercept, result.n_iter)

@@ -1,0 +1,65 @@
+"""The constant and the rank of a design matrix that holds its own constant, if any."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cylogit._core import Matrix, is_readable
+from cylogit.data import Design, Outcome, Sample, Schema
+from cylogit.solving import Problem
+from cylogit.solving.basis import Basis
+from cylogit.spec import FitSpec
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+PROBED_ROWS = 64
+
+
+def readable(array: Any) -> NDArray[Any]:
+    """The array itself if the kernels can read it, and otherwise a float64 copy."""
+    array = np.asarray(array)
+    return array if is_readable(array) else array.astype(np.float64)  # type: ignore[no-any-return]
+
+
+def find_constant(exog: NDArray[Any]) -> int | None:
+    """The first column of ones, or else the first that holds any one value but 0."""
+    first, probes = exog[0], exog[:: len(exog) // PROBED_ROWS + 1]
+    candidates = np.flatnonzero((probes == first).all(axis=0) & (first != 0)).tolist()
+    candidates.sort(key=lambda j: first[j] != 1)
+    return next((j for j in candidates if (exog[:, j] == first[j]).all()), None)
+
+
+def design_without(exog: NDArray[Any], without: int | None) -> Design:
+    """A view of exog less one column."""
+    width = exog.shape[1]
+    kept = [j for j in range(width) if j != without]
+    dense: Any
+    if without is None:
+        dense = exog
+    elif without in (0, width - 1) and kept:
+        dense = exog[:, kept[0] : kept[-1] + 1]
+    else:
+        dense = [exog[:, j] for j in kept]
+    return Design(Matrix(len(exog), dense), Schema(len(kept)), exog)
+
+
+def find_rank(exog: NDArray[Any], constant: int | None, add_constant: bool = False) -> int:
+    """The number of columns that a fit would keep. `constant` is the place of one."""
+    n_rows, width = exog.shape
+    if width > n_rows:
+        return int(np.linalg.matrix_rank(np.c_[exog, np.ones((n_rows, int(add_constant)))]))
+    outcome = Outcome(np.broadcast_to(False, n_rows), (0, 1), "y", n_rows)
+    sample = Sample(design_without(exog, constant), outcome, add_constant or constant is not None)
+    basis = Basis(Problem(sample, FitSpec()))
+    with np.errstate(all="ignore"):
+        basis.drop_aliased()
+    return int(np.count_nonzero(~basis.dropped))
+
+
+def spans_constant(exog: NDArray[Any]) -> bool:
+    """Whether some combination of the columns is constant, as a full set of dummies is."""
+    rank = find_rank(exog, None, add_constant=True)
+    return rank <= exog.shape[1] and rank == find_rank(exog, None)

@@ -1,0 +1,166 @@
+"""A statsmodels model's rows as our Sample, and our estimate in the order of its exog."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import statsmodels
+
+from cylogit._core import Sums, sweep
+from cylogit.data import Design, Outcome, Sample
+from cylogit.errors import ConvergenceError, InputError
+from cylogit.families import FAMILIES
+from cylogit.inference.fit import Fit
+from cylogit.solving.ridge_fallback import AMPLE_MAX_ITER, estimate_or_fall_back
+from cylogit.spec import FitSpec, read_start
+from cylogit.statsmodels.exog import design_without, find_constant, readable
+
+if TYPE_CHECKING:
+    from cylogit._core import Floats
+    from cylogit.errors import CylogitError
+    from cylogit.solving.problem import Mask
+
+# Before 0.15, Newton's method reported the derivatives of the log-likelihood, not of its negative.
+NEWTON_SIGN = -1 if statsmodels.__version__.startswith("0.14.") else 1
+
+
+class Maximum(NamedTuple):
+    """Vectors follow the columns of exog, equation after equation.
+
+    `failure` is why this is not the maximum. `sandwich` gives a robust covariance by its name.
+    """
+
+    start: Floats
+    params: Floats
+    covariance: Floats
+    sums: Sums
+    n_iter: int
+    failure: CylogitError | None = None
+    aliased: Mask | None = None
+    sandwich: Callable[[str], Floats] | None = None
+
+    def report(self, n_rows: int) -> dict[str, Any]:
+        """What statsmodels' Newton method leaves in `mle_retvals`."""
+        return {
+            "fopt": self.sums.loss / n_rows,
+            "iterations": self.n_iter,
+            "score": NEWTON_SIGN * self.sums.gradient / n_rows,
+            "Hessian": NEWTON_SIGN * self.sums.hessian / n_rows,
+            "warnflag": int(self.failure is not None),
+            "converged": self.failure is None,
+        }
+
+
+def binomial_outcome(endog: Any, offset: Any, trials: Any = None, weights: Any = None) -> Outcome:
+    """Shares of successes, with the trials that they are shares of and each row's frequency."""
+    shares, n_rows = readable(endog), len(endog)
+    if not 0 <= shares.min() <= shares.max() <= 1:
+        row = int(np.argmin((shares >= 0) & (shares <= 1)))
+        raise InputError(
+            f"endog must lie between 0 and 1, but row {row} is {shares[row]}. Give counts as two "
+            "columns, of successes and of failures.",
+            row=row,
+        )
+    if offset is not None and not np.isfinite(offset).all():
+        raise InputError("offset holds NaN or infinity. Correct it, or pass missing='drop'.")
+    if any(w is not None and not 0 <= w.min() <= w.max() < np.inf for w in (trials, weights)):
+        raise InputError("weights and counts must be finite, and 0 or more.")
+    outcome = Outcome(shares, (0, 1), "y", n_rows)
+    if offset is not None:
+        outcome.offset = np.broadcast_to(readable(offset), n_rows)
+    if trials is not None:
+        outcome.events, outcome.trials = shares * trials, readable(trials)
+    if weights is not None:
+        outcome.weights, outcome.weight_type = readable(weights), "frequency"
+        outcome.n_obs = float(weights.sum())
+    return outcome
+
+
+def multinomial_outcome(codes: Any, n_classes: int) -> Outcome:
+    """Class numbers, all of which occur."""
+    outcome = Outcome(readable(codes), tuple(range(n_classes)), "y", len(codes))
+    outcome.family = "multinomial" if n_classes > 2 else "binomial"
+    return outcome
+
+
+class _Sample(Sample):
+    """Asks for the names only when a warning needs them: making them up takes passes over exog."""
+
+    def __init__(
+        self, design: Design, outcome: Outcome, intercept: bool, model: Any, order: Any
+    ) -> None:
+        super().__init__(design, outcome, intercept)
+        self._model, self._order = model, order
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        names = self._model.exog_names
+        return tuple(str(names[j]) for j in self._order.tolist())
+
+
+class Likelihood:
+    """A model's rows. The solver sees the constant column as an intercept, and centres the rest."""
+
+    def __init__(self, model: Any, outcome: Outcome) -> None:
+        self._exog, self._outcome = readable(model.exog), outcome
+        self._n_equations = len(outcome.labels) - 1
+        self._family = FAMILIES[outcome.family]
+        # With one outcome the constant diverges too, so it must not escape the fallback's ridge.
+        shares = model.endog
+        has_one_outcome = shares[0] in (0, 1) and (shares == shares[0]).all()
+        constant = None if has_one_outcome else find_constant(self._exog)
+        width = self._exog.shape[1]
+        order, units = np.arange(width), np.ones(width)
+        if constant is not None:
+            order = np.r_[constant, order[:constant], order[constant + 1 :]]
+            units[constant] = self._exog[0, constant]
+        design = design_without(self._exog, constant)
+        self._sample = _Sample(design, outcome, constant is not None, model, order)
+        self._order = np.ravel(order + width * np.arange(self._n_equations)[:, None])
+        self._places, self._units = np.argsort(self._order), np.tile(units, self._n_equations)
+
+    def maximise(self, start_params: Any, max_iter: int | None) -> Maximum:
+        """The maximum, or the optimum under a faint ridge, or where `max_iter` iterations end."""
+        start, spec = np.zeros(len(self._order)), FitSpec(family=self._family)
+        if start_params is not None:
+            start = read_start(np.ravel(start_params, order="F"), len(start), False)
+            spec = spec._replace(start=(start * self._units)[self._order])
+        if max_iter is not None and max_iter < 1:
+            return self._unfinished(start, start, 0, ConvergenceError())
+        spec = spec._replace(max_iter=max_iter or AMPLE_MAX_ITER)
+        attempt = estimate_or_fall_back(self._sample, spec)
+        by_class = np.column_stack([attempt.intercept, np.atleast_2d(attempt.coef)])
+        equations = by_class if len(by_class) == 1 else by_class[1:] - by_class[0]
+        params = equations[:, int(not self._sample.intercept) :].ravel()[self._places] / self._units
+        result = attempt.estimate
+        if result is None:
+            return self._unfinished(start, params, attempt.n_iter, attempt.failure)
+        assert result.root is not None
+        root = result.root[self._places] / self._units[:, None]
+        aliased = result.aliased[self._places] if result.has_aliased else None
+
+        def sandwich(kind: str) -> Floats:
+            robust = Fit.from_estimate(self._sample, result).robust(kind).covariance
+            robust = np.nan_to_num(robust)[np.ix_(self._places, self._places)]
+            return np.asarray(robust / np.outer(self._units, self._units))
+
+        sums = self._sums(params)
+        return Maximum(start, params, root @ root.T, sums, result.n_iter, None, aliased, sandwich)
+
+    def _sums(self, params: Floats) -> Sums:
+        """Minus the log-likelihood, with its gradient and Hessian."""
+        rows = Sample(design_without(self._exog, None), self._outcome, False).rows
+        rows = self._family.view(rows, self._n_equations + 1, False)
+        return sweep(rows, "likelihood", coef=np.ascontiguousarray(params), hessian=True)
+
+    def _unfinished(
+        self, start: Floats, params: Floats, n_iter: int, failure: CylogitError | None
+    ) -> Maximum:
+        """With the covariance from the curvature there: vast where nothing pins an estimate."""
+        sums = self._sums(params)
+        lengths = np.sqrt(np.maximum(sums.hessian.diagonal(), 1e-200))
+        values, vectors = np.linalg.eigh(sums.hessian / np.outer(lengths, lengths))
+        root = vectors / np.sqrt(np.maximum(values, 1e-15)) / lengths[:, None]
+        return Maximum(start, params, root @ root.T, sums, n_iter, failure)

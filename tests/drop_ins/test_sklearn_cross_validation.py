@@ -1,0 +1,109 @@
+"""LogisticRegressionCV against the original, told to converge."""
+
+import warnings
+
+import numpy as np
+import pytest
+import sklearn
+from numpy.testing import assert_allclose
+from scipy import sparse
+from sklearn import linear_model
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.model_selection import GroupKFold, KFold
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from cylogit.sklearn import LogisticRegressionCV
+from support.drop_ins import draw, mixed_penalty
+
+pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
+GRID = [1.0, 0.003, 0.05]
+ATTRIBUTES = ("coef_", "intercept_", "C_", "Cs_", "scores_", "coefs_paths_")
+
+
+def both(options, X, y, **fit):
+    solver = "saga" if "l1_ratios" in options else "newton-cholesky"
+    options = {"Cs": GRID, "cv": 3, **options}
+    theirs = linear_model.LogisticRegressionCV(solver=solver, tol=1e-11, max_iter=10**4, **options)
+    return LogisticRegressionCV(**options).fit(X, y, **fit), theirs.fit(X, y, **fit)
+
+
+def assert_same_search(ours, theirs, attributes=ATTRIBUTES):
+    assert ours.n_iter_.shape == theirs.n_iter_.shape
+    for name in attributes:
+        mine, expected = getattr(ours, name), getattr(theirs, name)
+        if isinstance(expected, dict):
+            assert mine.keys() == expected.keys()
+            mine, expected = list(mine.values()), list(expected.values())
+        assert np.shape(mine) == np.shape(expected), name
+        assert_allclose(mine, expected, atol=2e-6, err_msg=name)
+
+
+@pytest.mark.slow
+@parametrize_with_checks([LogisticRegressionCV(Cs=2, cv=2)])
+def test_estimator_checks(estimator, check):
+    if "sample_weight_equivalence" in check.func.__name__ and sklearn.__version__ < "1.7":
+        pytest.skip("this version's check does not keep the folds alike")
+    with warnings.catch_warnings(action="ignore"):
+        check(estimator)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"scoring": "neg_log_loss"},
+        {"scoring": "balanced_accuracy", "class_weight": "balanced"},
+        {"scoring": "matthews_corrcoef", "fit_intercept": False},
+        {"scoring": "neg_log_loss", "refit": False},
+    ],
+    ids=str,
+)
+def test_the_search_is_the_originals(rng, n_classes, options):
+    X, y = draw(rng, n_classes, 150)
+    ours, theirs = both(options, X, y, sample_weight=rng.uniform(0.5, 2, len(y)))
+    assert_same_search(ours, theirs)
+    assert ours.score(X, y) == pytest.approx(theirs.score(X, y))
+
+
+@pytest.mark.parametrize("is_legacy", [True, False])
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_ratios_get_their_own_axis(rng, n_classes, is_legacy):
+    options = {"l1_ratios": [0.2, 0.7], "scoring": "neg_log_loss", "Cs": [0.1, 0.3, 1]}
+    if hasattr(LogisticRegressionCV(), "use_legacy_attributes"):
+        options["use_legacy_attributes"] = is_legacy
+    X, y = draw(rng, n_classes, 90, 3)
+    ours, theirs = both(options | mixed_penalty(), X - 1, np.take(["a", "b", "c"], y))
+    assert_same_search(ours, theirs, (*ATTRIBUTES, "l1_ratio_", "l1_ratios_"))
+
+
+def test_sparse_rows_and_routed_groups(rng):
+    X, y = draw(rng, 2, 120)
+    with sklearn.config_context(enable_metadata_routing=True):
+        options = {"cv": GroupKFold(3), "scoring": "roc_auc"}
+        ours, theirs = both(options, sparse.csr_array(X), y, groups=np.arange(120) % 7)
+    assert_same_search(ours, theirs)
+
+
+def test_a_fold_that_lacks_a_class_never_predicts_it(rng):
+    X, y = draw(rng, 2, 90)
+    y[:3] = 2
+    with pytest.warns(ConvergenceWarning, match="class 2"):
+        search = LogisticRegressionCV(Cs=GRID, cv=KFold(3), scoring="accuracy").fit(X, y)
+    assert search.coef_.shape == (3, 4) and np.isfinite(search.coef_).all()
+
+
+def test_an_infinite_c_is_no_penalty(rng):
+    X, y = draw(rng, 2)
+    search = LogisticRegressionCV(Cs=[1e-4, np.inf], scoring="neg_log_loss").fit(X, y)
+    expected = linear_model.LogisticRegression(C=1e30, solver="newton-cholesky", tol=1e-12)
+    assert_allclose(search.coef_, expected.fit(X, y).coef_, rtol=1e-7)
+
+
+def test_it_warns_of_what_the_original_warns_of(rng):
+    counts = []
+    for estimator in LogisticRegressionCV(Cs=1), linear_model.LogisticRegressionCV(Cs=1):
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            estimator.fit(*draw(rng, 2, 60))
+        counts.append(sum(warning.category is FutureWarning for warning in caught))
+    assert counts[0] == counts[1]

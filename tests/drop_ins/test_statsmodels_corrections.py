@@ -1,0 +1,83 @@
+"""Where statsmodels is silently wrong, the drop-ins are right; and they are never quieter."""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+from numpy.testing import assert_allclose
+
+import cylogit as cl
+from cylogit.statsmodels import GLM, Logit, MNLogit
+from support.cases import load_case
+from support.drop_ins import draw
+
+MODELS = {"Logit": Logit, "GLM": partial(GLM, family=sm.families.Binomial()), "MNLogit": MNLogit}
+
+
+@pytest.fixture(params=MODELS)
+def problem(request, rng):
+    X, y = draw(rng, 3 if request.param == "MNLogit" else 2)
+    return MODELS[request.param], y, sm.add_constant(pd.DataFrame(X, columns=list("abcd")))
+
+
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("kind", ["HC0", "HC1", "HC2", "HC3"])
+def test_each_sandwich_is_that_of_r(name, kind):
+    case = load_case("birthwt_plain")
+    X, y, _ = case.arrays()
+    results = MODELS[name](y, sm.add_constant(X, prepend=False)).fit(disp=0, cov_type=kind)
+    assert_allclose(np.roll(np.ravel(results.bse), 1), case["ml"]["robust_se"][kind], rtol=1e-6)
+    assert results.cov_type == kind
+
+
+def test_new_rows_are_matched_by_name(problem):
+    model, y, exog = problem
+    results = model(y, exog).fit(disp=0)
+    expected, shuffled = results.predict(exog.to_numpy()), exog[["d", "const", "b", "a", "c"]]
+    assert_allclose(results.predict(shuffled.assign(extra=1)), expected)
+    assert_allclose(results.predict(shuffled.iloc[0]), expected[:1])
+    assert_allclose(results.predict(exog.rename(columns={"const": "Intercept"})), expected)
+    assert_allclose(results.predict(pd.DataFrame(exog.to_numpy())), expected)
+    with pytest.raises(cl.InputError, match="lacks 'a'"):
+        results.predict(shuffled.rename(columns={"a": "z"}))
+    if model is not MNLogit:
+        assert_allclose(results.get_prediction(shuffled).predicted, expected)
+
+
+@pytest.mark.parametrize("cov_type", ["nonrobust", "HC1", "cluster"])
+def test_an_aliased_column_has_no_interval_and_spoils_nothing_else(problem, cov_type):
+    model, y, exog = problem
+    options = {"cov_kwds": {"groups": np.arange(300) % 40}} if cov_type == "cluster" else {}
+    wider = exog.assign(sum=exog["a"] + exog["b"]).to_numpy()
+    with pytest.warns(cl.AliasedColumnWarning, match="x5"):
+        ours = model(y, wider).fit(disp=0, cov_type=cov_type, **options)
+    without = model(y, exog.to_numpy()).fit(disp=0, cov_type=cov_type, **options)
+    assert_allclose(ours.bse[:-1], without.bse, rtol=1e-6)
+    assert np.isnan(ours.conf_int()[..., -1, :]).all() and np.isnan(ours.pvalues[-1]).all()
+    assert "nan" in str(ours.summary()) and ours.df_model == without.df_model
+    if model is MNLogit:
+        return
+    assert_allclose(ours.get_prediction().conf_int(), without.get_prediction().conf_int(), 1e-6)
+    effects = ours.get_margeff().margeff_se
+    assert_allclose(effects, [*without.get_margeff().margeff_se, np.nan], rtol=1e-6)
+    # Raising `a` raises `sum` too, and the data can tell that effect.
+    deviations = ours.t_test([[0, 0, 0, 0, 0, 1], [0, 1, 0, 0, 0, 1]]).sd
+    assert_allclose(deviations, [np.nan, without.bse[1]], rtol=1e-6)
+
+
+def test_a_misspelt_keyword_or_method_does_not_vanish(problem):
+    model, y, exog = problem
+    with pytest.warns(FutureWarning, match="covtype"):
+        model(y, exog).fit(disp=0, covtype="HC0")
+    with pytest.raises(ValueError, match="newtn"):
+        model(y, exog).fit(method="newtn")
+    with pytest.raises(ValueError, match="cov_type"):
+        model(y, exog).fit(disp=0, cov_type="HC9")
+
+
+def test_bounds_go_to_statsmodels_optimiser(rng):
+    X, y = draw(rng, 2)
+    results = Logit(y, X).fit(method="lbfgs", bounds=[(2, 3)] * 4, disp=0)
+    assert_allclose(results.params, 2)
