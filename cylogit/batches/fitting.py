@@ -16,7 +16,6 @@ from cylogit.batches.source import PartedSource, Parts
 from cylogit.data import Outcome
 from cylogit.data.labels import Labels, one_class
 from cylogit.errors import InputError
-from cylogit.families.response import RESPONSES
 from cylogit.inference.fit import Fit
 from cylogit.inference.profile import Profiler
 from cylogit.inference.record import Record, Totals
@@ -134,8 +133,6 @@ def _describe_outcome(first: FirstPass, labels: Labels, reader: Reader) -> Outco
 def _complete_record(result: Estimate, source: PartedSource, first: FirstPass) -> Record:
     record = Record.of(result, source.outcome, source.intercept)
     if record.root is None and record.obstacle is None:
-        response, labels = RESPONSES[source.outcome.family], source.outcome.labels
-        layout = response.layout(len(labels), source.schema.n_columns, source.intercept)
-        record = record._replace(root=sampling_factor(result, response, layout))
+        record = record._replace(root=sampling_factor(result))
     sums = source.outcome.weight_factor * first.sums[1:]
     return record._replace(totals=Totals(null_loss(result.problem), *sums.tolist()))

@@ -7,12 +7,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cylogit.errors import InputError
+from cylogit.families.layout import Layout
 
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+
     from numpy.typing import NDArray
 
     from cylogit._core import Floats, Rows
     from cylogit.data import Outcome
+    from cylogit.families.response import Response
 
 
 class Family:
@@ -23,6 +27,7 @@ class Family:
     """
 
     name: str
+    response: type[Response]  # The probabilities and derivatives that inference is made of.
     takes_firth = False
     is_binary = False  # Whether the kernels and the proof of separation read a Sample as it is.
 
@@ -53,6 +58,28 @@ class Family:
     def coefficients(self, params: Floats, rows: Rows) -> tuple[Floats, Any]:
         """Split params into a Model's `coef` and its constants: intercepts or cutpoints."""
         return (params[1:], params.item(0)) if rows.intercept else (params, 0.0)
+
+    def join(
+        self, coef: Floats, constants: Any, intercept: bool, penalised: bool = False
+    ) -> Floats:
+        """The inverse of `coefficients`: a Model's numbers as a Fit's params."""
+        return np.concatenate(((constants,), coef)) if intercept else coef
+
+    def layout(
+        self, n_classes: int, n_columns: int, intercept: bool, penalised: bool = False
+    ) -> Layout:
+        """Where each equation stands in those params."""
+        return Layout(n_columns + intercept, n_columns, (0,) * intercept, (int(intercept),), (1,))
+
+    def names(
+        self, classes: Sequence[object], columns: tuple[str, ...], intercept: bool, penalised: bool
+    ) -> tuple[str, ...]:
+        """The names of those params."""
+        return ("Intercept", *columns) if intercept else columns
+
+    def describe(self, outcome: str, classes: Sequence[object], penalised: bool) -> str:
+        """The line of a summary that says what is modelled."""
+        return f"Event: {outcome} = {classes[1]} (against {classes[0]})"
 
     def parameters(
         self, coef: Floats, constants: Any, classes: NDArray[np.intp], rows: Rows

@@ -2,18 +2,84 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from cylogit._core import Rows
 from cylogit.families.base import Family
+from cylogit.families.layout import Layout
+from cylogit.families.response import Response
 
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+
     from numpy.typing import NDArray
 
     from cylogit._core import Floats
     from cylogit.data import Outcome
+
+
+def _softmax(logits: Floats) -> tuple[Floats, Floats]:
+    """The shares of exp(logits) down each column, and the logarithm of their sum."""
+    top = logits.max(axis=0)
+    shares = logits - top
+    np.exp(shares, out=shares)
+    total = shares.sum(axis=0)
+    shares /= total
+    return shares, top + np.log(total)
+
+
+class MultinomialResponse(Response):
+    """An equation for each class but the first: its log-odds against the first."""
+
+    @cached_property
+    def _logits(self) -> Floats:
+        return np.concatenate([np.zeros((1, self.eta.shape[1])), self.eta])
+
+    @cached_property
+    def _probabilities(self) -> Floats:
+        return _softmax(self._logits)[0]
+
+    def probability(self, c: int) -> Floats:
+        return self._probabilities[c]  # type: ignore[no-any-return]
+
+    def log_odds(self, c: int) -> Floats:
+        return self._logits[c] - _softmax(np.delete(self._logits, c, axis=0))[1]  # type: ignore[no-any-return]
+
+    def log_odds_gradient(self, c: int) -> Floats:
+        others, _ = _softmax(np.delete(self._logits, c, axis=0))
+        return np.insert(-others, c, 1.0, axis=0)[1:]
+
+    def jacobian(self, c: int) -> Floats:
+        p = self._probabilities
+        jacobian = p * -p[c]
+        jacobian[c] = 0
+        jacobian[c] = -jacobian.sum(axis=0)  # This is p (1 - p), without cancellation.
+        return jacobian[1:]  # type: ignore[no-any-return]
+
+    def _slopes(self, direction: Floats) -> Floats:
+        """The derivative of every class's probability in this direction."""
+        p = self._probabilities
+        slopes = np.zeros_like(p)
+        np.multiply(p[1:], direction, out=slopes[1:])
+        slopes -= p * slopes.sum(axis=0)
+        return slopes
+
+    def jacobian_slope(self, c: int, direction: Floats) -> Floats:
+        p, slopes = self._probabilities, self._slopes(direction)
+        result = -slopes[c] * p[1:] - p[c] * slopes[1:]
+        if c:
+            result[c - 1] += slopes[c]
+        return result  # type: ignore[no-any-return]
+
+    def residuals(self, events: NDArray[Any], trials: NDArray[Any] | None) -> Floats:
+        classes = np.arange(1, len(self._probabilities))[:, None]
+        return (events == classes) - self._probabilities[1:]  # type: ignore[no-any-return]
+
+    def information_times(self, direction: Floats, events: NDArray[Any]) -> Floats:
+        return self._slopes(direction)[1:]
 
 
 class Multinomial(Family):
@@ -25,6 +91,7 @@ class Multinomial(Family):
     """
 
     name = "multinomial"
+    response = MultinomialResponse
 
     def check(self, outcome: Outcome) -> None:
         if outcome.offset is not None:
@@ -59,9 +126,34 @@ class Multinomial(Family):
     def parameters(
         self, coef: Floats, constants: Any, classes: NDArray[np.intp], rows: Rows
     ) -> Floats:
-        known = np.column_stack([constants, coef])[:, int(not rows.intercept) :]
+        known = np.column_stack([constants, coef])
         by_class = np.vstack([known, known.mean(axis=0)])[classes]  # A new class starts average.
-        return np.ravel(by_class[1:] - by_class[0] if rows.reference else by_class)
+        return self.join(by_class[:, 1:], by_class[:, 0], rows.intercept, not rows.reference)
+
+    def join(
+        self, coef: Floats, constants: Any, intercept: bool, penalised: bool = False
+    ) -> Floats:
+        by_class = np.column_stack([constants, coef]) if intercept else coef
+        return np.ravel(by_class if penalised else by_class[1:] - by_class[0])
+
+    def layout(
+        self, n_classes: int, n_columns: int, intercept: bool, penalised: bool = False
+    ) -> Layout:
+        classes, width = range(not penalised, n_classes), n_columns + intercept
+        firsts = [k * width for k in range(len(classes))]
+        starts = [first + intercept for first in firsts]
+        intercepts = firsts if intercept else ()
+        return Layout(len(classes) * width, n_columns, intercepts, starts, classes, by_class=True)
+
+    def names(
+        self, classes: Sequence[object], columns: tuple[str, ...], intercept: bool, penalised: bool
+    ) -> tuple[str, ...]:
+        terms = super().names(classes, columns, intercept, penalised)
+        return tuple(f"{label} ~ {term}" for label in classes[not penalised :] for term in terms)
+
+    def describe(self, outcome: str, classes: Sequence[object], penalised: bool) -> str:
+        against = "" if penalised else f", each against {classes[0]}"
+        return f"Outcome: {outcome}, of {len(classes):,} classes{against}"
 
     def redundant(self, free: NDArray[np.bool_], rows: Rows) -> NDArray[np.bool_]:
         fixed = np.zeros_like(free)

@@ -208,6 +208,8 @@ class Scenario:
             gradients = bends @ slopes
             gradients[..., column + self._first] += means
             return self._finish(means @ slopes, gradients, self._state[1])
+        if name in self._own_columns:
+            return self.undefined()
         return self._slope_by_differences(name, [self._first + j for j in columns])
 
     def _slope_by_differences(self, name: str, columns: list[int]) -> Average | None:

@@ -10,7 +10,8 @@ import numpy as np
 from cylogit.data import read_batch
 from cylogit.data.columns import first_row
 from cylogit.errors import InputError
-from cylogit.families.response import RESPONSES, linear_predictors
+from cylogit.families import FAMILIES
+from cylogit.families.response import linear_predictors
 from cylogit.inference.distributions import critical_value
 from cylogit.inference.rows import counts, kept, times
 from cylogit.inference.scores import Scores
@@ -184,17 +185,20 @@ def evaluate(
         raise InputError(
             "this model was fitted with an offset, so it needs offset= here too.", option="offset"
         )
+    if offset is not None and not model._link.takes_offset:
+        raise InputError(f"a {model.family} model takes no offset.", option="offset")
     sample = read_batch(
         X,
         y,
         model.schema,
-        model.classes,  # type: ignore[arg-type]
+        model.classes,
         trials=trials,
         weights=weights,
         weight_type=weight_type,
         offset=offset,
         missing=missing,
         unknown=unknown,
+        family=model.family,
     )
     outcome, response = sample.outcome, _respond(model, sample)
     events, sizes, weight = counts(outcome)
@@ -227,11 +231,11 @@ def evaluate(
 
 def _respond(model: Model, sample: Sample) -> Response:
     """The model's response in the rows that count, all of which must have one."""
-    design, outcome, response = sample.design, sample.outcome, RESPONSES[model.family]
+    design, outcome, family = sample.design, sample.outcome, FAMILIES[model.family]
     if not outcome.n_obs:
         raise InputError("there are no rows to evaluate: none are complete and of weight above 0.")
-    layout = response.layout(len(model.classes), model.schema.n_columns, True)
-    coefficients = layout.by_equation(response.params(model.coef, model._constants, True))
+    layout = family.layout(len(model.classes), model.schema.n_columns, True)
+    coefficients = layout.by_equation(family.join(model.coef, model._constants, True))
     eta = linear_predictors(design.matrix, coefficients, layout.signed(outcome.offset))
     if (row := first_row(~np.isfinite(eta.sum(axis=0)), outcome.keep)) is not None:
         design.raise_nonfinite(outcome.keep)
@@ -240,4 +244,4 @@ def _respond(model: Model, sample: Sample) -> Response:
             'that row; with unknown="nan", missing="drop" leaves out unseen levels.',
             row=row,
         )
-    return response(kept(outcome, eta))
+    return family.response(kept(outcome, eta))

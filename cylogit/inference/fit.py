@@ -264,7 +264,7 @@ class Fit(FitState):
         )
         if (unknowable := inestimable_rows(self, design.matrix)) is not None:
             eta[:, unknowable] = np.nan
-        bounds = wald.probability_bounds(design.matrix, layout, self._response_type(eta), level)
+        bounds = wald.probability_bounds(design.matrix, layout, self._family.response(eta), level)
         return np.moveaxis(bounds, -1, 0) if len(bounds) > 1 else bounds[0].T
 
     def robust(self, kind: str | None = None, *, clusters: Any = None, strata: Any = None) -> Fit:
@@ -421,7 +421,7 @@ class Fit(FitState):
         array([0.5, 0.5, 0.5, 0.5])
         """
         self._record.require_inference("diagnostics")
-        if not self._response_type.has_leverages:
+        if not self._family.response.has_leverages:
             raise InputError(
                 f"a {self.family} fit has no diagnostics, since its rows have no single residual "
                 "or leverage. Check it with evaluate() and plot.residuals()."

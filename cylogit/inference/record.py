@@ -71,6 +71,7 @@ class Record(NamedTuple):
     overlap: Floats | None = None
     null_space: NullSpace | None = None
     level_counts: Floats | None = None
+    is_bounded: bool = False
 
     @staticmethod
     def of(solution: Estimate, outcome: Outcome, has_intercept: bool) -> Record:
@@ -94,6 +95,7 @@ class Record(NamedTuple):
             n_dropped=outcome.n_dropped,
             covariance_type="HC0" if weighting == "sampling" else "model",
             null_space=solution.null_space,
+            is_bounded=bool(solution.is_bounded),
         )
 
     @property
@@ -102,13 +104,23 @@ class Record(NamedTuple):
         return len(self.aliased) - int(np.count_nonzero(self.aliased))
 
     @property
+    def is_penalised(self) -> bool:
+        """Whether there is an l1 or an l2 penalty."""
+        return bool(self.l1 or self.l2)
+
+    @property
     def obstacle(self) -> str | None:
         """Why there are no standard errors, or None if there are."""
-        if self.l1 or self.l2:
+        if self.is_penalised:
             return (
                 "a penalty biases the estimates, so the usual standard errors, tests and parameter "
                 "counts do not hold. Fit without l1 and l2; if the data is separated, pass "
                 "firth=True."
+            )
+        if self.is_bounded:
+            return (
+                "an estimate lies on its bound, where the usual standard errors, tests and "
+                "parameter counts do not hold. Fit without bounds, or drop that column."
             )
         if self.weighting == "undeclared":
             return (
@@ -152,7 +164,11 @@ class Record(NamedTuple):
                 for vector, noise in zip(space.vectors, space.noise.tolist(), strict=True)
                 for own in [np.flatnonzero(vector)]
             ]
-            data["null_space"] = {"relations": relations, "spread": space.spread.tolist()}
+            data["null_space"] = {
+                "relations": relations,
+                "spread": space.spread.tolist(),
+                "centre": space.centre.tolist(),
+            }
         return data
 
     @staticmethod
@@ -239,6 +255,7 @@ _SCALARS = {
     "n_clusters": _is_count,
     "df": lambda value: _is_count(value) and value < 2**63,
     "n_strata": _is_count,
+    "is_bounded": _is_flag,
 }
 
 
@@ -283,8 +300,9 @@ def _per_coefficient(
 
 def _read_null_space(data: Any, n_columns: int, has_intercept: bool) -> NullSpace:
     name, width = "null_space", n_columns + has_intercept
-    fields = _object(data, ("relations", "spread"), name)
-    (spread,), relations = _grid([fields["spread"]], width, name), fields["relations"]
+    fields = _object(data, ("relations", "spread", "centre"), name)
+    spread, centre = _grid([fields["spread"], fields["centre"]], width, name)
+    relations = fields["relations"]
     _check(type(relations) is list and 0 < len(relations) <= width <= _MOST_RELATED_COLUMNS, name)
     vectors, noise = np.zeros((len(relations), width)), np.zeros(len(relations))
     for j, entry in enumerate(relations):
@@ -293,4 +311,4 @@ def _read_null_space(data: Any, n_columns: int, has_intercept: bool) -> NullSpac
         (vectors[j, columns],) = _grid([relation["weights"]], len(columns), name)
         _check(_is_size(relation["noise"]) and any(vectors[j, int(has_intercept) :]), name)
         noise[j] = relation["noise"]
-    return NullSpace(vectors, noise, spread)
+    return NullSpace(vectors, noise, spread, centre)

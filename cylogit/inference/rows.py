@@ -13,6 +13,7 @@ from cylogit.data.outcome import MOST_ROWS_COPIED
 from cylogit.errors import InputError
 from cylogit.families.response import linear_predictors
 from cylogit.inference.record import Totals
+from cylogit.solving.null import null_loss
 from cylogit.solving.sandwich import column_sums, link_variances
 
 if TYPE_CHECKING:
@@ -108,8 +109,6 @@ def binomial_totals(outcome: Outcome) -> tuple[float, float]:
 
 def read_totals(sample: Sample, solution: Estimate) -> Totals:
     """The totals of a fit's rows."""
-    from cylogit.solving.null import null_loss
-
     outcome = sample.outcome
     if is_single(outcome) and outcome.offset is None:  # The fit has already summed all it takes.
         return Totals(null_loss(solution.problem))

@@ -11,7 +11,7 @@ import numpy as np
 
 from cylogit.arguments import check_choice
 from cylogit.errors import ConvergenceError, InputError
-from cylogit.families.response import RESPONSES, Response
+from cylogit.families import FAMILIES, Family
 from cylogit.inference.distributions import critical_value
 from cylogit.inference.levels import count_levels, indicator_columns
 from cylogit.inference.profile import Profiler
@@ -82,16 +82,20 @@ class FitState(Model):
         self._known = self._record._replace(**fields)
 
     @property
-    def _response_type(self) -> type[Response]:
-        return RESPONSES[self.family]
+    def _family(self) -> Family:
+        return FAMILIES[self.family]
+
+    @property
+    def _form(self) -> tuple[bool, bool]:
+        """Whether there is an intercept, and whether there is a penalty: what shapes `params`."""
+        return self._record.has_intercept, self._record.is_penalised
 
     @property
     def _layout(self) -> Layout:
-        shape = len(self.classes), self.schema.n_columns, self._record.has_intercept
-        return self._response_type.layout(*shape)
+        return self._family.layout(len(self.classes), self.schema.n_columns, *self._form)
 
-    def _count_params(self, intercept: bool, is_penalised: bool) -> int:
-        return self.schema.n_columns + intercept
+    def _count_params(self, *form: bool) -> int:
+        return self._family.layout(len(self.classes), self.schema.n_columns, *form).n_params
 
     def _require_data(self, what: str) -> tuple[Sample, Estimate]:
         if self._data is None:
@@ -102,9 +106,10 @@ class FitState(Model):
         return self._data
 
     def _rows(self, what: str) -> FittedRows:
-        response = self._response_type
-        params = response.params(self.coef, self._constants, self._record.has_intercept)
-        return FittedRows(*self._require_data(what), response, self._layout, params)
+        family, intercept = self._family, self._record.has_intercept
+        layout = family.layout(len(self.classes), self.schema.n_columns, intercept)
+        params = family.join(self.coef, self._constants, intercept)
+        return FittedRows(*self._require_data(what), family.response, layout, params)
 
     def _totals(self) -> Totals:
         totals = self._record.totals
@@ -194,13 +199,12 @@ class FitState(Model):
     @property
     def names(self) -> tuple[str, ...]:
         """The names of the coefficients."""
-        names = self.feature_names
-        return ("Intercept", *names) if self._record.has_intercept else names
+        return self._family.names(self.classes, self.feature_names, *self._form)
 
     @property
     def params(self) -> Floats:
         """The estimates, on the scale of log-odds; read-only."""
-        params = self._response_type.params(self.coef, self._constants, self._record.has_intercept)
+        params = self._family.join(self.coef, self._constants, *self._form)
         params.setflags(write=False)
         return params
 
@@ -296,6 +300,6 @@ class FitState(Model):
 
     def _n_estimated(self, what: str) -> int:
         record = self._record
-        if record.l1 or record.l2 or record.weighting == "undeclared":
+        if record.is_penalised or record.is_bounded or record.weighting == "undeclared":
             record.require_inference(what)
         return record.rank

@@ -96,7 +96,8 @@ def _heading(fit: FitState, record: Record) -> list[str]:
         f"{name} = {size:g}" for name, size in (("l1", record.l1), ("l2", record.l2)) if size
     ]
     method = "Firth's method" if record.firth else "maximum likelihood"
-    event = fit._response_type.describe(record.outcome, fit.classes, bool(penalties))
+    method += ", within bounds" if record.is_bounded else ""
+    event = fit._family.describe(record.outcome, fit.classes, bool(penalties))
     title = "Logistic" if fit.family == "binomial" else f"{fit.family.capitalize()} logistic"
     size = f"Observations: {format_count(record.n_obs)}"
     size += {
@@ -144,7 +145,7 @@ def _terms(fit: FitState) -> dict[str, NDArray[Any]]:
     if not fit._layout.by_class:
         return {"term": labels(fit.names)}
     terms = ("Intercept",) * fit._record.has_intercept + fit.feature_names
-    classes = fit.classes[-(len(fit.names) // len(terms)) :]
+    classes = [fit.classes[c] for c in fit._layout.classes if c is not None]
     return {"term": labels(terms * len(classes)), "class": labels(classes).repeat(len(terms))}
 
 

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 # that marks one cluster sum to zero. What is left of it then is rounding, below these shares.
 _VANISHED_ERROR = 1e-12
 _VANISHED_DIRECTION = 1e-9
+_VANISHED_LOG_ODDS_ERROR = 1e-7  # No share, but an error that would take 1e14 rows.
 
 
 class Wald(NamedTuple):
@@ -121,6 +122,8 @@ class Wald(NamedTuple):
                 )
                 margin = sum(rest, first)
                 np.sqrt(margin, out=margin)
+                if self.df and layout.intercepts:
+                    margin[margin < _VANISHED_LOG_ODDS_ERROR] = np.nan
                 margin *= reach
                 np.subtract(log_odds, margin, out=lower)
                 np.add(log_odds, margin, out=upper)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from cylogit.errors import InputError
 from cylogit.path import PenaltyPath
 from cylogit.plot.drawing import GUIDE, add_legend, new_axes
@@ -60,11 +62,16 @@ def path(result: PenaltyPath, show: str = "coefficients", *, ax: Axes | None = N
 
 def _draw_coefficients(ax: Axes, result: PenaltyPath) -> list[Line2D]:
     columns = result.largest(_MOST_CURVES)
-    curves, names = result.coef_of(columns), result.feature_names
+    curves, names = result.coef_of(columns), [result.feature_names[j] for j in columns]
+    if curves.ndim == 3:  # Each class has a curve for each column.
+        names = [f"{label} ~ {name}" for label in result.classes for name in names]
+        curves = curves.reshape(len(curves), -1)
+        largest = np.argsort(-np.abs(curves).max(axis=0), kind="stable")[:_MOST_CURVES]
+        curves, names = curves[:, largest], [names[j] for j in largest]
     named = ax.plot(result.penalties, curves[:, :_MOST_CURVES_NAMED], linewidth=1.8, zorder=3)
     ax.plot(result.penalties, curves[:, _MOST_CURVES_NAMED:], color="0.8", linewidth=0.8)
-    for line, column in zip(named, columns, strict=False):
-        line.set_label(names[column])
+    for line, name in zip(named, names, strict=False):
+        line.set_label(name)
     ax.set_ylabel("Coefficient")
     return named
 

@@ -90,15 +90,13 @@ class Basis:
         centre = np.zeros(len(self.dropped))
         centre[self._order[len(centre) - len(frame.centre) :]] = frame.centre
         own = self._combinations[columns, columns]
-        vectors, factor = self._combinations[:, columns] / own, self._orthonormal.copy()
+        vectors, factor = self._combinations[:, columns] / own, self._orthonormal
         norms = np.hypot(self._norms, centre * np.sqrt(frame.n_rows))
         rounding = ROUNDING_MARGIN * np.finfo(float).eps * (norms @ np.abs(vectors))
-        vectors[0] -= centre @ vectors  # Without an intercept, nothing is centred.
-        factor[0] -= centre @ factor
         noise = np.maximum(4 * self._leftovers[columns] / own, rounding)
         sizes = np.maximum(np.abs(factor).max(axis=1), 1e-300)  # Their squares may overflow.
         spread = sizes * np.linalg.norm(factor / sizes[:, None], axis=1)
-        return NullSpace.from_residuals(vectors.T, noise, spread)
+        return NullSpace(vectors.T, noise, spread, centre).without_rounding()
 
     def condition_at(self, params: Floats) -> bool:
         """Condition the information at these coefficients. Returns False if it is singular."""

@@ -141,7 +141,7 @@ def sandwich_factor(estimate: Estimate, meat: Floats) -> Floats:
     return np.asarray(root @ (working.T @ (lower / errors)))
 
 
-def row_scores(
+def _row_scores(
     response: type[Response], layout: Layout, params: Floats, threads: int, rows: Rows
 ) -> Floats:
     """The `scores` of `meat` at weight 1. A deleted row's may be anything."""
@@ -160,10 +160,12 @@ def _sampling_meat(
         return _row_meat(rows, find_scores(rows) * (factor * weights), *frame)
 
 
-def sampling_factor(estimate: Estimate, response: type[Response], layout: Layout) -> Floats:
+def sampling_factor(estimate: Estimate) -> Floats:
     """The factor of the HC0 sandwich under sampling weights, in one pass over the parts."""
     source, threads = estimate.problem.source, estimate.problem.threads
     frame = estimate.solver.frame.centre, estimate.solver.frame.basis, threads
-    find_scores = partial(row_scores, response, layout, estimate.params, threads)
+    family, n_columns = estimate.problem.family, source.rows.matrix.n_columns
+    layout = family.layout(len(source.outcome.labels), n_columns, source.intercept)
+    find_scores = partial(_row_scores, family.response, layout, estimate.params, threads)
     one_part = partial(_sampling_meat, find_scores, source.outcome.weight_factor, frame)
     return sandwich_factor(estimate, source.reduce(one_part, add))
