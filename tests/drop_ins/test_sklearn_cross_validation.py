@@ -21,7 +21,7 @@ ATTRIBUTES = ("coef_", "intercept_", "C_", "Cs_", "scores_", "coefs_paths_")
 
 
 def both(options, X, y, **fit):
-    solver = "saga" if "l1_ratios" in options else "newton-cholesky"
+    solver = "saga" if "l1_ratios" in options else "newton-cg"
     options = {"Cs": GRID, "cv": 3, **options}
     theirs = linear_model.LogisticRegressionCV(solver=solver, tol=1e-11, max_iter=10**4, **options)
     return LogisticRegressionCV(**options).fit(X, y, **fit), theirs.fit(X, y, **fit)
