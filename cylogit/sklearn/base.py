@@ -33,6 +33,13 @@ FEW_CLASSES = 32  # With fewer, scores are worth transposing before a softmax.
 class DropIn(Mixin):  # type: ignore[misc]
     """Comes before the original among an estimator's bases."""
 
+    @classmethod
+    def _get_param_names(cls) -> list[str]:
+        """As the original, which reads the signature anew for every fit and clone."""
+        if "_param_names" not in vars(cls):
+            cls._param_names = super()._get_param_names()
+        return list(cls._param_names)
+
     @property
     def model_(self) -> Model:
         """The fitted coefficients as a `cylogit.Model`, for its scorer, model file and exports."""

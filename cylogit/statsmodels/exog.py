@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cylogit._core import Matrix, is_readable
+from cylogit._core import Matrix, Rows, factorise, is_readable, sweep
 from cylogit.data import Design, Outcome, Sample, Schema
 from cylogit.solving import Problem
 from cylogit.solving.basis import Basis
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 PROBED_ROWS = 64
+SAFE_INFLATION = 1e9  # With no variance inflated more, rounding cannot hide an aliased column.
 
 
 def readable(array: Any) -> NDArray[Any]:
@@ -51,6 +52,13 @@ def find_rank(exog: NDArray[Any], constant: int | None, add_constant: bool = Fal
     n_rows, width = exog.shape
     if width > n_rows:
         return int(np.linalg.matrix_rank(np.c_[exog, np.ones((n_rows, int(add_constant)))]))
+    rows = Rows(Matrix(n_rows, exog), None, add_constant)
+    gram = sweep(rows, "gram", hessian=True).hessian
+    inverse_factor = factorise(gram, np.zeros(len(gram), bool), 0.0)[1]
+    with np.errstate(all="ignore"):
+        inflations = gram.diagonal() * np.square(inverse_factor).sum(axis=1)
+    if (inflations < SAFE_INFLATION).all() and inverse_factor.diagonal().all():
+        return len(gram)
     outcome = Outcome(np.broadcast_to(False, n_rows), (0, 1), "y", n_rows)
     sample = Sample(design_without(exog, constant), outcome, add_constant or constant is not None)
     basis = Basis(Problem(sample, FitSpec()))

@@ -114,7 +114,7 @@ class Likelihood:
         width = self._exog.shape[1]
         order, units = np.arange(width), np.ones(width)
         if constant is not None:
-            order = np.r_[constant, order[:constant], order[constant + 1 :]]
+            order[: constant + 1] = constant, *range(constant)
             units[constant] = self._exog[0, constant]
         design = design_without(self._exog, constant)
         self._sample = _Sample(design, outcome, constant is not None, model, order)

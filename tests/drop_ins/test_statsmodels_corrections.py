@@ -81,3 +81,12 @@ def test_bounds_go_to_statsmodels_optimiser(rng):
     X, y = draw(rng, 2)
     results = Logit(y, X).fit(method="lbfgs", bounds=[(2, 3)] * 4, disp=0)
     assert_allclose(results.params, 2)
+
+
+@pytest.mark.parametrize("kind", ["HC1", "HC3"])
+def test_a_frequency_weight_is_so_many_rows_in_a_sandwich(rng, kind):
+    X, y = draw(rng, 2, 80)
+    counts, binomial = rng.integers(0, 4, 80), sm.families.Binomial()
+    weighted = GLM(y, X, binomial, freq_weights=counts).fit(cov_type=kind)
+    repeated = Logit(y.repeat(counts), X.repeat(counts, axis=0)).fit(disp=0, cov_type=kind)
+    assert_allclose(weighted.bse, repeated.bse, rtol=1e-6)
