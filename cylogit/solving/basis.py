@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cylogit._core import factorise
+from cylogit.solving.interruptible import interruptibly
 from cylogit.solving.null_space import NullSpace
 from cylogit.solving.problem import user_order
 
@@ -176,7 +177,7 @@ class Basis:
         if self.dropped.any():
             self._orthonormal = residuals
         if doubtful.any():
-            fitted = residuals @ lower[doubtful].T
+            fitted = _product(residuals, lower[doubtful].T)
             self._replace(doubtful, self._combinations[:, doubtful] - fitted)
         else:
             poor = amplification > MIXED_AMPLIFICATION
@@ -189,4 +190,8 @@ class Basis:
         """combinations @ coefficients, skipping the columns that stand for themselves."""
         changed = self._changed
         own = coefficients * ~changed[:, None]
-        return own + self._combinations[:, changed] @ coefficients[changed]
+        return own + _product(self._combinations[:, changed], coefficients[changed])
+
+
+def _product(left: Floats, right: Floats) -> Floats:
+    return interruptibly(lambda: left @ right, left.size * right.shape[1] / 100)

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from cylogit.spec import FitSpec
 
 QUICK_VALUES = 100_000  # A fit of fewer is over long before a progress bar would appear.
+WIDEST_RESCUE = 500  # Past this, a Firth fit to a separated sample costs more than it saves.
 
 
 def estimate(source: Source, spec: FitSpec) -> Estimate:
@@ -86,7 +87,10 @@ def start_from_sample(source: Source, spec: FitSpec) -> Floats | None:
     """
     if source.in_memory:
         return None
-    may_use_firth = spec.family.takes_firth and not spec.is_penalised and spec.bounds is None
+    is_plain = not spec.is_penalised and spec.bounds is None
+    may_use_firth = (
+        is_plain and spec.family.takes_firth and source.schema.n_columns <= WIDEST_RESCUE
+    )
     spec = spec._replace(max_iter=100, firth=spec.firth or (may_use_firth and "if_separated"))
     with suppress(CylogitError), np.errstate(all="ignore"):
         return _estimate(source.sample(spec.is_penalised), spec, None).params

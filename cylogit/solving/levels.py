@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import TYPE_CHECKING
+from operator import add
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from cylogit.solving.problem import user_order
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from cylogit._core import Rows
+    from cylogit._core import Floats, Rows
     from cylogit.families import Family
     from cylogit.solving.problem import Problem
 
@@ -23,14 +24,21 @@ MOST_NAMED = 5
 
 
 def raise_if_a_level_separates(problem: Problem) -> None:
-    """Raise SeparationError if some level of a factor lacks a class.
+    """Raise SeparationError if a level of a factor, or a sparse column's rows, lack some class.
 
-    Moving that level's coefficient away from the class then improves its rows and changes no other.
-    The error tells of the factor with the most such rows; other columns may separate more.
+    Moving that coefficient away from the class then improves those rows and changes no other.
+    Other columns may separate more rows than the error tells of.
     """
+    matrix = problem.source.rows.matrix
+    if matrix.sparse is not None:
+        _check_sparse(problem)
+    elif any(multiplier is None for *_, multiplier in matrix.factors):
+        _check_factors(problem)
+
+
+def _check_factors(problem: Problem) -> None:
+    """Tell of the factor that separates the most rows."""
     source, matrix = problem.source, problem.source.rows.matrix
-    if all(multiplier is not None for *_, multiplier in matrix.factors):
-        return
     count = partial(_count_by_level, problem.family, len(problem.frame.totals[FIRST_CLASS:]))
     tables = source.reduce(count, lambda a, b: [x + y for x, y in zip(a, b, strict=True)])
     order, first, found = user_order(matrix, source.intercept), 0, []
@@ -44,21 +52,68 @@ def raise_if_a_level_separates(problem: Problem) -> None:
         found.append((int(sizes[is_lacking].sum()), int(is_lacking.sum()), columns))
         first += width
     n_rows, n_levels, columns = max(found, key=lambda entry: entry[0])
-    if not (n_rows and len(columns)):
-        return
-    source.raise_nonfinite()
-    all_names, total = source.names, int(problem.frame.n_rows)
+    if n_rows and len(columns):
+        term = next(t for t in source.schema.terms if columns[0] - source.intercept in t.columns)
+        raise _error(problem, f"{n_levels:,} of the levels of {term.label!r}", columns, n_rows)
+
+
+def _check_sparse(problem: Problem) -> None:
+    source, n_classes = problem.source, len(problem.frame.totals[FIRST_CLASS:])
+    table = source.reduce(partial(_count_by_column, problem.family, n_classes), add)
+    is_lacking = (table[:, :-2] == 0).any(axis=1) & (table[:, -2:].astype(bool).sum(axis=1) == 1)
+    if is_lacking.any():
+        n_rows = source.reduce(partial(_count_rows_in, problem.family, is_lacking), add)
+        columns = user_order(source.rows.matrix, source.intercept)[np.flatnonzero(is_lacking)]
+        raise _error(problem, f"the entries of {len(columns):,} sparse columns", columns, n_rows)
+
+
+def _error(problem: Problem, where: str, columns: NDArray[np.intp], n_rows: int) -> SeparationError:
+    problem.source.raise_nonfinite()
+    all_names, total = problem.source.names, int(problem.frame.n_rows)
     names = [all_names[j] for j in columns.tolist()]
-    term = next(t for t in source.schema.terms if columns[0] - source.intercept in t.columns)
     is_complete = n_rows == total and problem.family.is_binary
-    raise SeparationError(
+    return SeparationError(
         f"{'complete' if is_complete else 'quasi-complete'} separation: some outcome never occurs "
-        f"in {n_levels:,} of the levels of {term.label!r}, which hold {n_rows:,} of the {total:,} "
-        f"rows, so there is no finite estimate for {listing(names, MOST_NAMED)}. Drop the column "
-        "if it is an id, merge its rare levels, or add a penalty (l2=).",
+        f"in {where}, which hold {n_rows:,} of the {total:,} rows, so there is no finite estimate "
+        f"for {listing(names, MOST_NAMED)}. Drop a column of ids, merge rare levels, or add a "
+        "penalty (l2=).",
         names,
         n_rows,
     )
+
+
+def _tabulate(
+    groups: NDArray[Any], responses: Floats, kinds: Any, shape: tuple[int, int]
+) -> NDArray[np.intp]:
+    """A row for each group, which is positive for each class in it, and counts each kind."""
+    cells, size = groups.astype(np.intp) * shape[1], shape[0] * shape[1]
+    # A row of several trials may hold both classes, and its response is then a fraction.
+    columns = np.floor(responses), np.ceil(responses), kinds
+    counts = [np.bincount(cells + np.asarray(c, np.intp), minlength=size) for c in columns]
+    return np.reshape(np.sum(counts, axis=0), shape)
+
+
+def _entries(family: Family, rows: Rows) -> tuple[NDArray[Any], NDArray[Any], Floats, Floats]:
+    """The row, column, value and response of each nonzero sparse entry in a row that counts."""
+    assert rows.matrix.sparse is not None
+    values, columns, starts, _ = rows.matrix.sparse
+    stored = slice(starts[0], starts[-1])
+    places = np.arange(rows.matrix.n_rows).repeat(np.diff(starts))
+    responses = family.responses(rows)[places]
+    counts = (responses >= 0) & (values[stored] != 0)
+    return places[counts], columns[stored][counts], values[stored][counts], responses[counts]
+
+
+def _count_by_column(family: Family, n_classes: int, rows: Rows) -> NDArray[np.intp]:
+    """A table of sparse columns, by classes and then negative and positive entries."""
+    _, columns, values, responses = _entries(family, rows)
+    shape = rows.matrix.n_scattered, n_classes + 2
+    return _tabulate(columns, responses, n_classes + (values > 0), shape)
+
+
+def _count_rows_in(family: Family, chosen: NDArray[np.bool_], rows: Rows) -> int:
+    places, columns, _, _ = _entries(family, rows)
+    return len(np.unique(places[chosen[columns]]))
 
 
 def _count_by_level(family: Family, n_classes: int, rows: Rows) -> list[NDArray[np.intp]]:
@@ -74,10 +129,6 @@ def _count_by_level(family: Family, n_classes: int, rows: Rows) -> list[NDArray[
             alone = Matrix(rows.matrix.n_rows, (), [factor])
             levels = score(alone, np.arange(1.0, 1 + width), 0.0, LOG_ODDS)
             counts = np.isfinite(levels + responses)
-            cells = levels[counts].astype(np.intp) * (n_classes + 1)
-            # A row of several trials may hold both classes, and its response is then a fraction.
-            for column in np.floor(responses[counts]), np.ceil(responses[counts]), n_classes:
-                places = cells + np.asarray(column, np.intp)
-                table += np.bincount(places, minlength=table.size).reshape(table.shape)
+            table = _tabulate(levels[counts], responses[counts], n_classes, table.shape)
         tables.append(table)
     return tables

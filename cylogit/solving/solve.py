@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 MOST_COEFFICIENTS = 10_000  # The Hessians of more would take several gigabytes.
 MOST_ATTEMPTS = 8
+COUNTING_COST = 5000  # Of one row, in the units in which a factorisation costs its size cubed.
 MANY_LEVELS = 500  # From here on, the full proof of separation takes far longer than a count.
 HOPEFUL_PASSES = 7  # Over rows that are not in memory, before a closer look at them.
 # Mixed columns have unit length. A variance beyond this could be the work of their rounding.
@@ -42,8 +43,6 @@ def minimise(
     if problem.firth:
         return _maximise_firth(problem, start)
     try:
-        if problem.source.rows.matrix.n_scattered > MANY_LEVELS:
-            raise_if_a_level_separates(problem)
         result = _maximise_likelihood(problem, start)
     except SeparationError:
         if not firth_if_separated:
@@ -82,6 +81,11 @@ def _check_width(problem: Problem) -> None:
 
 def _maximise_likelihood(problem: Problem, start: Floats | None) -> Estimate:
     frame, in_memory = problem.frame, problem.source.in_memory
+    # Levels are counted before the first run if that costs little beside it, and else after it.
+    counts = problem.source.rows.matrix.n_scattered > MANY_LEVELS and not problem.firth
+    if counts and problem.size**3 > COUNTING_COST * frame.n_rows:
+        raise_if_a_level_separates(problem)
+        counts = False
     working = None if start is None else problem.to_working(start, frame)
     if in_memory or problem.firth:
         solver = problem.solver(frame, working)
@@ -92,6 +96,8 @@ def _maximise_likelihood(problem: Problem, start: Floats | None) -> Estimate:
         return Estimate(problem, solver)
     if status == "nonfinite":
         problem.source.raise_nonfinite()
+    if counts:
+        raise_if_a_level_separates(problem)
     with np.errstate(all="ignore"):
         if not in_memory:
             is_near = status == "exhausted" or solver.n_iter == 0

@@ -3,13 +3,14 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 
 import cylogit as cl
 
 
 @pytest.fixture
 def no_solver(monkeypatch):
-    monkeypatch.setattr("cylogit.solving.solve._maximise_likelihood", None)
+    monkeypatch.setattr("cylogit.solving.problem.Solver", None)
 
 
 def customers(rng, n_levels=5000, repeats=3, n_classes=2):
@@ -20,8 +21,7 @@ def customers(rng, n_levels=5000, repeats=3, n_classes=2):
 
 
 @pytest.mark.parametrize("in_batches", [False, True])
-def test_an_id_column_is_diagnosed_before_any_solve(rng, no_solver, monkeypatch, in_batches):
-    monkeypatch.setattr("cylogit.solving.estimation.start_from_sample", lambda *_: None)
+def test_an_id_column_is_diagnosed_before_any_solve(rng, no_solver, in_batches):
     table = customers(rng)
     table.loc[:1, "y"] = [0, 1]
     rates = table.groupby("id")["y"].mean()
@@ -58,6 +58,16 @@ def test_levels_with_every_outcome_are_not_separated(rng, monkeypatch):
 def test_a_level_that_lacks_one_of_several_classes_is_separated(rng, no_solver):
     with pytest.raises(cl.SeparationError, match="600 of the levels of 'id'"):
         cl.fit(customers(rng, 600, 2, 3), "y", family="multinomial")
+
+
+def test_one_hot_columns_are_counted_too(rng, no_solver):
+    ids, y = np.arange(2400) // 3, rng.integers(2, size=2400)
+    y[:6] = 1
+    values = np.r_[1, -1, 1, -2, -1, -1, np.ones(2394)]  # Column 0 has both signs, so is tied.
+    with pytest.raises(cl.SeparationError, match="sparse columns") as caught:
+        cl.fit(sparse.csr_array((values, (np.arange(2400), ids))), y, intercept=False)
+    pure = np.flatnonzero(np.ptp(y.reshape(-1, 3), axis=1) == 0)[1:]
+    assert caught.value.columns == [f"x{j}" for j in pure] and caught.value.n_rows == 3 * len(pure)
 
 
 def test_a_missing_value_is_reported_first(rng):

@@ -6,6 +6,7 @@ spans the null space of the tied rows, and has a direction that is positive on a
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,12 +14,13 @@ from scipy import optimize, sparse
 from scipy.sparse import csr_array
 
 from cylogit.errors import ConvergenceError
+from cylogit.solving.interruptible import interruptibly
 from cylogit.solving.separation.coordinates import (
     INPUT_ROUNDING,
     SOLVE_ROUNDING,
     Floats,
-    Frame,
     Mask,
+    RebasedRows,
     column_norms,
 )
 
@@ -61,12 +63,12 @@ def find_cone(rows: csr_array, intercept: bool, known_ties: Mask) -> Cone | None
     """
     tied = known_ties.copy()
     while True:
-        frame = Frame.centred(rows, intercept, tied if tied.any() else ~tied)
-        null_space, error, moving = _null_space(frame, tied)
+        rebased = RebasedRows.centred(rows, intercept, tied if tied.any() else ~tied)
+        null_space, error, moving = _null_space(rebased, tied)
         if null_space.shape[1] == 0:
             return None
-        free = frame.change(null_space)
-        free = replace(free, noise=free.noise + abs(frame.values) @ error).without_noise()
+        free = rebased.change(null_space)
+        free = replace(free, noise=free.noise + abs(rebased.values) @ error).without_noise()
         tied |= np.diff(free.values.indptr) == 0
         new_ties, direction = _split(free.select(~tied))
         if not new_ties.any():
@@ -74,11 +76,11 @@ def find_cone(rows: csr_array, intercept: bool, known_ties: Mask) -> Cone | None
         tied[~tied] = new_ties
 
     if intercept:  # Undo the centring.
-        centring = frame.basis[[0]]
+        centring = rebased.basis[[0]]
         moving[0] = (abs(free.basis[[0]]) > 1e-12 * (abs(centring) @ abs(null_space))).nnz > 0
     probe = None
     if tied.any():
-        probe = _probe(frame.basis, null_space, error, free.noise[tied], intercept)
+        probe = _probe(rebased.basis, null_space, error, free.noise[tied], intercept)
     return Cone(tied, free.basis @ direction, probe, null_space.shape[1], moving)
 
 
@@ -97,9 +99,9 @@ def _probe(
     return Probe(vector, jitters, float(centred_error[0] + rounding[0]) if intercept else 0.0)
 
 
-def _null_space(frame: Frame, tied: Mask) -> tuple[csr_array, csr_array, Mask]:
+def _null_space(rebased: RebasedRows, tied: Mask) -> tuple[csr_array, csr_array, Mask]:
     """A basis of the directions that are zero on the ties, its error, and the columns it uses."""
-    ties = frame.select(tied)
+    ties = rebased.select(tied)
     if not tied.any():
         return ties.basis, csr_array(ties.basis.shape), np.ones(ties.basis.shape[0], dtype=bool)
     ties = ties.balanced()
@@ -113,38 +115,39 @@ def _null_space(frame: Frame, tied: Mask) -> tuple[csr_array, csr_array, Mask]:
     return null_space, csr_array(error), moving
 
 
-def _split(frame: Frame) -> tuple[Mask, Floats]:
+def _split(rebased: RebasedRows) -> tuple[Mask, Floats]:
     """The rows that are tied, and if there are none, a direction positive on every row.
 
     Rows that nearly tie, on either side, look tied to the program. They show as a weak direction
     among the ties, or as a result held back by its cap. That direction is then magnified, and
     the program is asked again.
     """
-    n_rows, width = frame.values.shape
+    n_rows, width = rebased.values.shape
     if n_rows == 0:
         return np.zeros(0, dtype=bool), np.zeros(width)
-    frame = frame.balanced()
+    rebased = rebased.balanced()
     tied, direction = np.ones(n_rows, dtype=bool), np.zeros(width)
     for attempt in range(_MAX_MAGNIFICATIONS):
-        ties, _, was_weak = frame.select(tied).untangled()
+        ties, _, was_weak = rebased.select(tied).untangled()
         if was_weak:
-            frame = frame.change(ties.basis).without_noise().with_even_rows()
+            rebased = rebased.change(ties.basis).without_noise().with_even_rows()
         elif np.abs(direction).max() > _MAX_MULTIPLIER / 2:
-            frame = frame.along(direction).without_noise().with_even_rows()
+            rebased = rebased.along(direction).without_noise().with_even_rows()
         elif attempt:
             break
-        direction = _widest_margin(frame.values)
-        if (tied := _not_predicted(frame, direction)).any():
-            direction = _most_rows(frame.values)
-            tied = _not_predicted(frame, direction)
+        operations = 100.0 * n_rows * width**2
+        direction = interruptibly(partial(_widest_margin, rebased.values), operations)
+        if (tied := _not_predicted(rebased, direction)).any():
+            direction = interruptibly(partial(_most_rows, rebased.values), operations)
+            tied = _not_predicted(rebased, direction)
         if not tied.any():
             break
-    return tied, frame.basis @ direction
+    return tied, rebased.basis @ direction
 
 
-def _not_predicted(frame: Frame, direction: Floats) -> Mask:
+def _not_predicted(rebased: RebasedRows, direction: Floats) -> Mask:
     """The rows whose margin, meant to be 1, is within rounding or the program's tolerance of 0."""
-    return np.asarray(frame.values @ direction <= frame.noise @ np.abs(direction) + 1e-5)
+    return np.asarray(rebased.values @ direction <= rebased.noise @ np.abs(direction) + 1e-5)
 
 
 def _widest_margin(rows: csr_array) -> Floats:

@@ -5,11 +5,14 @@ row. A linear program's tolerances depend on both.
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg, sparse
 from scipy.sparse import csr_array
+
+from cylogit.solving.interruptible import interruptibly
 
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
@@ -22,7 +25,7 @@ _MAX_ELIMINATIONS = 10
 
 
 @dataclass(frozen=True)
-class Frame:
+class RebasedRows:
     """Rows in some coordinates, with a bound on each value's rounding.
 
     A direction u in these coordinates is `basis @ u` in the original ones.
@@ -33,7 +36,7 @@ class Frame:
     basis: csr_array
 
     @classmethod
-    def centred(cls, rows: csr_array, intercept: bool, typical: Mask) -> "Frame":
+    def centred(cls, rows: csr_array, intercept: bool, typical: Mask) -> "RebasedRows":
         """Signed rows, less the medians of the `typical` ones if column 0 is an intercept."""
         width = rows.shape[1]
         basis = _diagonal(np.ones(width))
@@ -48,32 +51,32 @@ class Frame:
         noise = INPUT_ROUNDING * abs(rows) + SOLVE_ROUNDING * abs(values)
         return cls(values, noise, basis).without_noise()
 
-    def select(self, rows: Mask) -> "Frame":
+    def select(self, rows: Mask) -> "RebasedRows":
         """These rows alone, with the present coordinates as the original ones."""
         identity = _diagonal(np.ones(self.values.shape[1]))
-        return Frame(self.values[rows], self.noise[rows], identity)
+        return RebasedRows(self.values[rows], self.noise[rows], identity)
 
-    def change(self, step: csr_array) -> "Frame":
+    def change(self, step: csr_array) -> "RebasedRows":
         """The same rows, on new columns that `step` combines from the present ones."""
-        return Frame(self.values @ step, self.noise @ abs(step), self.basis @ step)
+        return RebasedRows(self.values @ step, self.noise @ abs(step), self.basis @ step)
 
-    def along(self, direction: Floats) -> "Frame":
+    def along(self, direction: Floats) -> "RebasedRows":
         """With this direction in place of the column that it moves most."""
         step = _diagonal(np.ones(len(direction))).tolil()
         step[:, [np.abs(direction).argmax()]] = direction[:, None]
         return self.change(step.tocsr())
 
-    def without_noise(self) -> "Frame":
+    def without_noise(self) -> "RebasedRows":
         """With zeros for the values that rounding alone could explain."""
         values = csr_array(self.values * (abs(self.values) > self.noise))
-        return Frame(values, self.noise, self.basis)
+        return RebasedRows(values, self.noise, self.basis)
 
-    def with_even_rows(self) -> "Frame":
+    def with_even_rows(self) -> "RebasedRows":
         """With every row's length near 1, so that no outlier outweighs the rest."""
         scales = _diagonal(_reciprocal(abs(self.values).sum(axis=1)))
-        return Frame(scales @ self.values, scales @ self.noise, self.basis)
+        return RebasedRows(scales @ self.values, scales @ self.noise, self.basis)
 
-    def balanced(self) -> "Frame":
+    def balanced(self) -> "RebasedRows":
         """With the upper quartile of each column's nonzero sizes near 1, and then even rows."""
         values = self.values
         counts = _count_by_column(values)
@@ -85,24 +88,25 @@ class Frame:
         typical[filled] = np.ldexp(0.5, quartiles)
         return self.change(_diagonal(_reciprocal(typical))).with_even_rows()
 
-    def untangled(self) -> tuple["Frame", Mask, bool]:
+    def untangled(self) -> tuple["RebasedRows", Mask, bool]:
         """Replace nearly dependent columns by their residuals, and magnify the weak ones.
 
-        Returns the frame, the mask of its columns that hold only rounding, and whether any other
+        Returns the rows, the mask of its columns that hold only rounding, and whether any other
         column was weak. Columns that are sound are left alone, which keeps factors sparse.
         """
-        frame = self
+        rebased = self
         for _ in range(_MAX_ELIMINATIONS):
-            norms, noise = column_norms(frame.values), column_norms(frame.noise)
+            norms, noise = column_norms(rebased.values), column_norms(rebased.noise)
             null = norms <= noise
-            step = _elimination(frame.values, np.flatnonzero(~null), norms, noise)
+            eliminate = partial(_elimination, rebased.values, np.flatnonzero(~null), norms, noise)
+            step = interruptibly(eliminate, rebased.values.shape[0] * len(norms) ** 2)
             if step is None:
                 break
-            frame = frame.change(step)
+            rebased = rebased.change(step)
         weak = ~null & (norms < WEAK)
         if weak.any():
-            frame = frame.change(_diagonal(np.where(weak, _reciprocal(norms), 1.0)))
-        return frame, null, bool(weak.any())
+            rebased = rebased.change(_diagonal(np.where(weak, _reciprocal(norms), 1.0)))
+        return rebased, null, bool(weak.any())
 
 
 def _elimination(

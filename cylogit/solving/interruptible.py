@@ -1,0 +1,48 @@
+"""Lets Ctrl-C end a wait for NumPy or SciPy, whose long calls never look for it."""
+
+from __future__ import annotations
+
+import atexit
+import sys
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from contextvars import copy_context
+from threading import Thread
+from typing import TypeVar
+
+T = TypeVar("T")
+
+LONG_CALL = 1e8  # A call of fewer operations than about this is over before it could be stopped.
+
+
+def interruptibly(call: Callable[[], T], operations: float) -> T:
+    """Make a call that changes nothing, on a thread of its own if it may be long.
+
+    After an interrupt, that one call runs to its end unobserved.
+    """
+    if operations < LONG_CALL:
+        return call()
+    future: Future[T] = Future()
+
+    def work() -> None:
+        try:
+            future.set_result(call())
+        except BaseException as error:
+            future.set_exception(error)
+
+    # The context carries NumPy's error state. A daemon does not hold up the program's exit.
+    thread = Thread(target=copy_context().run, args=(work,), daemon=True)
+    thread.start()
+    try:
+        while not wait([future], timeout=0.1).done:
+            pass
+    except BaseException:
+        atexit.register(_outlive, thread)
+        raise
+    return future.result()
+
+
+def _outlive(thread: Thread) -> None:
+    """HiGHS aborts an orderly exit while it runs. Death by an uncaught Ctrl-C is not one."""
+    if not isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
+        thread.join()
