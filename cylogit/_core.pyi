@@ -233,7 +233,9 @@ def group_sums(
     centre: Floats | None,
     basis: Floats | None,
 ) -> Floats: ...
-def factorise(matrix: Floats, absent: NDArray[np.bool_], floor: float) -> tuple[Floats, Floats]: ...
+def factorise(
+    matrix: Floats, absent: NDArray[np.bool_], floor: float, threads: int = 1
+) -> tuple[Floats, Floats]: ...
 
 class Solver:
     """The IRLS loop on some rows. Vectors are in the frame's coordinates, class after class, and

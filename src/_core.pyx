@@ -8,7 +8,7 @@ cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.pycapsule cimport PyCapsule_GetPointer
 from cpython.pyport cimport PY_SSIZE_T_MAX
-from cython.parallel cimport parallel, threadid
+from cython.parallel cimport parallel, prange, threadid
 from libc.float cimport DBL_EPSILON, FLT_EPSILON
 from libc.math cimport INFINITY, NAN, exp2, fabs, floor, hypot, isfinite, log, log2, sqrt
 from libc.stdint cimport int32_t, int64_t, uint8_t, uintptr_t
@@ -28,6 +28,7 @@ cnp.import_array()
 cnp.import_ufunc()
 
 include "machine.pxi"
+include "factorisation.pxi"
 include "ufuncs.pxi"
 include "rows/memory.pxi"
 include "rows/matrix.pxi"

@@ -57,3 +57,10 @@ cdef int team_size(int threads, double cost) noexcept nogil:
             or cost < LONG_JOB_COST and seconds() < crowded_until):
         return 1
     return <int>min(<double>(threads or default_threads()), 1 + 2 * cost / LEAST_SHARED_COST)
+
+
+cdef inline void wait_a_little(Py_ssize_t* spins) noexcept nogil:
+    """Most waits end sooner than a system call would, so spin before yielding."""
+    spins[0] += 1
+    if spins[0] > 200:
+        sched_yield()

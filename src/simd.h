@@ -39,7 +39,6 @@ typedef double vec VECTOR(8 * LANES);
 typedef uint64_t bits VECTOR(8 * LANES);
 typedef float floats VECTOR(4 * LANES);
 typedef float singles VECTOR(8 * LANES); /* twice as many lanes as a vec */
-typedef double two VECTOR(16);
 typedef double four VECTOR(32);
 
 #ifdef __clang__
@@ -61,6 +60,8 @@ typedef double four VECTOR(32);
 #define ODD_LANES 1, 9, 3, 11, 5, 13, 7, 15
 #define EVEN_PAIRS 0, 1, 8, 9, 4, 5, 12, 13
 #define ODD_PAIRS 2, 3, 10, 11, 6, 7, 14, 15
+#define LOW_HALVES 0, 1, 2, 3, 8, 9, 10, 11
+#define HIGH_HALVES 4, 5, 6, 7, 12, 13, 14, 15
 #endif
 
 PRIMITIVE vec splat(double x) { return x - (vec){0}; }
@@ -77,6 +78,7 @@ PRIMITIVE void store_singles(void *p, singles v) { *(singles *)p = v; }
 PRIMITIVE void store_floats(void *p, vec v) { *(floats *)p = __builtin_convertvector(v, floats); }
 PRIMITIVE double lane(vec v, int i) { return v[i]; }
 PRIMITIVE void prefetch(const void *p) { __builtin_prefetch(p, 0, 2); }
+PRIMITIVE void prefetch_near(const void *p) { __builtin_prefetch(p, 0, 3); }
 
 /* Comparisons give a mask, which is false where either side is NaN. */
 PRIMITIVE vec less(vec a, vec b) { return (vec)(a < b); }
@@ -107,34 +109,49 @@ PRIMITIVE vec choose(vec mask, vec a, vec b) { return either(only(mask, a), unle
 #endif
 #define singles_in_register in_register
 
-/* smaller and larger give b where either side is NaN. load_pairs takes two doubles from each of
- * LANES / 2 places. */
+/* smaller and larger give b where either side is NaN. */
 #ifdef X86
 PRIMITIVE vec smaller(vec a, vec b) { return X86(min_pd)(a, b); }
 PRIMITIVE vec larger(vec a, vec b) { return X86(max_pd)(a, b); }
 PRIMITIVE vec load_floats(const void *p) { return X86(cvtps_pd)(*(const floats *)p); }
-PRIMITIVE four two_pairs(const char *p, ptrdiff_t stride) {
-    __m256d low = _mm256_castpd128_pd256(*(const two *)p);
-    return _mm256_insertf128_pd(low, *(const two *)(p + stride), 1);
-}
-PRIMITIVE vec load_pairs(const char *p, ptrdiff_t stride) {
-#if LANES == 4
-    return two_pairs(p, stride);
-#else
-    __m512d low = _mm512_castpd256_pd512(two_pairs(p, stride));
-    return _mm512_insertf64x4(low, two_pairs(p + 2 * stride, stride), 1);
-#endif
-}
 #else
 PRIMITIVE vec smaller(vec a, vec b) { return choose(less(a, b), a, b); }
 PRIMITIVE vec larger(vec a, vec b) { return choose(less(b, a), a, b); }
 PRIMITIVE vec load_floats(const void *p) { return __builtin_convertvector(*(const floats *)p, vec); }
-PRIMITIVE vec load_pairs(const char *p, ptrdiff_t stride) {
-    vec v;
-    for (int i = 0; i < LANES / 2; i++) ((two *)&v)[i] = *(const two *)(p + i * stride);
-    return v;
-}
 #endif
+
+/* Lane i of the result is the sum over the lanes of v[i]. */
+PRIMITIVE vec lane_sums(const vec *v) {
+    vec s[LANES / 2];
+    for (int i = 0; i < LANES / 2; i++)
+        s[i] = even_lanes(v[2 * i], v[2 * i + 1]) + odd_lanes(v[2 * i], v[2 * i + 1]);
+#if LANES >= 4
+    for (int i = 0; i < LANES / 4; i++)
+        s[i] = SHUFFLE(s[2 * i], s[2 * i + 1], EVEN_PAIRS) +
+               SHUFFLE(s[2 * i], s[2 * i + 1], ODD_PAIRS);
+#endif
+#if LANES == 8
+    s[0] = SHUFFLE(s[0], s[1], LOW_HALVES) + SHUFFLE(s[0], s[1], HIGH_HALVES);
+#endif
+    return s[0];
+}
+
+/* Transposes a square of LANES vectors in place. */
+PRIMITIVE void transpose(vec *v) {
+#define EXCHANGE(gap, first, second) \
+    for (int i = 0; i < LANES; i++) \
+        if (!(i & gap)) { \
+            vec a = v[i], b = v[i + gap]; \
+            v[i] = SHUFFLE(a, b, first), v[i + gap] = SHUFFLE(a, b, second); \
+        }
+    EXCHANGE(1, EVEN_LANES, ODD_LANES)
+#if LANES >= 4
+    EXCHANGE(2, EVEN_PAIRS, ODD_PAIRS)
+#endif
+#if LANES == 8
+    EXCHANGE(4, LOW_HALVES, HIGH_HALVES)
+#endif
+}
 
 /* out[0..3] += the sums over the lanes of a, b, c and d. */
 PRIMITIVE void add_four_sums(double *out, vec a, vec b, vec c, vec d) {

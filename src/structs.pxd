@@ -5,6 +5,7 @@ from libc.stdint cimport int32_t, int64_t, uint8_t
 cdef enum:
     BLOCK = 256  # rows; the unit of subsampling and of sharing work, and the tallest tile
     SLACK = 8    # doubles after an array that kernels may read, or add zero to
+    BAND = 8     # rows of a Cholesky factor that are found together
 
 cdef enum Kind:
     FLOAT64, FLOAT32, BOOL, INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64
@@ -154,6 +155,17 @@ cdef struct Job:
     double* deferred_residuals
     double* deferred_curvatures
 
+# Asks for `lower` such that lower lower' is the matrix, of which only the lower half is read.
+# Columns are left out if they are marked so, or are weak: their pivot is not above `floor` times
+# their diagonal entry. Their rows of `lower` still hold their regression on the earlier columns.
+cdef struct Factorisation:
+    const double* matrix
+    Py_ssize_t size, stride
+    const uint8_t* left_out     # or NULL
+    double floor
+    double* lower
+    double* reciprocal          # of the pivots, and 0 for a column that is left out
+
 cdef struct Kernels:
     Py_ssize_t (*scratch_size)(const Job*) noexcept nogil
     void (*sweep)(const Job*, Py_ssize_t, Py_ssize_t, double*, double*) noexcept nogil
@@ -171,9 +183,10 @@ cdef struct Kernels:
     void (*steering_gram)(const Job*, const int32_t*, const double*, Py_ssize_t, const double*,
                           double*, double*, Py_ssize_t) noexcept nogil
     void (*substitute_packed)(const float*, Py_ssize_t, double*) noexcept nogil
-    Py_ssize_t (*factorise)(const double*, Py_ssize_t, Py_ssize_t, const uint8_t*, double,
-                            double*, double*) noexcept nogil
-    void (*invert)(const double*, const double*, Py_ssize_t, Py_ssize_t, double*) noexcept nogil
+    Py_ssize_t (*factorise_rows)(const Factorisation*, Py_ssize_t, Py_ssize_t, Py_ssize_t,
+                                 Py_ssize_t) noexcept nogil
+    void (*invert_rows)(const double*, const double*, Py_ssize_t, Py_ssize_t, Py_ssize_t,
+                        Py_ssize_t, double*) noexcept nogil
     void (*substitute)(const double*, const double*, Py_ssize_t, Py_ssize_t, double*) noexcept nogil
 
 

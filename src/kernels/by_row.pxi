@@ -1,6 +1,15 @@
 # Products with row-major rows where they lie. A row's last vector overlaps the one before it, and
 # a mask hides the overlap. Deleted and padding rows are replaced by a row of the tile that counts.
 
+cdef extern from "simd.h":
+    enum: ROW_GROUP "(LANES < 4 ? 4 : LANES)"  # rows that are projected together
+
+
+cdef inline Py_ssize_t row_requests(const Tile* tile) noexcept nogil:
+    """The lookahead's requests in one pass over the rows: one for each 128 bytes of doubles."""
+    return 1 + tile.n_rows * round_up(tile.n_dense, LANES) // 16
+
+
 cdef inline vec overlap_mask(Py_ssize_t n_columns) noexcept nogil:
     """The lanes of a row's last vector that earlier vectors have covered."""
     cdef double[8] position = [0, 1, 2, 3, 4, 5, 6, 7]
@@ -26,38 +35,37 @@ cdef const char** list_rows(const Predictors* x, const Tile* tile) noexcept nogi
 
 cdef inline void project_rows(real kind, int count, Tile* tile, const char** rows, Py_ssize_t p,
                               const double* coef, Py_ssize_t coef_stride) noexcept nogil:
-    """Add each centred row's product with `count` coefficient vectors to the columns of eta.
-
-    It takes a row from each quarter of the tile, as four streams read faster than one.
-    """
-    cdef vec[2][4] total
+    """Add each centred row's product with `count` coefficient vectors to the columns of eta."""
+    cdef vec[2][8] total
     cdef vec x, overlap = overlap_mask(p)
-    cdef double[4] sums
-    cdef const char* four[4]
+    cdef Lookahead coming = tile.ahead
+    cdef const char* group[8]
     cdef const double* centre = tile.centre
     cdef double* eta = tile.eta
-    cdef Py_ssize_t i, j, pitch = tile.pitch, last = p - LANES, quarter = (tile.n_rows + 3) // 4
+    cdef Py_ssize_t i, j, n = tile.n_rows, pitch = tile.pitch, last = p - LANES
     cdef int a, b
-    for i in range(quarter):
-        for b in range(4):
-            four[b] = rows[b * quarter + i]
+    for i from 0 <= i < n by ROW_GROUP:
+        for b in range(ROW_GROUP):
+            group[b] = rows[i + b]
             for a in range(count):
                 total[a][b] = splat(0)
         for j from 0 <= j < last + 1 by LANES:
-            for b in range(4):
-                x = load_real(kind, four[b], j) - load(centre + j)
+            fetch(&coming, ROW_GROUP * LANES // 16)
+            for b in range(ROW_GROUP):
+                x = load_real(kind, group[b], j) - load(centre + j)
                 for a in range(count):
                     total[a][b] += x * load(coef + a * coef_stride + j)
         if p % LANES:
-            for b in range(4):
-                x = unless(overlap, load_real(kind, four[b], last) - load(centre + last))
+            fetch(&coming, ROW_GROUP * LANES // 16)
+            for b in range(ROW_GROUP):
+                x = unless(overlap, load_real(kind, group[b], last) - load(centre + last))
                 for a in range(count):
                     total[a][b] += x * load(coef + a * coef_stride + last)
         for a in range(count):
-            fill(sums, 0, 4)
-            add_four_sums(sums, total[a][0], total[a][1], total[a][2], total[a][3])
-            for b in range(4):
-                eta[a * pitch + b * quarter + i] += sums[b]
+            for b from 0 <= b < ROW_GROUP by LANES:
+                store(eta + a * pitch + i + b,
+                      load(eta + a * pitch + i + b) + lane_sums(total[a] + b))
+    tile.ahead = coming
 
 
 cdef inline vec weigh_eight(real kind, const char** rows, const vec* weight, const double* centre,
@@ -77,20 +85,19 @@ cdef inline void accumulate_rows(real kind, Tile* tile, const char** listed, con
     cdef const char* rows[8]
     cdef vec tail = splat(0)
     cdef const double* centre = tile.centre
-    cdef const char* coming = tile.ahead.next if tile.ahead.next != NULL else listed[0]
-    cdef Py_ssize_t quarter = (tile.ahead.end - tile.ahead.next) // 4
+    cdef Lookahead coming = tile.ahead
     cdef Py_ssize_t i, j, last = p - LANES
     cdef int b
+    pace(&coming, 1, row_requests(tile))
     for i in range(0, tile.n_rows, 8):
         for b in range(8):
             weight[b] = splat(residual[i + b])
             rows[b] = listed[i + b]
         for j from 0 <= j < last + 1 by LANES:
-            for b in range(4):  # the first half of each quarter of the next tile
-                prefetch(coming + b * quarter)
-            coming += LANES * sizeof(real)
+            fetch(&coming, LANES // 2)
             store(out + j, load(out + j) + weigh_eight(kind, rows, weight, centre, j))
         if p % LANES:
+            fetch(&coming, LANES // 2)
             tail += weigh_eight(kind, rows, weight, centre, last)
     store(out + last, load(out + last) + unless(overlap_mask(p), tail))
 

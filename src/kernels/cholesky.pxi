@@ -4,84 +4,105 @@
 # Matrices are row-major, with `matrix_stride` and with rows up to a multiple of BAND. A column that
 # is left out has a reciprocal pivot of 0, so that every solve gives it 0.
 
-cdef enum:
-    BAND = 8
-
-
 cdef void eliminate(double* rows, Py_ssize_t n_rows, const double* lower, const double* reciprocal,
                     Py_ssize_t stride, Py_ssize_t begin, Py_ssize_t band,
                     Py_ssize_t width) noexcept nogil:
-    """Solve X L' = B in place for one band of columns of up to BAND rows.
+    """Solve X L' = B in place for one band of columns of BAND rows, of which n_rows are wanted.
 
-    The columns before the band are solved already, and those before `begin` are zero.
+    The columns before the band are solved already, and those before `begin` are zero. The
+    triangle on L's diagonal is then solved for, with a row in each lane.
     """
-    cdef double[BAND][BAND] known
-    cdef Py_ssize_t a, b, m
-    cdef const double* pivot_row
-    cdef double* row
-    cdef double value
+    cdef double[BAND][BAND] known  # by column, then by row
+    cdef vec[BAND] solved
+    cdef Lookahead ahead = no_lookahead(known)
+    cdef const double* triangle = lower + band * (stride + 1)
+    cdef Py_ssize_t first
+    cdef int a, b, m
     fill(&known[0][0], 0, BAND * BAND)
-    if band > begin:
-        for b in range(0, width, 4):
-            cross(rows + begin, n_rows, lower + (band + b) * stride + begin, stride, band - begin,
-                  &known[0][b], BAND)
-    for b in range(width):
-        pivot_row = lower + (band + b) * stride + band
-        for a in range(n_rows):
-            row = rows + a * stride + band
-            value = row[b] - known[a][b]
-            for m in range(b):
-                value -= row[m] * pivot_row[m]
-            row[b] = value * reciprocal[band + b]
+    for first in range(0, n_rows if band > begin else 0, 4):
+        cross(lower + band * stride + begin, width, rows + first * stride + begin, stride,
+              band - begin, &known[0][first], BAND, &ahead)
+    for first from 0 <= first < n_rows by LANES:
+        for b from 0 <= b < BAND by LANES:
+            for a in range(LANES):
+                solved[b + a] = load(rows + (first + a) * stride + band + b)
+            transpose(solved + b)
+        for b in range(BAND):
+            if b < width:
+                solved[b] -= load(&known[b][first])
+                for m in range(b):
+                    solved[b] -= solved[m] * triangle[b * stride + m]
+                solved[b] *= reciprocal[band + b]
+        for b from 0 <= b < BAND by LANES:
+            transpose(solved + b)
+            for a in range(LANES):
+                store(rows + (first + a) * stride + band + b, solved[b + a])
 
 
-cdef Py_ssize_t factorise(const double* matrix, Py_ssize_t size, Py_ssize_t stride,
-                          const uint8_t* absent, double floor, double* lower,
-                          double* reciprocal) noexcept nogil:
-    """Set `lower` so that lower lower' is the matrix, reading only its lower half.
+cdef Py_ssize_t factorise_rows(const Factorisation* task, Py_ssize_t first, Py_ssize_t last,
+                               Py_ssize_t begin, Py_ssize_t end) noexcept nogil:
+    """Find the columns from `begin` to `end` of the factor's rows from `first` to `last`.
 
-    Absent columns are left out, as are weak ones, whose pivot is not above `floor` times their
-    diagonal entry. Their rows of `lower` still hold their regression on the earlier columns.
-    Returns the number of weak columns.
+    All four are multiples of BAND, or the size. The rows' earlier columns must be done, and so
+    must the rows before `end`, apart from these. Returns the number of weak columns found.
     """
-    cdef Py_ssize_t first, band, count, i, j, weak = 0
-    cdef double* row
-    cdef double pivot
-    for first from 0 <= first < size by BAND:
-        count = min(BAND, size - first)
-        fill(lower + (first + count) * stride, 0, (BAND - count) * stride)
-        for i in range(first, first + count):
-            memcpy(lower + i * stride, matrix + i * stride, (i + 1) * sizeof(double))
-        for band from 0 <= band < first by BAND:
-            eliminate(lower + first * stride, count, lower, reciprocal, stride, 0, band, BAND)
-        for i in range(first, first + count):
-            row = lower + i * stride
-            for j in range(first, i):
-                row[j] = (row[j] - dot(row, lower + j * stride, j)) * reciprocal[j]
-            pivot = row[i] - dot(row, row, i)
-            if absent != NULL and absent[i]:
-                reciprocal[i] = 0
-            elif pivot > floor * row[i] and pivot > 1e-280:
-                reciprocal[i] = 1 / sqrt(pivot)
-            else:
-                reciprocal[i] = 0
-                weak += 1
-            row[i] = pivot * reciprocal[i]
+    cdef Py_ssize_t top, band, i, stride = task.stride, weak = 0
+    cdef double* lower = task.lower
+    if begin == 0:
+        fill(lower + last * stride, 0, (round_up(last, BAND) - last) * stride)
+        for i in range(first, last):
+            memcpy(lower + i * stride, task.matrix + i * stride, (i + 1) * sizeof(double))
+    for band from begin <= band < end by BAND:
+        if band >= first:
+            weak += factorise_triangle(task, band, min(band + BAND, last))
+        for top from max(first, band + BAND) <= top < last by BAND:
+            eliminate(lower + top * stride, min(<Py_ssize_t>BAND, last - top), lower,
+                      task.reciprocal, stride, 0, band, BAND)
     return weak
 
 
-cdef void invert(const double* lower, const double* reciprocal, Py_ssize_t size, Py_ssize_t stride,
-                 double* upper) noexcept nogil:
-    """Set upper = inv(lower)', so that upper upper' is the inverse of the matrix."""
-    cdef Py_ssize_t first, band, count, i
-    fill(upper, 0, round_up(size, BAND) * stride)
-    for first from 0 <= first < size by BAND:
-        count = min(BAND, size - first)
-        for i in range(first, first + count):
-            upper[i * stride + i] = 1
-        for band from first <= band < size by BAND:
-            eliminate(upper + first * stride, count, lower, reciprocal, stride, first, band,
-                      min(BAND, size - band))
+cdef Py_ssize_t factorise_triangle(const Factorisation* task, Py_ssize_t first,
+                                   Py_ssize_t last) noexcept nogil:
+    """Finish a band of rows, whose columns before the band are done."""
+    cdef double[BAND][BAND] known
+    cdef Lookahead ahead = no_lookahead(known)
+    cdef Py_ssize_t i, j, m, stride = task.stride, weak = 0
+    cdef double* reciprocal = task.reciprocal
+    cdef double* row
+    cdef double value
+    fill(&known[0][0], 0, BAND * BAND)
+    for j in range(first, last if first else 0, 4):
+        cross(task.lower + j * stride, last - j, task.lower + j * stride, stride, first,
+              &known[j - first][j - first], BAND, &ahead)
+    for i in range(first, last):
+        row = task.lower + i * stride
+        for j in range(first, i + 1):
+            value = row[j] - known[i - first][j - first]
+            for m in range(first, j):
+                value -= row[m] * task.lower[j * stride + m]
+            if j == i:
+                reciprocal[i] = 0
+                if task.left_out == NULL or not task.left_out[i]:
+                    if value > task.floor * row[i] and value > 1e-280:
+                        reciprocal[i] = 1 / sqrt(value)
+                    else:
+                        weak += 1
+            row[j] = value * reciprocal[j]
+    return weak
+
+
+cdef void invert_rows(const double* lower, const double* reciprocal, Py_ssize_t size,
+                      Py_ssize_t stride, Py_ssize_t first, Py_ssize_t last,
+                      double* upper) noexcept nogil:
+    """Set some rows of upper = inv(lower)', from a multiple of BAND to another or to the size."""
+    cdef Py_ssize_t top, band, i
+    fill(upper + first * stride, 0, (round_up(last, BAND) - first) * stride)
+    for i in range(first, last):
+        upper[i * stride + i] = 1
+    for band from first <= band < size by BAND:
+        for top from first <= top < min(last, band + 1) by BAND:
+            eliminate(upper + top * stride, min(<Py_ssize_t>BAND, last - top), lower, reciprocal,
+                      stride, top, band, min(<Py_ssize_t>BAND, size - band))
 
 
 cdef void substitute(const double* lower, const double* reciprocal, Py_ssize_t size,

@@ -43,8 +43,8 @@ cdef Kernels kernels = Kernels(
     steering_scratch_size=steering_scratch_size,
     steering_gram=steering_gram,
     substitute_packed=substitute_packed,
-    factorise=factorise,
-    invert=invert,
+    factorise_rows=factorise_rows,
+    invert_rows=invert_rows,
     substitute=substitute,
 )
 table = PyCapsule_New(&kernels, b"cylogit.kernels", NULL)

@@ -57,43 +57,50 @@ cdef void load_outcome(const Job* job, Tile* tile) noexcept nogil:
     tile.has_deleted = lane_sum(n_deleted) > padded - n
 
 
-cdef void transpose_eight(const char* rows, Py_ssize_t stride, Py_ssize_t n_columns,
-                          const double* centre, double* out, Py_ssize_t pitch) noexcept nogil:
-    """Centre eight rows of doubles into columns, two at a time. An odd last pair overlaps."""
-    cdef Py_ssize_t i, j, pair
-    cdef vec even, odd, first, second
-    for pair in range(0, n_columns, 2):
-        j = min(pair, n_columns - 2)
-        first = splat(centre[j])
-        second = splat(centre[j + 1])
-        for i from 0 <= i < 8 by LANES:
-            even = load_pairs(rows + i * stride + 8 * j, 2 * stride)
-            odd = load_pairs(rows + (i + 1) * stride + 8 * j, 2 * stride)
-            store(out + j * pitch + i, even_lanes(even, odd) - first)
-            store(out + (j + 1) * pitch + i, odd_lanes(even, odd) - second)
+cdef inline Py_ssize_t transpose_rows(real kind, const Predictors* x, Tile* tile,
+                                      double* out) noexcept nogil:
+    """Centre whole squares of row-major rows into columns, and return how many rows that was.
+
+    A row's last square overlaps the one before. If the row is shorter than a square, the values
+    that follow it in the array are read and dropped, so the array's last rows are left out.
+    """
+    cdef vec[LANES] square
+    cdef Lookahead coming = tile.ahead
+    cdef const double* centre = tile.centre
+    cdef const char* rows
+    cdef Py_ssize_t i, j, first, p = x.n_dense, stride = x.grid.stride, pitch = tile.pitch
+    cdef Py_ssize_t n = tile.n_rows
+    cdef int b
+    if p < LANES:
+        n = min(n, x.n_rows - tile.start - (LANES - 1) // p) if stride == p * x.grid_step else 0
+    n = max(n, 0) // LANES * LANES
+    pace(&coming, 0.25, 1 + n // LANES * (round_up(p, LANES) // LANES) * (LANES // 4))
+    for i from 0 <= i < n by LANES:
+        rows = x.grid.data + (tile.start + i) * stride
+        for first from 0 <= first < p by LANES:
+            fetch(&coming, LANES // 4)
+            j = max(min(first, p - LANES), 0)
+            for b in range(LANES):
+                square[b] = load_real(kind, rows + b * stride, j)
+            transpose(square)
+            for b in range(LANES):
+                if first <= j + b < p:
+                    store(out + (j + b) * pitch + i, square[b] - centre[j + b])
+    tile.ahead = coming
+    return n
 
 
 cdef void pack_dense(const Job* job, Tile* tile) noexcept nogil:
     """Copy the dense columns into `raw`, centred, with zeros in deleted and padding rows."""
     cdef const Predictors* x = &job.data.x
     cdef double* out = tile.raw + job.data.intercept * tile.pitch
-    cdef Py_ssize_t i, j, done = 0, p = x.n_dense, stride = x.grid.stride
-    cdef const char* rows
+    cdef Py_ssize_t j, done = 0, p = x.n_dense
     cdef Piece spare
     cdef Column column
-    if is_row_major(x):
-        while done + 8 <= tile.n_rows:
-            rows = x.grid.data + (tile.start + done) * stride
-            if x.grid.kind == FLOAT64:
-                transpose_eight(rows, stride, p, tile.centre, out + done, tile.pitch)
-            else:
-                if stride == 4 * p:
-                    convert[float](0, rows, 4, 8 * p, 0, tile.staging)
-                else:
-                    for i in range(8):
-                        convert[float](0, rows + i * stride, 4, p, 0, tile.staging + i * p)
-                transpose_eight(<char*>tile.staging, 8 * p, p, tile.centre, out + done, tile.pitch)
-            done += 8
+    if is_row_major(x) and x.grid.kind == FLOAT64:
+        done = transpose_rows[double](0, x, tile, out)
+    elif is_row_major(x):
+        done = transpose_rows[float](0, x, tile, out)
     if done < tile.padded:
         for j in range(p):
             column = dense_column(x, j, &spare)

@@ -18,17 +18,18 @@ cdef void add_panel_gram(const Predictors* x, Tile* tile, const double* weight, 
     cdef Py_ssize_t a, b, skip, count, first = 0, pitch = tile.pitch, n = tile.n_panel
     cdef Py_ssize_t group = SPARE_COLUMNS
     cdef Py_ssize_t call = 0, calls = 1 + n * (n + group) // (8 * group)  # at least about
+    pace(&tile.ahead, 1, calls * (group // SHORT_BLOCK) * tile.padded // LANES)
     while first < n:
         count = min(group, n - first)
         for a in range(count):
             multiply(tile.panel + (first + a) * pitch, weight, tile.spare + a * pitch, tile.padded)
         for b in range(0, first + count, 4):
-            skip = max(b - first, 0) // SHORT_BLOCK * SHORT_BLOCK
+            skip = max(b - first, 0)
             if call < calls:
-                fetch_share(x, tile, call, calls)
+                fetch_columns(x, tile, call, calls)
                 call += 1
             cross(tile.spare + skip * pitch, count - skip, tile.panel + b * pitch, pitch,
-                  tile.padded, out + (first + skip) * stride + b, stride)
+                  tile.padded, out + (first + skip) * stride + b, stride, &tile.ahead)
         first += count
 
 

@@ -1,12 +1,32 @@
 # Asks for the next tile's memory a little at a time, so that it arrives while this one is summed.
+#
+# Row-major rows are one run of memory. Each inner loop asks for a line or a few at every turn, at a
+# pace that spreads the run over the tile's work, since requests made in a burst are stalled or
+# dropped. Columns are asked for one at a time.
 
 cdef inline void aim_lookahead(const Predictors* x, Tile* tile, Py_ssize_t start) noexcept nogil:
     """Note where the tile at `start` lies, if it is one run of memory."""
     cdef Py_ssize_t n = min(tile.height, x.n_rows - start)
-    tile.ahead.next = tile.ahead.end = NULL
+    tile.ahead = no_lookahead(tile.spare)
     if n > 0 and is_row_major(x) and 0 < x.grid.stride <= 2 * x.n_dense * x.grid_step:
         tile.ahead.next = x.grid.data + start * x.grid.stride
         tile.ahead.end = tile.ahead.next + n * x.grid.stride
+
+
+cdef inline Lookahead no_lookahead(const void* in_cache) noexcept nogil:
+    """Asking for a line that is at hand costs less than a branch, or than asking for NULL."""
+    return Lookahead(<const char*>in_cache, <const char*>in_cache, 0)
+
+
+cdef inline void pace(Lookahead* ahead, double share, Py_ssize_t n_requests) noexcept nogil:
+    """Spread this share of what is left over so many requests, but skip no line."""
+    ahead.step = <Py_ssize_t>min(64, share * max(ahead.end - ahead.next, 0) / n_requests + 0.5)
+
+
+cdef inline void fetch(Lookahead* ahead, int n_requests) noexcept nogil:
+    for _ in range(n_requests):
+        prefetch_near(ahead.next)
+        ahead.next += ahead.step
 
 
 cdef inline void fetch_column(const Column* column, Py_ssize_t start, Py_ssize_t n) noexcept nogil:
@@ -18,27 +38,14 @@ cdef inline void fetch_column(const Column* column, Py_ssize_t start, Py_ssize_t
             prefetch(piece.data + (start - piece.start) * piece.stride + i)
 
 
-cdef inline void fetch_share(const Predictors* x, Tile* tile, Py_ssize_t share,
-                             Py_ssize_t n_shares) noexcept nogil:
-    """Ask for one of several shares of the next tile, whatever the layout."""
-    cdef Py_ssize_t j, lines
+cdef inline void fetch_columns(const Predictors* x, Tile* tile, Py_ssize_t share,
+                               Py_ssize_t n_shares) noexcept nogil:
+    """Ask for one of several shares of the next tile's columns, unless it is row-major."""
+    cdef Py_ssize_t j
     cdef Piece spare
     cdef Column column
     if is_row_major(x):
-        lines = (tile.ahead.end - tile.ahead.next) // 64
-        for j in range(lines * share // n_shares, lines * (share + 1) // n_shares):
-            prefetch(tile.ahead.next + 64 * j)
         return
     for j in range(x.n_dense * share // n_shares, x.n_dense * (share + 1) // n_shares):
         column = dense_column(x, j, &spare)
         fetch_column(&column, tile.start + tile.n_rows + tile.gap, tile.n_rows)
-
-
-cdef inline void fetch_ahead(Lookahead* ahead, Py_ssize_t n_bytes) noexcept nogil:
-    """Ask for the next bytes of a run of memory, and move past them."""
-    cdef const char* address = ahead.next
-    cdef const char* stop = address + min(n_bytes, ahead.end - address)
-    while address < stop:
-        prefetch(address)
-        address += 64
-    ahead.next = address

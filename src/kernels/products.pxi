@@ -23,6 +23,13 @@ cdef void load_predictors(const Job* job, Tile* tile) noexcept nogil:
             add_scattered_projection(tile, basis, stride, tile.panel, tile.n_panel)
 
 
+cdef inline double projection_share(const Request* request) noexcept nogil:
+    """Roughly how much of a tile's work is its projection, to pace the lookahead by."""
+    if request.task == SCORE or request.task == DERIVATIVES:
+        return 1
+    return 0.05 if request.hessian == FULL_HESSIAN else 0.5
+
+
 cdef void project(const Job* job, Tile* tile) noexcept nogil:
     """Set the columns of eta to X times each equation's coefficients, and then its step."""
     cdef const Request* request = &job.request
@@ -34,11 +41,12 @@ cdef void project(const Job* job, Tile* tile) noexcept nogil:
         combine(tile.panel, tile.n_panel, tile.pitch, tile.padded, tile.coef, stride, tile.eta,
                 count)
     elif tile.access == PACKED_ROWS:
-        project_row_panel(tile, count, request.hessian != FULL_HESSIAN)
+        project_row_panel(tile, count, projection_share(request))
     else:
         for a in range(count):
             fill(tile.eta + a * tile.pitch, tile.coef[a * stride] if job.data.intercept else 0,
                  tile.padded)
+        pace(&tile.ahead, projection_share(request), row_requests(tile))
         if tile.access == BY_COLUMN:
             if count == 1:
                 project_columns(1, tile, p, dense, stride)
@@ -78,9 +86,10 @@ cdef void accumulate_dense(const Job* job, Tile* tile, const double* columns,
     cdef const char** rows = <const char**>tile.spare
     out += tile.sums_start
     if tile.access == PACKED:
+        pace(&tile.ahead, 1, 1 + (tile.n_panel + 3) // 4 * tile.padded // LANES)
         for j in range(0, tile.n_panel, 4):
             cross(columns, count, tile.panel + j * tile.pitch, tile.pitch, tile.padded, out + j,
-                  tile.sums_stride)
+                  tile.sums_stride, &tile.ahead)
     elif tile.access == PACKED_ROWS:
         accumulate_row_panel(tile, columns, count, out, tile.sums_stride)
     else:

@@ -13,6 +13,11 @@ ctypedef fused lanes:
     singles
 
 
+cdef inline Py_ssize_t next_block(Py_ssize_t n, Py_ssize_t most) noexcept nogil:
+    """How many of n rows to take next. A very short block is slow, so the last two share evenly."""
+    return n if n <= most else (n + 1) // 2 if n < most + most // 2 else most
+
+
 cdef inline void combine_block(int count, const double* columns, Py_ssize_t n_columns,
                                Py_ssize_t pitch, Py_ssize_t padded, const double* coef,
                                Py_ssize_t coef_stride, double* out) noexcept nogil:
@@ -58,7 +63,9 @@ cdef void combine(const double* columns, Py_ssize_t n_columns, Py_ssize_t pitch,
 
 
 cdef inline void cross_block(int count, const double* left, const double* right, Py_ssize_t pitch,
-                             Py_ssize_t length, double* out, Py_ssize_t out_stride) noexcept nogil:
+                             Py_ssize_t length, double* out, Py_ssize_t out_stride,
+                             Lookahead* ahead) noexcept nogil:
+    cdef Lookahead coming = ahead[0]
     cdef vec[6][4] total
     cdef vec[6] held
     cdef vec x
@@ -68,32 +75,37 @@ cdef inline void cross_block(int count, const double* left, const double* right,
         for b in range(4):
             total[a][b] = splat(0)
     for i from 0 <= i < length by LANES:
+        fetch(&coming, 1)
         for a in range(count):
             held[a] = in_register(load(left + a * pitch + i))
         for b in range(4):
             x = in_register(load(right + b * pitch + i))
             for a in range(count):
                 total[a][b] += held[a] * x
+    ahead.next = coming.next
     for a in range(count):
         add_four_sums(out + a * out_stride, total[a][0], total[a][1], total[a][2], total[a][3])
 
 
 cdef void cross(const double* left, Py_ssize_t n_left, const double* right, Py_ssize_t pitch,
-                Py_ssize_t length, double* out, Py_ssize_t out_stride) noexcept nogil:
+                Py_ssize_t length, double* out, Py_ssize_t out_stride,
+                Lookahead* ahead) noexcept nogil:
     """Add to out[a, b] the dot product of left vector a with each of four right vectors b."""
     cdef Py_ssize_t count
     while n_left > 0:
-        count = SHORT_BLOCK if n_left >= SHORT_BLOCK else min(n_left, SHORT_BLOCK * 2 // 3)
+        count = next_block(n_left, SHORT_BLOCK)
         if count == SHORT_BLOCK:
-            cross_block(SHORT_BLOCK, left, right, pitch, length, out, out_stride)
+            cross_block(SHORT_BLOCK, left, right, pitch, length, out, out_stride, ahead)
+        elif count == 5:
+            cross_block(5, left, right, pitch, length, out, out_stride, ahead)
         elif count == 4:
-            cross_block(4, left, right, pitch, length, out, out_stride)
+            cross_block(4, left, right, pitch, length, out, out_stride, ahead)
         elif count == 3:
-            cross_block(3, left, right, pitch, length, out, out_stride)
+            cross_block(3, left, right, pitch, length, out, out_stride, ahead)
         elif count == 2:
-            cross_block(2, left, right, pitch, length, out, out_stride)
+            cross_block(2, left, right, pitch, length, out, out_stride, ahead)
         else:
-            cross_block(1, left, right, pitch, length, out, out_stride)
+            cross_block(1, left, right, pitch, length, out, out_stride, ahead)
         left += count * pitch
         out += count * out_stride
         n_left -= count
@@ -107,6 +119,7 @@ cdef struct Outer:
     Py_ssize_t left_stride      # from one left vector to the next
     const char* right           # each right vector is contiguous
     Py_ssize_t right_stride
+    Lookahead* ahead
 
 
 cdef inline void outer_block(lanes zero, int count, int width, const Outer* outer, double* out,
@@ -117,12 +130,14 @@ cdef inline void outer_block(lanes zero, int count, int width, const Outer* oute
     cdef float[2 * LANES] floats
     cdef const char* left = outer.left
     cdef const char* right = outer.right
+    cdef Lookahead coming = outer.ahead[0]
     cdef double* target
     cdef int a, b
     for a in range(count):
         for b in range(width):
             total[a][b] = zero
     for _ in range(outer.depth):
+        fetch(&coming, 1)
         for b in range(width):
             if lanes is vec:
                 held[b] = in_register(load(right + b * sizeof(vec)))
@@ -137,6 +152,7 @@ cdef inline void outer_block(lanes zero, int count, int width, const Outer* oute
                 total[a][b] += x * held[b]
         left += outer.left_stride
         right += outer.right_stride
+    outer.ahead.next = coming.next
     for a in range(count):
         for b in range(width):
             if lanes is vec:
@@ -167,17 +183,17 @@ cdef void add_outer(lanes zero, Outer outer, Py_ssize_t n_left, Py_ssize_t width
     """
     cdef Py_ssize_t count
     while n_left > 0:
-        count = TALL_BLOCK if n_left >= TALL_BLOCK else min(n_left, 5)
-        if TALL_BLOCK == 8 and 9 <= n_left <= 10:  # a block of one or two rows would run slowly
-            count = 5
+        count = next_block(n_left, TALL_BLOCK)
         if count == TALL_BLOCK:
             outer_rows(zero, TALL_BLOCK, width, &outer, out, out_stride)
-        elif count == 5 and TALL_BLOCK == 8:
+        elif count >= 5:
+            count = 5
             outer_rows(zero, 5, width, &outer, out, out_stride)
         elif count == 4:
             outer_rows(zero, 4, width, &outer, out, out_stride)
-        elif count >= 2:
-            count = 2
+        elif count == 3:
+            outer_rows(zero, 3, width, &outer, out, out_stride)
+        elif count == 2:
             outer_rows(zero, 2, width, &outer, out, out_stride)
         else:
             outer_rows(zero, 1, width, &outer, out, out_stride)

@@ -31,17 +31,18 @@ cdef void pack_rows(const Job* job, Tile* tile) noexcept nogil:
         out += tile.row_pitch
 
 
-cdef void project_row_panel(Tile* tile, Py_ssize_t count, bint prefetches) noexcept nogil:
+cdef void project_row_panel(Tile* tile, Py_ssize_t count, double share) noexcept nogil:
     """A few vectors of coefficients wait in the first-level cache while the rows pass by."""
-    cdef Py_ssize_t a, i, blocks = round_up(count, SHORT_BLOCK) // SHORT_BLOCK * tile.padded // 4
-    cdef Py_ssize_t share = (tile.ahead.end - tile.ahead.next) // blocks if prefetches else 0
+    cdef Py_ssize_t i, block, a = 0, blocks = round_up(count, SHORT_BLOCK) // SHORT_BLOCK
+    pace(&tile.ahead, share, blocks * tile.padded // 4 * (tile.n_panel // LANES))
     fill(tile.eta, 0, count * tile.pitch)
-    for a from 0 <= a < count by SHORT_BLOCK:
+    while a < count:
+        block = next_block(count - a, SHORT_BLOCK)
         for i in range(0, tile.n_rows, 4):
-            fetch_ahead(&tile.ahead, share)
-            cross(tile.coef + a * tile.row_pitch, min(<Py_ssize_t>SHORT_BLOCK, count - a),
-                  tile.panel + i * tile.row_pitch, tile.row_pitch, tile.n_panel,
-                  tile.eta + a * tile.pitch + i, tile.pitch)
+            cross(tile.coef + a * tile.row_pitch, block, tile.panel + i * tile.row_pitch,
+                  tile.row_pitch, tile.n_panel, tile.eta + a * tile.pitch + i, tile.pitch,
+                  &tile.ahead)
+        a += block
 
 
 cdef void accumulate_row_panel(Tile* tile, const double* columns, Py_ssize_t count, double* out,
@@ -49,7 +50,8 @@ cdef void accumulate_row_panel(Tile* tile, const double* columns, Py_ssize_t cou
     """Add the panel's transpose times each of `count` columns to a row of out."""
     cdef Py_ssize_t v, vectors = round_up(tile.n_panel, LANES) // LANES
     cdef Outer outer = Outer(tile.n_rows, <const char*>columns, 8 * tile.pitch, 8,
-                             NULL, 8 * tile.row_pitch)
+                             NULL, 8 * tile.row_pitch, &tile.ahead)
+    pace(&tile.ahead, 1, round_up(count, TALL_BLOCK) // TALL_BLOCK * (vectors // 3) * tile.n_rows)
     for v in range(0, vectors, 3):
         outer.right = <const char*>(tile.panel + v * LANES)
         add_outer(splat(0), outer, count, min(3, vectors - v), out + v * LANES, stride)
@@ -66,9 +68,9 @@ cdef void add_row_gram(lanes zero, const char* panel, Py_ssize_t row_bytes, Py_s
     cdef Py_ssize_t size = 8 if lanes is vec else 4, per_vector = sizeof(vec) // size
     cdef Py_ssize_t a, b, i, count, width, first = 0
     cdef Py_ssize_t blocks = 1 + n_columns * n_columns // (6 * per_vector * TALL_BLOCK)
-    cdef Py_ssize_t share = (ahead.end - ahead.next) // blocks
-    cdef Outer outer = Outer(n_rows, NULL, size, row_bytes, strip, 3 * sizeof(vec))
+    cdef Outer outer = Outer(n_rows, NULL, size, row_bytes, strip, 3 * sizeof(vec), ahead)
     cdef const char* source
+    pace(ahead, 1, blocks * n_rows)
     while first < n_columns:
         width = min(3, round_up(n_columns - first, per_vector) // per_vector)
         for i in range(n_rows):
@@ -82,7 +84,6 @@ cdef void add_row_gram(lanes zero, const char* panel, Py_ssize_t row_bytes, Py_s
         for a from first <= a < n_columns by TALL_BLOCK:
             count = min(<Py_ssize_t>TALL_BLOCK, n_columns - a)
             outer.left = panel + a * size
-            fetch_ahead(ahead, share)
             add_outer(zero, outer, count, min(width, (a + count - 1 - first) // per_vector + 1),
                       out + a * stride + first, stride)
         first += 3 * per_vector

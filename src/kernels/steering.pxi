@@ -32,7 +32,7 @@ cdef void steering_gram(const Job* job, const int32_t* rows, const double* weigh
     cdef double* centre = carve(scratch, &used, padded)
     cdef double* scale = carve(scratch, &used, padded)
     cdef double heaviest = 1e-300
-    cdef Lookahead ahead = Lookahead(NULL, NULL)
+    cdef Lookahead ahead = no_lookahead(scratch)
     fill(row, 0, 3 * padded)
     row[0] = 1
     if job.coordinates.centre != NULL:
@@ -46,9 +46,8 @@ cdef void steering_gram(const Job* job, const int32_t* rows, const double* weigh
         n_rows = min(<Py_ssize_t>STEERING_ROWS, count - first)
         for i in range(n_rows):
             if first + i + 2 < count and is_row_major(x):
-                ahead.next = x.grid.data + rows[first + i + 2] * x.grid.stride
-                ahead.end = ahead.next + x.n_dense * x.grid_step
-                fetch_ahead(&ahead, ahead.end - ahead.next)
+                for j from 0 <= j < x.n_dense * x.grid_step by 64:
+                    prefetch(x.grid.data + rows[first + i + 2] * x.grid.stride + j)
             read_row(x, rows[first + i], row + job.data.intercept)
             shares[i] = weights[first + i] / heaviest
             for j from 0 <= j < padded by LANES:

@@ -178,7 +178,7 @@ cdef void visit_tile(const Job* job, Tile* tile, double* sums) noexcept nogil:
 
     load_predictors(job, tile)
     if tile.access == PACKED and request.hessian != FULL_HESSIAN:
-        fetch_share(&job.data.x, tile, 0, 1)
+        fetch_columns(&job.data.x, tile, 0, 1)
     if request.extents:
         note_extents(job, tile, sums + job.layout.extents)
     if task == LIKELIHOOD or task == DERIVATIVES:

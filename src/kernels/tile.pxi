@@ -3,7 +3,7 @@
 cdef enum:
     STRIP = 4 * LANES  # tiles are padded to whole strips, with rows of weight 0
     PANEL_DOUBLES = 3500  # with its row vectors, such a tile stays in the first-level cache
-    IN_PLACE_DOUBLES = 30000  # and such a one in the second, which allows longer runs of memory
+    IN_PLACE_DOUBLES = 30000  # and such a one in the second
     WIDE_ROW = 48  # dense columns, from which a panel of rows is faster than one of columns
 
 # Packing pays only when each value is used many times. Otherwise values are read where they lie.
@@ -11,8 +11,9 @@ cdef enum Access:
     PACKED, PACKED_ROWS, BY_ROW, BY_COLUMN
 
 cdef struct Lookahead:
-    const char* next  # the next tile's memory, or NULL
+    const char* next  # what is still to be fetched of the next tile's memory
     const char* end
+    Py_ssize_t step   # bytes to move on after each request
 
 cdef struct Tile:
     Py_ssize_t start, n_rows, padded
@@ -50,7 +51,6 @@ cdef struct Tile:
     double* residual       # a column for each equation; it and eta have a free one before them
     double* curvature      # a column for each equation
     double* spare          # SPARE_COLUMNS for any kernel's own use
-    double* staging        # eight rows of float32 input, widened
     Lookahead ahead
 
 cdef enum:
@@ -108,16 +108,16 @@ cdef Py_ssize_t lay_out_tile(const Job* job, Tile* tile, double* scratch) noexce
     tile.n_dense = x.n_dense
     tile.n_raw = job.data.intercept + x.n_dense
     tile.n_panel = job.layout.width - x.n_scattered
-    cdef Py_ssize_t least = 32, room = IN_PLACE_DOUBLES if tile.access == BY_ROW else PANEL_DOUBLES
+    cdef Py_ssize_t least = 32
     cdef bint by_rows = tile.access == PACKED_ROWS
     if job.request.hessian == FULL_HESSIAN:
-        least = 128  # each tile adds to the whole Hessian
+        least = 128 if tile.n_raw > 64 else 64  # each tile adds to the whole Hessian
     elif tile.access == BY_COLUMN:
         least = BLOCK if tile.n_raw <= 4096 else 64  # short runs of a column read slowly
     elif (tile.access == PACKED or by_rows) and tile.n_raw <= 4096:
         least = 64
     tile.height = BLOCK
-    while tile.height > least and tile.height * tile.n_raw > room:
+    while tile.height > least and tile.height * tile.n_raw > PANEL_DOUBLES:
         tile.height //= 2
     tile.height = round_up(min(max(tile.height, job.data.largest_stratum), x.n_rows), STRIP)
     tile.pitch = tile.height + 8  # a power of two would map all columns to a few cache sets
@@ -141,7 +141,6 @@ cdef Py_ssize_t lay_out_tile(const Job* job, Tile* tile, double* scratch) noexce
     tile.residual = carve(scratch, &used, equations * tile.pitch)
     tile.curvature = carve(scratch, &used, equations * tile.pitch)
     tile.spare = carve(scratch, &used, SPARE_COLUMNS * tile.pitch)
-    tile.staging = carve(scratch, &used, 8 * x.n_dense)
     tile.centre = carve(scratch, &used, x.n_dense)
     tile.columns = <const double**>carve(scratch, &used, x.n_dense)
     tile.shifts = carve(scratch, &used, x.n_dense)

@@ -14,10 +14,10 @@ cdef extern from "simd.h" nogil:
     vec in_register(vec v)
     vec load_floats(const void* p)
     vec load_last(const double* p, Py_ssize_t n)
-    vec load_pairs(const char* p, Py_ssize_t stride)
     void store(void* p, vec v)
     double lane(vec v, int i)
-    void prefetch(const void* p)
+    void prefetch(const void* p)       # into the second-level cache
+    void prefetch_near(const void* p)  # into the first
     vec less(vec a, vec b)
     vec equal(vec a, vec b)
     vec only(vec mask, vec a)
@@ -29,8 +29,8 @@ cdef extern from "simd.h" nogil:
     vec magnitude(vec a)
     vec to_exponent(vec a)
     vec from_exponent(vec a)
-    vec even_lanes(vec a, vec b)
-    vec odd_lanes(vec a, vec b)
+    vec lane_sums(const vec* v)
+    void transpose(vec* v)
     void add_four_sums(double* out, vec a, vec b, vec c, vec d)
 
 

@@ -4,7 +4,6 @@
 # large, the pass over the rows only stores D, and a second pass gathers X'D from one transposed
 # copy of X. One thread sums each column, in the order of the rows, whatever the number of threads.
 
-from cython.parallel cimport prange
 from libc.stdint cimport INT32_MAX
 
 cdef enum:

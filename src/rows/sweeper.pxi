@@ -75,13 +75,6 @@ cdef void merge_sums(const Layout* layout, double* total, const double* part) no
         kernels.add_multiple(total + row, 1, part + row, i + 1)
 
 
-cdef inline void wait_a_little(Py_ssize_t* spins) noexcept nogil:
-    """Most waits end sooner than a system call would, so spin before yielding."""
-    spins[0] += 1
-    if spins[0] > 200:
-        sched_yield()
-
-
 cdef struct Schedule:
     Py_ssize_t n_blocks, n_chunks
     double chunk_cost

@@ -298,7 +298,7 @@ def group_sums(Rows rows not None, const int64_t[::1] groups, Py_ssize_t first, 
     return out
 
 
-def factorise(const double[:, :] matrix, const uint8_t[::1] absent, double floor):
+def factorise(const double[:, :] matrix, const uint8_t[::1] absent, double floor, int threads=1):
     """(L, inv(L)') for the Cholesky factor L of a matrix, without absent and weak columns.
 
     Those have 0 on both diagonals, and their rows of L hold their regression on earlier columns.
@@ -311,7 +311,7 @@ def factorise(const double[:, :] matrix, const uint8_t[::1] absent, double floor
     cdef double[:, :, ::1] view = work
     cdef double* reciprocal = &view[0, size, 0]
     with nogil:
-        kernels.factorise(&view[0, 0, 0], size, stride, &absent[0], floor, &view[1, 0, 0],
-                          reciprocal)
-        kernels.invert(&view[1, 0, 0], reciprocal, size, stride, &view[2, 0, 0])
+        find_factor(Factorisation(&view[0, 0, 0], size, stride, &absent[0], floor, &view[1, 0, 0],
+                                  reciprocal), threads)
+        invert_factor(&view[1, 0, 0], reciprocal, size, stride, &view[2, 0, 0], threads)
     return np.tril(work[1, :size, :size]), work[2, :size, :size].copy()

@@ -8,17 +8,20 @@ cdef struct Cholesky:
     double* lower
     double* reciprocal  # of the pivots; 0 for a column that is left out
     double* upper       # inv(lower)', once `invert` has run
+    int threads         # that may share the work; 0 for as many as are allowed
 
 
-cdef Cholesky new_cholesky(Arena arena, Py_ssize_t size, bint invertible) except *:
+cdef Cholesky new_cholesky(Arena arena, Py_ssize_t size, bint invertible,
+                           int threads=1) except *:
     cdef Py_ssize_t stride = matrix_stride(size), room = round_up(size, 8) * stride
-    return Cholesky(size, stride, arena.take(room), arena.take(size), arena.take(room * invertible))
+    return Cholesky(size, stride, arena.take(room), arena.take(size), arena.take(room * invertible),
+                    threads)
 
 
 cdef inline Py_ssize_t decompose(Cholesky* factor, const double* matrix, const uint8_t* left_out,
                                  double floor) noexcept nogil:
-    return kernels.factorise(matrix, factor.size, factor.stride, left_out, floor, factor.lower,
-                             factor.reciprocal)
+    return find_factor(Factorisation(matrix, factor.size, factor.stride, left_out, floor,
+                                     factor.lower, factor.reciprocal), factor.threads)
 
 
 cdef inline void substitute(const Cholesky* factor, double* vector) noexcept nogil:
@@ -26,7 +29,8 @@ cdef inline void substitute(const Cholesky* factor, double* vector) noexcept nog
 
 
 cdef inline void invert(Cholesky* factor) noexcept nogil:
-    kernels.invert(factor.lower, factor.reciprocal, factor.size, factor.stride, factor.upper)
+    invert_factor(factor.lower, factor.reciprocal, factor.size, factor.stride, factor.upper,
+                  factor.threads)
 
 
 cdef double total_inflation(const Cholesky* factor) noexcept nogil:

@@ -45,7 +45,8 @@ cdef class Newton(StepRule):
     cdef double* responses    # the inverse Hessian times each
 
     cdef int allocate(self, Arena arena) except -1:
-        self.factor = new_cholesky(arena, self.size, self.objective.l2 == NULL)
+        self.factor = new_cholesky(arena, self.size, self.objective.l2 == NULL,
+                                   self.objective.sweeper.threads)
         self.descent = arena.take(self.size)
         return allocate_memory(&self.memory, arena, self.size)
 

@@ -96,7 +96,7 @@ cdef class Objective:
         if kind == DIAGONAL_HESSIAN and not isinstance(self.sweeper, RemoteSweeper):
             self.cache = arena.take(job.data.x.n_rows * self.n_equations)
         if self.firth:
-            self.information = new_cholesky(arena, self.size, True)
+            self.information = new_cholesky(arena, self.size, True, self.sweeper.threads)
             self.root = arena.take((self.size - scattered) * self.size)
             self.inner = arena.take(scattered * scattered)
         return 0

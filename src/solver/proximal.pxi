@@ -27,7 +27,7 @@ cdef class ProximalNewton(StepRule):
         self.stride = self.objective.stride
         self.model = arena.take(self.size * self.stride)
         self.submatrix = arena.take(self.size * self.stride)
-        self.factor = new_cholesky(arena, self.size, False)
+        self.factor = new_cholesky(arena, self.size, False, self.objective.sweeper.threads)
         self.target = arena.take(self.size)
         self.slope = arena.take(self.size)
         self.scratch = arena.take(self.size)

@@ -161,7 +161,7 @@ def test_steering_gram_has_the_digits_of_float32_at_any_scale(shape, layout, rng
     assert (np.abs(found - np.tril(expected)) <= 2e-6 * np.outer(norms, norms)).all()
 
 
-@pytest.mark.parametrize("size", [1, 2, 7, 8, 9, 16, 37, 130])
+@pytest.mark.parametrize("size", [1, 2, 7, 8, 9, 16, 37, 130, 301])
 def test_cholesky_equals_numpy_without_the_absent_columns(size, rng):
     A = rng.normal(size=(2 * size + 3, size))
     absent = np.arange(size) % 5 == 3
@@ -170,6 +170,7 @@ def test_cholesky_equals_numpy_without_the_absent_columns(size, rng):
     assert_allclose(lower[kept], np.linalg.cholesky((A.T @ A)[kept]), atol=1e-11)
     assert_allclose((upper @ upper.T)[kept], np.linalg.inv((A.T @ A)[kept]), atol=1e-11)
     assert not upper[absent].any()
+    assert_array_equal(_core.factorise(A.T @ A, absent, 1e-11, 3), (lower, upper))
 
 
 @pytest.mark.parametrize("layout", ["rows", "columns"])

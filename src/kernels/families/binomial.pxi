@@ -73,7 +73,6 @@ cdef void differentiate_binomial(const Job* job, Tile* tile, double* sums) noexc
     if job.request.root != NULL:
         find_variances(&job.request, tile, tile.spare + 3 * tile.pitch)
         sums[job.layout.bend] += weigh_binomial(False, True, job, tile)
-        loss[0] = sums[job.layout.bend]
     elif (job.data.weights.n_pieces or job.data.trials.n_pieces
           or job.coordinates.weight_scale != 1):
         loss[0] += weigh_binomial(False, False, job, tile)
