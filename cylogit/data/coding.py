@@ -2,82 +2,111 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from itertools import product
-from typing import Any, NamedTuple, TypeAlias
+from math import prod
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from cylogit.data.columns import Level, Mask, as_level, listing
-from cylogit.data.expressions import Expression, evaluate_coded
-from cylogit.data.frames import Frame
+from cylogit.data.columns import Level, as_level, listing
 from cylogit.data.levels import as_written, sort_levels
+from cylogit.data.outline import (
+    Crossing,
+    Draft,
+    FullBasis,
+    Levels,
+    Outline,
+    Several,
+    cell_keys,
+    distinct,
+)
 from cylogit.data.schema import Schema
-from cylogit.data.terms import MAX_COLUMNS, Basis, Block, Cells, Factor, Numeric, Part, lay_out
+from cylogit.data.terms import MAX_COLUMNS, Block, Cells, Factor, Part, lay_out
 from cylogit.errors import InputError
 
+POOLED = "(other)"
+MAX_FACTORS = 12
+# Contrasts are a dense square table, and give dense columns.
+MAX_CONTRAST_LEVELS = 2000
+# A product of factors that is wider than this gets columns only for the cells that occur.
+MOST_CROSSED_IN_FULL = 1000
+# Up to this many numbers in a text column may well be codes or grades.
+MOST_NUMBERS_AS_LEVELS = 20
+_MARK = r"(?:\s*(?:[-+\u2212%()$\u00a2-\u00a5\u20a0-\u20bf]|USD|EUR|GBP)){0,3}\s*"
+_AMOUNT = re.compile(
+    rf"{_MARK}(?:\d+(?:[\s,.']\d{{2,3}}(?=[,.']\d)|[\s,.']\d{{3}})*(?:[.,]\d*)?|[.,]\d+)"
+    rf"(?:[eE][-+]?\d+)?{_MARK}"
+)
 
-class Levels(NamedTuple):
-    """A factor before it is coded: the levels seen, and their declared order if there is one.
-
-    `contrasts` is a formulaic Contrasts other than treatment coding.
-    """
-
-    name: str
-    expression: Expression
-    seen: frozenset[Level]
-    order: tuple[Level, ...] = ()
-    reference: Level | None = None
-    contrasts: Any = None
-
-
-class FullBasis(NamedTuple):
-    """A basis whose columns sum to 1, so that beside an intercept it loses its first."""
-
-    name: str
-    basis: Basis
-
-
-class Several(NamedTuple):
-    """The columns of Python code that gives more than one."""
-
-    name: str
-    columns: tuple[Numeric, ...]
-
-
-Draft: TypeAlias = Numeric | Basis | Levels | FullBasis | Several
-# The terms of a model before coding: each label with the parts that it multiplies.
-Outline: TypeAlias = dict[str, tuple[Draft, ...]]
 # Which parts of a term a block holds, in order, and whether each is reduced.
 _Scope: TypeAlias = dict[str, bool]
 
 
-def find_levels(name: str, expression: Expression, frame: Frame, keep: Mask | None) -> Levels:
-    """The levels of a factor in the kept rows."""
-    column = evaluate_coded(expression, frame)
-    seen = frozenset(map(as_written, column.observed(keep)))
-    return Levels(name, expression, seen, tuple(map(as_written, column.order())))
+def _refuse_numbers_read_as_text(factor: Levels) -> None:
+    """One stray cell makes a reader take a column of numbers for text."""
+    texts = sorted(map(str, factor.seen))
+    if all(map(str.isdigit, texts)):
+        return
+    odd = []
+    for text in texts:
+        if len(text) > 40 or not _AMOUNT.fullmatch(text):
+            odd.append(text)
+            if len(odd) > len(texts) / 5:
+                return
+    example = odd[0] if odd else next(text for text in reversed(texts) if not text.isdigit())
+    raise InputError(
+        f"column {factor.name!r} is text, but {len(texts) - len(odd):,} of its {len(texts):,} "
+        f"distinct values read as numbers or amounts; one cell holds {example!r}. Convert it to "
+        "numbers, or if it is a factor, list it in categorical=.",
+        column=factor.name,
+        option="categorical",
+    )
 
 
-def _sort(factor: Levels) -> tuple[Level, ...]:
-    declared = [level for level in factor.order if level in factor.seen]
-    others = factor.seen.difference(declared)
-    return (*declared, *sort_levels(others))
+def _choose_levels(factor: Levels, penalised: bool) -> tuple[tuple[Level, ...], Level | None]:
+    """A factor's levels in order, and the one that pools the rare and unseen, if any."""
+    seen = factor.seen
+    if not seen:
+        raise InputError(
+            f"{factor.name!r} has only missing values. Leave it out of the model.",
+            column=factor.name,
+        )
+    if factor.is_guessed and len(seen) > MOST_NUMBERS_AS_LEVELS:
+        _refuse_numbers_read_as_text(factor)
+    if factor.expression[0] == "hash" and penalised:  # Any bucket may be met later.
+        seen = seen.union(range(factor.expression[2]))
+    pooled = None
+    if factor.counts is not None:
+        seen = frozenset(v for v in factor.seen if factor.counts[v] >= factor.min_count) - {POOLED}
+        # Without a penalty, a level that no row has could not be estimated.
+        pooled = POOLED if penalised or len(seen) < len(factor.seen) else None
+    declared = [level for level in factor.order if level in seen]
+    levels = (*declared, *sort_levels(seen.difference(declared)))
+    return levels if pooled is None else (*levels, pooled), pooled
 
 
-def _code_factor(factor: Levels, reduced: bool) -> Factor:
-    levels = _sort(factor)
-    if not levels:
-        raise InputError(f"{factor.name!r} has only missing values. Leave it out of the model.")
-    if factor.reference is not None and factor.reference not in factor.seen:
+def _code_factor(factor: Levels, reduced: bool, penalised: bool) -> Factor:
+    levels, pooled = _choose_levels(factor, penalised)
+    if factor.reference is not None and factor.reference not in levels:
         raise InputError(
             f"the reference {factor.reference!r} is not among the levels of {factor.name!r} in the "
-            f"rows fitted: {listing(levels)}."
+            f"rows fitted: {listing(levels)}.",
+            option="reference",
         )
     reference = levels[0 if factor.reference is None else levels.index(factor.reference)]
-    coded = Factor(factor.name, factor.expression, levels, reference, reduced)
+    coded = Factor(
+        factor.name, factor.expression, levels, reference, reduced, (), (), factor.missing, pooled
+    )
     if factor.contrasts is None or not reduced or len(levels) == 1:
         return coded
+    if len(levels) > MAX_CONTRAST_LEVELS:
+        raise InputError(
+            f"{factor.name!r} has {len(levels):,} levels, but contrasts are dense columns and "
+            f"allow {MAX_CONTRAST_LEVELS:,} at most. Leave them out, or pool levels by min_count=.",
+            column=coded.variable,
+        )
     try:
         matrix = factor.contrasts.get_coding_matrix(list(levels), reduced_rank=True)
         pattern = factor.contrasts.get_factor_format(list(levels), reduced_rank=True)
@@ -88,21 +117,58 @@ def _code_factor(factor: Levels, reduced: bool) -> Factor:
     return coded._replace(labels=labels, contrasts=contrasts)
 
 
-def _code(draft: Draft, reduced: bool) -> tuple[Part, ...]:
+def _code(draft: Draft, reduced: bool, penalised: bool) -> tuple[Part, ...]:
     """The parts that a draft stands for, each in a block of its own."""
+    assert not isinstance(draft, Crossing)
     if isinstance(draft, Levels):
-        return (_code_factor(draft, reduced),)
+        return (_code_factor(draft, reduced, penalised),)
     if isinstance(draft, FullBasis):
         labels, coefficients = draft.basis.labels[reduced:], draft.basis.coefficients[reduced:]
         return (draft.basis._replace(labels=labels, coefficients=coefficients),)
     return draft.columns if isinstance(draft, Several) else (draft,)
 
 
-def expressions_in(outline: Outline) -> list[Expression]:
-    """The distinct expressions that the terms are made of."""
-    drafts = [draft for parts in outline.values() for draft in parts]
-    parts = [p for d in drafts for p in ((d,) if isinstance(d, Levels) else _code(d, False))]
-    return list(dict.fromkeys(p.expression for p in parts if not isinstance(p, Cells)))
+def _find_cells(factors: Sequence[Factor], crossing: Crossing, names: Sequence[str]) -> Cells:
+    """The cells of some factors that occur, but for those at the reference of a reduced one.
+
+    `names` are those of all the factors in the crossing.
+    """
+    positions, has_column = [], np.ones(len(crossing.cells[0]), bool)
+    for factor in factors:
+        i, index = names.index(factor.name), {level: at for at, level in enumerate(factor.levels)}
+        table = [index[level if level in index else POOLED] for level in crossing.levels[i]]
+        positions.append(np.array(table, np.intp)[crossing.cells[i]])
+        if factor.reduced:
+            has_column &= positions[-1] != index[factor.reference]
+    name = ":".join(factor.name for factor in factors)
+    keys = cell_keys(name, positions, [len(factor.levels) for factor in factors])
+    return Cells(name, tuple(factors), tuple(distinct(keys[has_column]).tolist()))
+
+
+def _thin_out(block: Block, crossing: Crossing, names: Sequence[str]) -> Block:
+    """A wide block without the columns of its empty cells."""
+    factors = [part for part in block if isinstance(part, Factor) and not part.contrasts]
+    width = prod(factor.width for factor in factors)
+    if len(factors) < 2 or width <= MOST_CROSSED_IN_FULL:
+        return block
+    cells = _find_cells(factors, crossing, names)
+    if cells.width == width:
+        return block
+    others = (part for part in block if part is factors[0] or part not in factors)
+    return tuple(cells if part is factors[0] else part for part in others)
+
+
+def _seen_cells(
+    levels: Sequence[Levels], blocks: Sequence[Block], crossing: Crossing
+) -> Cells | None:
+    """The cells of a term that occur, if it leaves the others without an estimate."""
+    coded = [part for block in blocks for part in block if isinstance(part, Factor)]
+    # Fewer contrasts than levels, as for a trend, carry over to the empty cells.
+    if not coded or any(factor.width < len(factor.levels) - 1 for factor in coded):
+        return None
+    factors = [_code_factor(factor, False, False) for factor in levels]
+    cells = _find_cells(factors, crossing, [factor.name for factor in levels])
+    return cells if cells.width < prod(factor.width for factor in factors) else None
 
 
 def _absorb(scopes: list[_Scope]) -> list[_Scope]:
@@ -138,7 +204,9 @@ def _scopes(parts: Sequence[Draft], spanned: set[frozenset[str]]) -> list[_Scope
 
 def _set_references(outline: Outline, reference: Any, named: bool) -> Outline:
     if not isinstance(reference, Mapping):
-        raise InputError('reference must map factors to levels, as in {"race": "white"}.')
+        raise InputError(
+            'reference must map factors to levels, as in {"race": "white"}.', option="reference"
+        )
     wanted = {
         f"x{key}" if not named and not isinstance(key, str) else str(key): level
         for key, level in reference.items()
@@ -147,19 +215,42 @@ def _set_references(outline: Outline, reference: Any, named: bool) -> Outline:
 
     def with_reference(part: Draft) -> Draft:
         if isinstance(part, Levels):
-            variable = part.expression[1] if part.expression[0] == "column" else part.name
-            for key in wanted.keys() & {variable, part.name}:
+            source = part.expression[1] if part.expression[0] == "cut" else part.expression
+            for key in wanted.keys() & {source[1] if source[0] == "column" else None, part.name}:
                 unused.discard(key)
-                return part._replace(reference=as_level(wanted[key], "reference"))
+                level = as_level(wanted[key], "reference")
+                return part._replace(reference=level and as_written(level))
         return part
 
     outline = {label: tuple(map(with_reference, parts)) for label, parts in outline.items()}
     if unused:
         raise InputError(
             f"reference names {listing(sorted(unused))}, which is not a factor of the model. "
-            "Check the name, or list a numeric column in categorical=."
+            "Check the name, or list a numeric column in categorical=.",
+            option="reference",
         )
     return outline
+
+
+def _code_term(
+    label: str, parts: Sequence[Draft], spanned: set[frozenset[str]], penalised: bool
+) -> tuple[str, tuple[Block, ...], Cells | None]:
+    """A term's label, its blocks and its seen cells."""
+    drafts = {part.name: part for part in parts if not isinstance(part, Crossing)}
+    if len(drafts) > MAX_FACTORS:
+        raise InputError(f"the term {label!r} multiplies more than {MAX_FACTORS} variables.")
+    scopes = [dict.fromkeys(drafts, False)] if penalised else _scopes([*drafts.values()], spanned)
+    blocks = tuple(
+        block
+        for scope in scopes
+        for block in product(*(_code(drafts[name], scope[name], penalised) for name in scope))
+    )
+    if not isinstance(crossing := parts[-1], Crossing):
+        return label, blocks, None
+    levels = [part for part in parts if isinstance(part, Levels)]
+    seen = None if penalised else _seen_cells(levels, blocks, crossing)
+    names = [factor.name for factor in levels]
+    return label, tuple(_thin_out(block, crossing, names) for block in blocks), seen
 
 
 def code_terms(
@@ -169,23 +260,7 @@ def code_terms(
     if reference is not None:
         outline = _set_references(outline, reference, named)
     spanned: set[frozenset[str]] = {frozenset()} if intercept else set()
-    labelled: list[tuple[str, tuple[Block, ...]]] = []
-    for label, parts in outline.items():
-        if len(parts) == 1 and isinstance(parts[0], Numeric):  # The commonest term, at once.
-            labelled.append((label, ((parts[0],),)))
-            spanned.add(frozenset([label]))
-            continue
-        drafts = {part.name: part for part in parts}
-        if len(parts) > 12:
-            raise InputError(f"the term {label!r} multiplies more than 12 variables.")
-        scopes = [dict.fromkeys(drafts, False)] if penalised else _scopes(parts, spanned)
-        blocks = tuple(
-            block
-            for scope in scopes
-            for block in product(*(_code(drafts[name], reduced) for name, reduced in scope.items()))
-        )
-        labelled.append((label, blocks))
-    terms = lay_out(labelled)
+    terms = lay_out(_code_term(*term, spanned, penalised) for term in outline.items())
     if terms and terms[-1].columns.stop > MAX_COLUMNS:
         widest = max(terms, key=lambda term: term.columns.stop - term.columns.start)
         raise InputError(

@@ -13,7 +13,7 @@ A Factor may name a level for the second case, and one for the fourth.
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, TypeGuard
 
 import numpy as np
 
@@ -29,9 +29,13 @@ BLANKS += "".join(map(chr, range(0x2000, 0x200B)))
 UNSEEN, MISSING = -1, -2
 
 
+def _is_in_float32_range(value: object) -> TypeGuard[float]:
+    return type(value) is float and 1e-37 < abs(value) < 2**24
+
+
 def float32_twin(value: object) -> float | None:
     """The other number that a fractional constant becomes in a float32 column, if there is one."""
-    if type(value) is not float or value.is_integer() or not 1e-37 < abs(value) < 2**24:
+    if not _is_in_float32_range(value) or value.is_integer():
         return None
     twin = float(np.float32(value))
     return None if twin == value else twin
@@ -39,7 +43,7 @@ def float32_twin(value: object) -> float | None:
 
 def as_written(level: Level) -> Level:
     """The decimal that a float32 stands for, as 0.3 for 0.30000001192092896; else the level."""
-    if type(level) is float and abs(level) < 2**24 and float(single := np.float32(level)) == level:
+    if _is_in_float32_range(level) and float(single := np.float32(level)) == level:
         # A number such as 100.015625 is exact as it stands.
         return level if float(f"{level:.12g}") == level else float(str(single))
     return level

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 import numpy as np
 
 from cylogit._core import Matrix, is_readable
-from cylogit.data.coding import Outline, find_levels
 from cylogit.data.columns import Coded, Mask, Values, as_numbers, listing
 from cylogit.data.design import Design, encode
 from cylogit.data.frames import (
@@ -21,6 +20,7 @@ from cylogit.data.frames import (
     read_column,
     read_table,
 )
+from cylogit.data.outline import Levels, Outline
 from cylogit.data.schema import Schema, array_names
 from cylogit.data.sparse import is_sparse, read_sparse
 from cylogit.data.terms import Numeric
@@ -56,19 +56,15 @@ class Response(NamedTuple):
 class TablePredictors:
     """Columns of a frame, each a term of its own."""
 
-    def __init__(
-        self, frame: Frame, named: bool, variables: Sequence[str], factors: set[str]
-    ) -> None:
-        self.n_rows = frame.n_rows
-        self.frame, self.named, self.variables, self.factors = frame, named, variables, factors
+    def __init__(self, frame: Frame, named: bool, drafts: dict[str, Numeric | Levels]) -> None:
+        self.frame, self.named, self.drafts = frame, named, drafts
+        self.n_rows, self.variables = frame.n_rows, list(drafts)
 
     def outline(self, keep: Mask | None, frequencies: NDArray[Any] | None) -> Outline:
         """The terms, with the levels of the kept rows."""
         return {
-            name: (find_levels(name, ("column", name), self.frame, keep),)
-            if name in self.factors
-            else (Numeric(name, ("column", name)),)
-            for name in self.variables
+            name: (draft.observe(self.frame, keep) if isinstance(draft, Levels) else draft,)
+            for name, draft in self.drafts.items()
         }
 
 
@@ -106,21 +102,23 @@ def read_categorical(categorical: Any, frame: Frame) -> set[str]:
     return names
 
 
-def is_factor(frame: Frame, name: str, listed: Collection[str]) -> bool:
-    """Whether a column is a factor: listed as one, categorical, or text throughout."""
+def draft_column(frame: Frame, name: str, listed: Collection[str]) -> Numeric | Levels:
+    """A column as a number, or as a factor if it is listed as one, categorical, or text."""
     values = frame.values(name)
-    if name in listed or not isinstance(values, Coded):
-        return name in listed
+    if name in listed or (isinstance(values, Coded) and values.declared):
+        return Levels(name, ("column", name))
+    if not isinstance(values, Coded):
+        return Numeric(name, ("column", name))
     numbers = [level for level in values.levels if not isinstance(level, str | None)]
     texts = [level for level in values.levels if isinstance(level, str)]
-    if numbers and texts and not values.declared:
+    if numbers and texts:
         raise InputError(
             f"column {name!r} mixes numbers ({listing(numbers, 2)}) and text "
             f"({listing(texts, 2)}). Convert it to numbers, or list it in categorical=.",
             column=name,
             option="categorical",
         )
-    return True
+    return Levels(name, ("column", name), is_guessed=True)
 
 
 def read_predictors(X: Any, categorical: Any, by_row: Iterable[Any]) -> Design | Predictors:
@@ -152,7 +150,8 @@ def read_predictors(X: Any, categorical: Any, by_row: Iterable[Any]) -> Design |
         # Stacking text beside numbers turns the numbers into text.
         for name in sorted(set(variables) - listed):
             as_numbers(frame.values(name), f"column {name!r}, which is not listed in categorical=,")
-    factors = {name for name in variables if is_factor(frame, name, listed)}
-    if factors:
-        return TablePredictors(frame, named, variables, factors)
+    if listed or Coded in map(type, map(frame.values, variables)):
+        drafts = {name: draft_column(frame, name, listed) for name in variables}
+        if Levels in map(type, drafts.values()):
+            return TablePredictors(frame, named, drafts)
     return encode(Schema(len(variables), tuple(variables) if named else None), frame, "raise")

@@ -14,7 +14,7 @@ from numpy import ndarray
 
 from cylogit._core import Matrix, Rows, is_readable, survey
 from cylogit.arguments import check_choice
-from cylogit.data.coding import Outline, code_terms, expressions_in
+from cylogit.data.coding import code_terms
 from cylogit.data.columns import (
     Coded,
     Mask,
@@ -32,6 +32,7 @@ from cylogit.data.design import HOLDS_NAN, Design, encode
 from cylogit.data.expressions import evaluate
 from cylogit.data.frames import Frame, common_index, fill_rows, hold
 from cylogit.data.outcome import MOST_ROWS_COPIED, Outcome, OutcomeReader
+from cylogit.data.outline import Levels, Outline, parts_in
 from cylogit.data.predictors import (
     Predictors,
     Response,
@@ -187,7 +188,8 @@ def settle_outline(predictors: Predictors, reader: OutcomeReader) -> Outline:
         if not reader.drop_missing:
             return outline
         numeric, n_kept = [], reader.n_kept
-        for expression in expressions_in(outline):
+        parts = (p for p in parts_in(outline) if not isinstance(p, Levels) or p.missing is None)
+        for expression in dict.fromkeys(part.expression for part in parts):
             values = evaluate(expression, frame)
             if isinstance(values, Coded):
                 reader.drop(find_missing(values))

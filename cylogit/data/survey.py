@@ -5,13 +5,20 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from cylogit.data.coding import Draft, Levels, Outline, code_terms, expressions_in
+from cylogit.data.coding import code_terms
 from cylogit.data.columns import Level, listing
 from cylogit.data.design import Design, encode, match
 from cylogit.data.expressions import variables_in
 from cylogit.data.labels import MAX_CLASSES, Labels, choose_labels
-from cylogit.data.levels import sort_levels
 from cylogit.data.outcome import OutcomeReader, refuse_labels_of_counts
+from cylogit.data.outline import (
+    Levels,
+    Outline,
+    learns_from_all_rows,
+    merge_drafts,
+    merge_orders,
+    parts_in,
+)
 from cylogit.data.predictors import Predictors, Response
 from cylogit.data.sample import (
     Sample,
@@ -49,17 +56,17 @@ class Survey(NamedTuple):
         if seen is not None and len(seen) > MAX_CLASSES:
             choose_labels(list(seen), None, self.name, "multinomial")  # Refuses them at once.
         terms = _merge_terms(self.terms, other.terms)
-        order = _merge_orders(self.label_order, other.label_order)
+        order = merge_orders(self.label_order, other.label_order)
         return self._replace(terms=terms, seen_labels=seen, label_order=order)
 
     def check_against(self, outline: Outline) -> None:
         """Refuse any term that comes out differently in this outline of other rows."""
         assert isinstance(self.terms, dict)
         for label in self.terms.keys() & outline.keys():
-            for ours, theirs in zip(self.terms[label], outline[label], strict=True):
+            for ours, theirs in zip(self.terms[label], outline[label], strict=False):
                 # Copied rows have lost the types that made columns factors.
                 if isinstance(ours, Levels) == isinstance(theirs, Levels):
-                    _merge_parts(ours, theirs)
+                    merge_drafts(ours, theirs)
 
     @property
     def variables(self) -> tuple[str, ...]:
@@ -67,7 +74,7 @@ class Survey(NamedTuple):
         if isinstance(self.terms, Schema):
             names = self.terms.variables
             return tuple(sorted(names)) if self.named else names
-        expressions = expressions_in(self.terms or {})
+        expressions = {part.expression for part in parts_in(self.terms or {})}
         return tuple(sorted({name for found in expressions for name in variables_in(found)}))
 
     def schema(self, *, reference: Any = None, penalised: bool = False) -> Schema:
@@ -91,15 +98,15 @@ class Survey(NamedTuple):
         return choose_labels(seen, positive, self.name, family, classes, self.label_order)
 
 
-def _columns(terms: Schema | Outline) -> dict[str, bool]:
-    """Whether each term holds a factor."""
+def _columns(terms: Schema | Outline) -> dict[str, tuple[bool, ...]]:
+    """Which parts of each term are factors."""
     if isinstance(terms, Schema):
-        return dict.fromkeys(terms.variables, False)
-    return {label: any(isinstance(p, Levels) for p in parts) for label, parts in terms.items()}
+        return dict.fromkeys(terms.variables, (False,))
+    return {label: tuple(isinstance(p, Levels) for p in parts) for label, parts in terms.items()}
 
 
 def _merge_terms(first: Schema | Outline, second: Schema | Outline) -> Schema | Outline:
-    if first == second:
+    if isinstance(first, Schema) and first == second:
         return first
     ours, theirs = _columns(first), _columns(second)
     if odd := sorted(ours.keys() ^ theirs.keys()):
@@ -111,30 +118,7 @@ def _merge_terms(first: Schema | Outline, second: Schema | Outline) -> Schema | 
         )
     if isinstance(first, Schema) or isinstance(second, Schema):
         return first
-    return {label: tuple(map(_merge_parts, first[label], second[label])) for label in first}
-
-
-def _merge_orders(first: tuple[Level, ...], second: tuple[Level, ...]) -> tuple[Level, ...]:
-    """The declared order of both. Readers that sort each batch's own levels would sort them all."""
-    if first == second:
-        return first
-    if first == sort_levels(first) and second == sort_levels(second):
-        return sort_levels({*first, *second})
-    return second if set(first) < set(second) else tuple(dict.fromkeys(first + second))
-
-
-def _merge_parts(first: Draft, second: Draft) -> Draft:
-    if isinstance(first, Levels) and isinstance(second, Levels):
-        if first.expression == second.expression:
-            order = _merge_orders(first.order, second.order)
-            return first._replace(seen=first.seen | second.seen, order=order)
-    elif first == second:
-        return first
-    raise InputError(
-        f"the term {first.name!r} learns from all the rows at once, which batches cannot give. "
-        "Write its constants out, as in I(x - 50), poly(x, 2, raw=True) or "
-        "bs(x, knots=[40, 60], lower_bound=0, upper_bound=100)."
-    )
+    return {label: tuple(map(merge_drafts, first[label], second[label])) for label in first}
 
 
 def open_batch(
@@ -156,10 +140,7 @@ def open_batch(
     by_row = (y, *vectors.values())
     predictors, y, intercept = read_inputs(X, y, formula, context, intercept, categorical, by_row)
     if isinstance(y, Response) and y.is_learned:
-        raise InputError(
-            f"the outcome {y.name!r} learns from all the rows at once, which batches cannot give. "
-            "Write its constants out, as in I(x > 50)."
-        )
+        raise learns_from_all_rows(f"the outcome {y.name!r}")
     reader = start_outcome(predictors.n_rows, predictors.frame, y, vectors, weight_type, missing)
     terms: Schema | Outline | None
     if isinstance(predictors, Design):

@@ -258,7 +258,6 @@ def test_a_variable_is_replaced_in_every_term(data):
         ("y ~ z + (x) ** 3", r"Write I\(x\*\*3\)"),
         ("y ~ np.log(x)**2", r"Write I\(np.log\(x\)\*\*2\)"),
         ("y ~ factor(k)", r"C\(x\)"),
-        ("y ~ ns(x, 3)", "natural spline"),
         ("cbind(y, k) ~ x", "trials="),
         ("y ~ C(a, levels=['p', 'q'])", "leaves out 'r'"),
         ("y ~ C(a, Treatment('s'))", "'s' is not among"),

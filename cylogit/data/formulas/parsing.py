@@ -6,7 +6,8 @@ import ast
 import keyword
 import re
 from collections.abc import Container
-from functools import lru_cache
+from functools import lru_cache, partial
+from math import comb
 from typing import Any, NamedTuple
 
 from cylogit.errors import InputError
@@ -15,9 +16,12 @@ from cylogit.extras import needs_extra
 with needs_extra("formula"):
     from formulaic import Formula, SimpleFormula
     from formulaic.errors import FormulaicError
+    from formulaic.parser import DefaultFormulaParser, DefaultOperatorResolver
     from formulaic.parser.algos.tokenize import tokenize
+    from formulaic.parser.types import OrderedSet
 
 MAX_LENGTH = 1_000_000
+MAX_PRODUCTS = 20_000
 
 _QUOTED = r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')"""
 # Marks a column named like a Python keyword, which formulaic cannot parse inside a call.
@@ -42,6 +46,47 @@ class Parsed(NamedTuple):
     response: Piece
     terms: tuple[tuple[Piece, ...], ...]
     intercept: bool
+
+
+def _check_size(n_terms: int) -> None:
+    if n_terms > MAX_PRODUCTS:
+        raise InputError(
+            f"the formula would multiply out to {n_terms:,} terms, but the limit is "
+            f"{MAX_PRODUCTS:,}. Cross fewer variables, or use a lower power."
+        )
+
+
+def _product(expand: Any, left: Any, right: Any) -> Any:
+    _check_size(len(left) * len(right))
+    return expand(left, right)
+
+
+def _power(expand: Any, base: Any, exponent: Any) -> Any:
+    """formulaic's terms in its order, without its pass over all len(base)**exponent products."""
+    expand(OrderedSet(), exponent)  # Refuses an exponent that is not a whole number.
+    power = min(int(str(next(iter(exponent)))), len(base))
+    _check_size(sum(comb(len(base), size) for size in range(1, min(power, 20) + 1)))
+    terms = base if power else expand(base, exponent)
+    for _ in range(power - 1):
+        terms = OrderedSet(term * other for term in terms for other in base)
+    return terms
+
+
+class _BoundedOperators(DefaultOperatorResolver):  # type: ignore[misc]
+    """formulaic's operators, which count the terms of a product before they make them."""
+
+    @property
+    def operators(self) -> list[Any]:
+        operators = list(super().operators)
+        for operator in operators:
+            if guard := {"*": _product, ":": _product, "**": _power, "^": _power}.get(
+                operator.symbol
+            ):
+                operator._to_terms = partial(guard, operator._to_terms)
+        return operators
+
+
+_PARSER = DefaultFormulaParser(operator_resolver=_BoundedOperators())
 
 
 def _pieces(term: Any) -> tuple[Piece, ...]:
@@ -81,11 +126,14 @@ def parse(formula: str, columns: tuple[str, ...]) -> Parsed:
         text = re.sub(pattern, lambda m: m[1] or m[3] or _escape(m[2] or m[4]), formula)
     try:
         context = {"__formulaic_variables_available__": list(map(_escape, columns))}
-        parsed: Any = Formula(text, _context=context)
+        parsed: Any = Formula(text, _context=context, _parser=_PARSER)
+    except InputError:
+        raise
     except (FormulaicError, SyntaxError, RecursionError, ValueError) as error:
         reason = str(error).partition("\n")[0]
         raise InputError(
-            f"the formula {formula!r} cannot be parsed: {reason} Put odd column names in backticks."
+            f"the formula {formula!r} cannot be parsed: {reason} Put odd column names in "
+            "backticks, and a chain of calls inside I(...)."
         ) from error
     if "**" in text or "^" in text:
         _refuse_powers_of_one_term(text)

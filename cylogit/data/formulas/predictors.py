@@ -8,13 +8,13 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any
 
-from cylogit.data.coding import Draft, Outline, find_levels
-from cylogit.data.columns import Mask
-from cylogit.data.expressions import evaluate
+from cylogit.data.columns import Mask, Values
+from cylogit.data.expressions import evaluate, leaves
 from cylogit.data.formulas.parsing import Piece, parse, parse_code
 from cylogit.data.formulas.translation import Translator
 from cylogit.data.frames import read_table
-from cylogit.data.predictors import Response, is_factor, read_categorical
+from cylogit.data.outline import Draft, Levels, Outline, find_crossing, parts_in
+from cylogit.data.predictors import Response, draft_column, outcome_as_predictor, read_categorical
 from cylogit.data.terms import Numeric
 from cylogit.errors import InputError
 
@@ -71,9 +71,8 @@ class FormulaPredictors:
         name = piece.name
         if piece.is_code:
             return Translator(name, piece.text, self.frame, self.context, keep, frequencies).draft()
-        if is_factor(self.frame, name, self.listed):
-            return find_levels(name, ("column", name), self.frame, keep)
-        return Numeric(name, ("column", name))
+        draft = draft_column(self.frame, name, self.listed)
+        return draft.observe(self.frame, keep) if isinstance(draft, Levels) else draft
 
     def response(self) -> Response:
         """The outcome."""
@@ -81,16 +80,35 @@ class FormulaPredictors:
         if not piece.is_code:
             return Response(piece.name, self.frame.values(piece.name))
         translator = Translator(piece.name, piece.text, self.frame, self.context, None, None)
-        expression = getattr(translator.draft(), "expression", None)
-        if expression is None:
+        draft = translator.draft()
+        if isinstance(draft, Levels):
+            values: Values = draft.column(self.frame)._replace(
+                declared=bool(draft.order), all_levels=lambda: draft.order
+            )
+        elif isinstance(draft, Numeric):
+            values = evaluate(draft.expression, self.frame)
+        else:
             raise InputError(f"the outcome {piece.name!r} must be one column.")
-        return Response(piece.name, evaluate(expression, self.frame), translator.has_learned)
+        return Response(piece.name, values, translator.scope.has_learned)
 
     def outline(self, keep: Mask | None, frequencies: Any) -> Outline:
         """The terms, with levels and transforms learned from the kept rows."""
         pieces = dict.fromkeys(piece for term in self.parsed.terms for piece in term)
         drafts = {piece: self._draft(piece, keep, frequencies) for piece in pieces}
-        return {
-            ":".join(piece.name for piece in term): tuple(drafts[piece] for piece in term)
-            for term in self.parsed.terms
-        }
+        outline: Outline = {}
+        for term in self.parsed.terms:
+            label, parts = ":".join(piece.name for piece in term), [drafts[piece] for piece in term]
+            if len(factors := [part for part in parts if isinstance(part, Levels)]) > 1:
+                parts.append(find_crossing(label, factors, self.frame, keep))
+            outline[label] = tuple(parts)
+        self._refuse_leak(outline)
+        return outline
+
+    def _refuse_leak(self, outline: Outline) -> None:
+        """Refuse a term made of the outcome. Python code may use that of other rows, as a lag."""
+        outcome = self.parsed.response
+        for part in parts_in(outline):
+            if part.name == outcome.name or any(
+                leaf[1] == outcome.name for leaf in leaves(part.expression) if leaf[0] != "python"
+            ):
+                raise outcome_as_predictor(outcome.name)

@@ -14,15 +14,11 @@ import pandas as pd  # formulaic requires it.
 from formulaic.transforms import TRANSFORMS
 from formulaic.utils.stateful_transforms import stateful_eval
 
-from cylogit.data.columns import Coded, Values, as_floats, as_vector, count_rows
+from cylogit.data.columns import Coded, Values, as_floats, as_vector, count_rows, first_row
 from cylogit.data.frames import Frame, read_column
 from cylogit.errors import InputError
 
 _HANDLES_MISSING = re.compile(r"\b(fillna|isna|isnull|notna|notnull|isnan|nan_to_num)\(")
-
-
-class OneValueError(InputError):
-    """Some code gives one value where a column is needed."""
 
 
 class _Module(NamedTuple):
@@ -32,7 +28,7 @@ class _Module(NamedTuple):
 
 
 def as_series(frame: Frame, name: str) -> Any:
-    """A column as pandas holds it, which is what code in a formula expects."""
+    """A column as pandas holds it, as code in a formula expects. Integers get 64 bits."""
     try:
         values = frame.values(name)
     except InputError:  # Dates and the like, which Python code may know what to do with.
@@ -41,7 +37,9 @@ def as_series(frame: Frame, name: str) -> Any:
         return series.reset_index(drop=True)
     if isinstance(values, Coded):
         return pd.Series(values.spread(values.levels, None, object))
-    return pd.Series(as_vector(values, name))
+    numbers = as_vector(values, name)
+    is_narrow = numbers.dtype.kind in "iu" and numbers.max(initial=0) <= np.iinfo(np.int64).max
+    return pd.Series(numbers.astype(np.int64) if is_narrow else numbers, copy=False)
 
 
 def _plain(values: Values) -> Any:
@@ -53,9 +51,11 @@ def _plain(values: Values) -> Any:
 class PythonCode:
     """Python code over some variables, with the names it takes from the caller and its state.
 
-    Code such as x.rank() gives a row a value that depends on the other rows. It is not
-    `row_wise`, and refuses new data, where it would silently mean something else.
+    Code such as x.rank() gives a row a value that depends on the other rows. Unless it is proved
+    `row_wise`, code refuses new data, where it could silently mean something else.
     """
+
+    has_summaries = False  # Whether its context holds values that were learned from the data.
 
     def __init__(
         self, label: str, source: str, aliases: dict[str, str], context: Mapping[str, Any]
@@ -67,6 +67,11 @@ class PythonCode:
         }
         self.state: dict[str, Any] = {}
         self.row_wise = True
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether it would mean the same if it had been given other rows."""
+        return self.row_wise and not self.state and not self.has_summaries
 
     def _run(self, variables: dict[str, Any]) -> dict[str, Values]:
         context = {
@@ -83,7 +88,7 @@ class PythonCode:
             ) from error
         result = getattr(result, "__wrapped__", result)
         if np.isscalar(result):
-            raise OneValueError(f"the term {self.label!r} gives one value, and not one a row.")
+            raise InputError(f"the term {self.label!r} gives one value, and not one a row.")
         if isinstance(result, np.ndarray) and result.ndim == 2:
             result = dict(enumerate(result.T))
         columns = result.items() if isinstance(result, dict | pd.DataFrame) else [("", result)]
@@ -104,11 +109,13 @@ class PythonCode:
         if self not in frame.computed:
             if not self.row_wise:
                 raise InputError(
-                    f"the term {self.label!r} depends on the other rows of the data, so it cannot "
-                    "be computed for new rows. Compute it as a column of the data and fit again."
+                    f"the term {self.label!r} may depend on the other rows of the data, so it "
+                    "cannot be computed for new rows. Write it with arithmetic and NumPy's "
+                    "elementwise functions, or compute it as a column of the data and fit again."
                 )
             variables = self._variables(frame)
-            columns = self._run(variables)
+            columns = self._run({alias: series.copy() for alias, series in variables.items()})
+            self._refuse_overflow(variables, columns)
             missing = np.any([series.isna() for series in variables.values()], axis=0)
             if missing.any() and not _HANDLES_MISSING.search(self.source):
                 columns = {label: _blank(values, missing) for label, values in columns.items()}
@@ -116,9 +123,34 @@ class PythonCode:
         result: dict[str, Values] = frame.computed[self]
         return result
 
-    def learn(self, frame: Frame) -> dict[str, Values]:
-        """Compute the columns, and find out whether a few rows get the same values on their own."""
+    def _refuse_overflow(self, variables: dict[str, Any], columns: dict[str, Values]) -> None:
+        """Whole numbers wrap around at 2**63 without a word, so compare them with floats."""
+        exact = [k for k, v in variables.items() if v.dtype.kind == "i" and v.abs().max() < 2**53]
+        if not exact:
+            return
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                others = self._run(variables | {k: variables[k].astype(float) for k in exact})
+        except InputError:  # The code needs whole numbers, as k & 1 does.
+            return
+        for label in columns.keys() & others.keys():
+            ours, theirs = _plain(columns[label]), _plain(others[label])
+            if ours.dtype.hasobject or theirs.dtype.hasobject:
+                continue
+            if (row := first_row(np.isfinite(theirs) & ~np.isclose(ours, theirs))) is not None:
+                raise InputError(
+                    f"the term {self.label!r} gives {ours[row]} in row {row}, but {theirs[row]} if "
+                    "its whole numbers are floats, as when they overflow. Use .astype(float).",
+                    row=row,
+                )
+
+    def learn(self, frame: Frame, is_proved: bool) -> dict[str, Values]:
+        """Compute the columns. `is_proved` says that tracing found the code row-wise.
+
+        Tracing takes a function passed to `map` on trust, so a few rows are also tried alone.
+        """
         columns, variables = self.columns(frame), self._variables(frame)
+        self.row_wise = is_proved
         for label, values in columns.items():
             whole = _plain(values)
             present = np.flatnonzero(pd.notna(whole))
@@ -162,7 +194,8 @@ class PythonTerm:
         return self is other or (
             isinstance(other, PythonTerm)
             and (self.code.source, self.column) == (other.code.source, other.column)
-            and all(code.row_wise and not code.state for code in (self.code, other.code))
+            and self.code.is_fixed
+            and other.code.is_fixed
         )
 
     def __hash__(self) -> int:

@@ -3,26 +3,36 @@
 from __future__ import annotations
 
 import ast
-import builtins
 import math
 from collections.abc import Callable, Mapping
+from copy import deepcopy
 from numbers import Real
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from formulaic.transforms import TRANSFORMS
-from formulaic.transforms.contrasts import Contrasts, CustomContrasts, TreatmentContrasts
-from formulaic.utils.sentinels import UNSET
 
-from cylogit.data.coding import Draft, Levels, Several, find_levels
-from cylogit.data.columns import Coded, Mask, Values, as_level, as_vector, listing
-from cylogit.data.expressions import OPERATIONS, TESTS, Expression, evaluate, evaluate_floats
-from cylogit.data.formulas.comparisons import ComparisonRewriter
-from cylogit.data.formulas.learning import LEARNERS, SUMMARIES, Observed, constant
+from cylogit.data.columns import Coded, Level, Mask, as_level, as_vector, is_float32, listing
+from cylogit.data.expressions import (
+    OPERATIONS,
+    TESTS,
+    Expression,
+    evaluate,
+    evaluate_floats,
+    variables_in,
+)
+from cylogit.data.formulas.learning import LEARNERS, SUMMARIES, Observed, as_factor, constant, whole
 from cylogit.data.formulas.parsing import parse_code
-from cylogit.data.formulas.python_terms import OneValueError, PythonCode, PythonTerm, as_series
+from cylogit.data.formulas.python_terms import PythonCode, PythonTerm
+from cylogit.data.formulas.scope import OWN_NAMES, Scope, SummaryFolder
+from cylogit.data.formulas.splines import SPLINES
+from cylogit.data.formulas.thresholds import DeclaredOrder, compare, cut_at
+from cylogit.data.formulas.tracing import is_row_wise
 from cylogit.data.frames import Frame
-from cylogit.data.terms import Numeric
+from cylogit.data.levels import as_written
+from cylogit.data.outline import Draft, Levels, Several
+from cylogit.data.terms import MAX_COLUMNS, Numeric
 from cylogit.errors import InputError
 
 _OPERATORS: dict[type, str] = {
@@ -42,26 +52,44 @@ _OPERATORS: dict[type, str] = {
     ast.BitAnd: "logical_and",
     ast.BitOr: "logical_or",
 }
+_LEARNERS = LEARNERS | SPLINES
 
-# The functions that have a translation, by identity, so that any alias of one is recognised.
+# The name that we know each of pandas' methods by.
+_METHODS = {
+    **{name: name for name in (*SUMMARIES, "round", "clip", "between", "isin", "fillna")},
+    **{"pow": "power", "abs": "absolute"},
+    **{"isna": "isnan", "isnull": "isnan", "notna": "notna", "notnull": "notna"},
+}
+# Likewise for functions, by identity, so that any alias of one is recognised.
 _FUNCTIONS: dict[int, str] = {
     **{id(getattr(math, name)): name for name in ("log", "log2", "log10", "exp", "sqrt")},
-    **{id(getattr(np, name)): name for name in (*OPERATIONS, *SUMMARIES, "clip", "square", "exp2")},
-    **{id(TRANSFORMS[name]): name for name in (*LEARNERS, "C", "I", "exp10")},
-    id(abs): "absolute",
+    **{id(getattr(np, name)): name for name in (*OPERATIONS, *SUMMARIES)},
+    **{id(getattr(np, f"nan{name}")): name for name in SUMMARIES},
+    **{id(getattr(np, name)): name for name in ("clip", "square", "exp2", "round")},
+    **{id((TRANSFORMS | OWN_NAMES)[name]): name for name in (*_LEARNERS, "C", "I", "hashed")},
+    **{id(OWN_NAMES[name]): name for name in ("exp10", "cut")},
+    **{id(np.std): "numpy_std", id(np.nanstd): "numpy_std", id(np.around): "round"},
+    **{id(abs): "absolute", id(pow): "power", id(round): "round"},
+    **{id(pd.isna): "isnan", id(pd.notna): "notna", id(pd.cut): "pandas_cut"},
 }
-_ADVICE_FOR_R = {
-    "offset": "an offset is not a term. Pass it as offset=",
-    "cbind": "for counts, put the successes before the ~ and pass trials=",
-    "factor": "write a factor as C(x)",
-    "relevel": "choose a reference level with reference=",
-    "ns": 'write a natural spline as cr(x, df=4, constraints="center")',
-    "ifelse": "write np.where(condition, a, b)",
-}
+_ZERO, _ONE = constant(0), constant(1)
+
+
+def _negate(test: Expression) -> Expression:
+    return "equal", test, _ZERO
+
+
+def _asks_if_missing(test: Expression) -> bool:
+    return test[0] in ("isnan", "missing") or (
+        test == _negate(test[1]) and _asks_if_missing(test[1])
+    )
 
 
 class Translator:
-    """Translates one piece of a formula, learning what it must from the kept rows."""
+    """Translates one piece of a formula, learning what it must from the kept rows.
+
+    A method that returns None has no translation, and leaves that code to Python.
+    """
 
     def __init__(
         self,
@@ -72,89 +100,76 @@ class Translator:
         keep: Mask | None,
         frequencies: Any,
     ) -> None:
-        self.name, self.code, self.frame, self.context = name, code, frame, context
+        self.name, self.code, self.frame = name, code, frame
         self.keep, self.frequencies = keep, frequencies
-        self.aliases: dict[str, str] = {}
-        self.has_learned = False  # Whether other rows would have given another draft.
+        self.scope = Scope(frame, context, keep)
 
     def draft(self) -> Draft:
         """The part of a term that the piece stands for."""
+        scope = self.scope
         try:
-            node, self.aliases = parse_code(self.code, self.frame)
-            node = ComparisonRewriter(self._column, self._constant).visit(node)
-            found = self._translate(node)
-            if not self._columns(node):
+            node, scope.aliases = parse_code(self.code, self.frame)
+            found = self._translate(DeclaredOrder(self._order, scope.constant).visit(node))
+            if not scope.aliases:
                 raise ValueError("it uses no column of the data")
+            if type(found) is tuple:
+                found = (Levels if self._is_coded(found) else Numeric)(self.name, found)
+            return self._observe(found) if isinstance(found, Levels) else found  # type: ignore[return-value]
         except InputError:
             raise
         except Exception as error:  # The user's own code runs here, and may raise anything.
             reason = str(error).rstrip(".")
             raise InputError(f"the term {self.name!r} cannot be computed: {reason}.") from error
-        if type(found) is not tuple:
-            return found  # type: ignore[return-value]
-        if found[0] in ("column", "python") and isinstance(evaluate(found, self.frame), Coded):
-            return find_levels(self.name, found, self.frame, self.keep)
-        return Numeric(self.name, found)
 
-    def _column(self, alias: str) -> Values | None:
-        return self.frame.values(self.aliases[alias]) if alias in self.aliases else None
+    def _observe(self, factor: Levels) -> Levels:
+        listed, factor = factor.order, factor.observe(self.frame, self.keep, self.frequencies)
+        if factor.expression[0] not in ("column", "python") and self._is_truth(factor.expression):
+            seen = (level if isinstance(level, str) else bool(level) for level in factor.seen)
+            factor = factor._replace(seen=frozenset(seen))
+        if listed and (others := factor.seen.difference(listed, [factor.missing])):
+            raise ValueError(f"levels= leaves out {listing(sorted(others, key=str))}")
+        return factor
 
-    def _constant(self, node: ast.expr) -> Any:
-        return None if self._columns(node) else self._value(node)
+    def _order(self, alias: str) -> tuple[Level, ...]:
+        values = self.scope.read(alias)
+        return values.order() if isinstance(values, Coded) else ()
 
-    def _names(self, node: ast.AST) -> tuple[list[str], list[str]]:
-        """The names in some code: aliases of columns, and the rest."""
-        called = {id(call.func) for call in ast.walk(node) if isinstance(call, ast.Call)}
-        names: tuple[list[str], list[str]] = ([], [])
-        for name in ast.walk(node):
-            if isinstance(name, ast.Name):
-                names[name.id not in self.aliases or id(name) in called].append(name.id)
-        return names
+    def _is_coded(self, x: Expression) -> bool:
+        return x[0] in ("column", "python") and isinstance(evaluate(x, self.frame), Coded)
 
-    def _columns(self, node: ast.AST) -> dict[str, str]:
-        return {alias: self.aliases[alias] for alias in self._names(node)[0]}
+    def _is_numeric(self, node: ast.expr) -> bool:
+        """Whether our arithmetic applies, as it does not to text or dates."""
+        if not self.scope.columns(node):
+            return isinstance(self.scope.value(node), Real | np.bool_)
+        values = self.scope.read(node.id) if isinstance(node, ast.Name) else None
+        is_text = isinstance(values, Coded) and str in map(type, values.levels)
+        return self.scope.is_readable(node) and not is_text
 
-    def _borrowed(self, node: ast.AST) -> dict[str, Any]:
-        """The caller's objects that some code names."""
-        own = {n.arg for n in ast.walk(node) if isinstance(n, ast.arg)}
-        own |= {
-            n.id for n in ast.walk(node) if isinstance(n, ast.Name) and type(n.ctx) is ast.Store
-        }
-        borrowed = {}
-        for name in self._names(node)[1]:
-            if name in own:
-                continue
-            if name in self.context and (name not in TRANSFORMS or callable(self.context[name])):
-                borrowed[name] = value = self.context[name]
-                if tuple(getattr(value, "shape", ()))[:1] == (self.frame.n_rows,):
-                    raise ValueError(f"{name!r} holds rows from outside the data. Make it a column")
-            elif name in _ADVICE_FOR_R:
-                raise ValueError(_ADVICE_FOR_R[name])
-            elif name not in TRANSFORMS and not hasattr(builtins, name):
-                self.frame.position(name)  # Raises the error for a missing column.
-        return borrowed
-
-    def _value(self, node: ast.expr) -> Any:
-        """The value of code that uses no column."""
-        if isinstance(node, ast.Constant):
-            return node.value
-        return eval(ast.unparse(node), {**TRANSFORMS, **self._borrowed(node)})
+    def _is_truth(self, x: Expression) -> bool:
+        if x[0] in ("column", "python"):
+            values = evaluate(x, self.frame)
+            return not isinstance(values, Coded) and as_vector(values, "").dtype.kind == "b"
+        if x[0] == "where":
+            branches = [branch for branch in x[2:] if branch not in (_ZERO, _ONE)]
+            return bool(branches) and all(map(self._is_truth, branches))
+        return x[0] in (*TESTS, "in", "isnan", "missing")
 
     def _expression(self, node: ast.expr) -> Expression:
         found = self._translate(node)
+        if isinstance(found, Levels) and (
+            found.missing is not None or found.expression[0] == "cut"
+        ):
+            found = self._python(node)
         if type(found) is not tuple:
             raise ValueError("a factor, spline or polynomial cannot stand inside other code")
         return found
 
     def _translate(self, node: ast.expr) -> Expression | Draft:
-        if not self._columns(node):
-            value = self._value(node)
-            if not isinstance(value, Real | np.bool_):
-                raise TypeError(f"{ast.unparse(node)} is neither a column of the data nor a number")
-            return constant(float(value))
+        if not self.scope.columns(node):
+            return self._number(self.scope.value(node), node)
         found: Expression | Draft | None = None
         if isinstance(node, ast.Name):
-            found = ("column", self.aliases[node.id])
+            found = ("column", self.scope.aliases[node.id])
         elif isinstance(node, ast.UnaryOp):
             found = self._unary(node)
         elif isinstance(node, ast.BinOp):
@@ -165,121 +180,166 @@ class Translator:
             found = self._call(node)
         return found or self._python(node)
 
-    def _is_numeric(self, node: ast.expr) -> bool:
-        """Whether our arithmetic applies, as it does not to text or dates."""
-        if not self._columns(node):
-            return isinstance(self._value(node), Real | np.bool_)
-        if not isinstance(node, ast.Name):
-            return not self._unreadable(node)
-        if self._unreadable(node):
-            return False
-        values = self.frame.values(self.aliases[node.id])
-        return not (isinstance(values, Coded) and any(type(v) is str for v in values.levels))
-
-    def _unreadable(self, node: ast.expr) -> bool:
-        try:
-            for name in self._columns(node).values():
-                self.frame.values(name)
-        except InputError:
-            return True
-        return False
-
-    def _is_truth(self, expression: Expression) -> bool:
-        if expression[0] in ("column", "python"):
-            values = evaluate(expression, self.frame)
-            return not isinstance(values, Coded) and as_vector(values, "").dtype.kind == "b"
-        return expression[0] in (*TESTS, "in")
+    def _number(self, value: Any, node: ast.expr) -> Expression:
+        if not isinstance(value, Real | np.bool_):
+            raise TypeError(f"{ast.unparse(node)} is neither a column of the data nor a number")
+        return constant(float(value))
 
     def _unary(self, node: ast.UnaryOp) -> Expression | None:
         operand = self._expression(node.operand)
         if isinstance(node.op, ast.USub):
             return "negative", operand
-        if isinstance(node.op, ast.Invert) and self._is_truth(operand):
-            return "equal", operand, constant(0)
-        return None
+        is_negation = isinstance(node.op, ast.Invert) and self._is_truth(operand)
+        return _negate(operand) if is_negation else None
 
     def _binary(self, operator: ast.AST, left: ast.expr, right: ast.expr) -> Expression | None:
         if isinstance(operator, ast.BitXor):
             raise ValueError("^ is not a power in Python code. Write **")
         operation = _OPERATORS.get(type(operator))
-        numeric = self._is_numeric(left) and self._is_numeric(right)
-        if operation in ("equal", "not_equal") and not numeric:
+        if operation in ("equal", "not_equal") and not all(map(self._is_numeric, (left, right))):
             for column, other in ((left, right), (right, left)):
-                if isinstance(column, ast.Name) and not self._columns(other):
-                    member = self._membership(column, [self._value(other)])
-                    if member is not None:
-                        return member if operation == "equal" else ("equal", member, constant(0))
-        return self._apply(operation, [left, right]) if operation and numeric else None
+                if not self.scope.columns(other) and (
+                    member := self._membership(column, [self.scope.value(other)])
+                ):
+                    return member if operation == "equal" else _negate(member)
+        return None if operation is None else self._apply(operation, left, right)
 
-    def _apply(self, operation: str, nodes: list[ast.expr]) -> Expression | None:
+    def _apply(self, operation: str, *nodes: ast.expr) -> Expression | None:
+        if len(nodes) != OPERATIONS[operation][0] or not all(map(self._is_numeric, nodes)):
+            return None
         operands = list(map(self._expression, nodes))
-        if any(o[0] == "python" and isinstance(evaluate(o, self.frame), Coded) for o in operands):
+        if any(x[0] == "python" and self._is_coded(x) for x in operands):
             return None
-        if operation.startswith("logical") and not all(map(self._is_truth, operands)):
-            return None
+        if operation.startswith("logical"):
+            return self._connect(operation, *operands)
+        if operation in TESTS:
+            return compare(operation, *map(self._as_written, operands, reversed(operands)))
         return operation, *operands
 
-    def _membership(self, column: ast.Name, values: Any) -> Expression | None:
-        if self._unreadable(column):
+    def _connect(self, operation: str, *tests: Expression) -> Expression | None:
+        if not all(map(self._is_truth, tests)):
             return None
-        levels = dict.fromkeys(as_level(value, f"the term {self.name!r}") for value in values)
-        return None if None in levels else ("in", self.aliases[column.id], tuple(levels))
+        # In x.isna() | (x > 5), the first test settles the rows where the second is missing.
+        for guard, other in (tests, tests[::-1]):
+            if _asks_if_missing(guard):
+                return "where", guard, *((_ONE, other) if "or" in operation else (other, _ZERO))
+        return operation, *tests
+
+    def _as_written(self, x: Expression, beside: Expression) -> Expression:
+        """A threshold that was learned from float32 data, as the decimal that it stands for."""
+        columns = (self.frame.values(name) for name in variables_in(beside))
+        if x[0] == "constant" and any(map(is_float32, columns)):
+            return constant(float(as_written(x[1])))
+        return x
+
+    def _membership(self, node: ast.expr, values: Any) -> Expression | None:
+        is_filled = isinstance(node, ast.Call) and getattr(node.func, "attr", "") == "fillna"
+        if not (is_filled or isinstance(node, ast.Name)) or not self.scope.is_readable(node):
+            return None
+        values = list(values)
+        if any(isinstance(value, str) and not value.strip() for value in values):
+            raise ValueError("blank text is a missing value. Test for it with .isna()")
+        levels = tuple(dict.fromkeys(as_level(v, f"the term {self.name!r}") for v in values))
+        found = self._translate(node)
+        x, missing = (found.expression, found.missing) if type(found) is Levels else (found, None)
+        if None in levels or type(x) is not tuple or x[0] != "column":
+            return None
+        if missing is None:
+            return "in", x[1], levels
+        member = ("in", x[1], levels)
+        return "where", self._is_missing(x), constant(missing in levels), member
+
+    def _is_missing(self, x: Expression) -> Expression:
+        if x[0] == "column" and self._is_coded(x):
+            levels = self.frame.coded(x[1]).levels
+            if str in map(type, levels) or not any(level is not None for level in levels):
+                return "missing", x[1]
+        return "isnan", x
 
     def _call(self, node: ast.Call) -> Expression | Draft | None:
-        options = [*node.args[1:], *(option.value for option in node.keywords)]
-        fixed_options = not any(map(self._columns, options))
-        if not isinstance(node.func, ast.Name) and self._columns(node.func):
-            return self._method(node) if isinstance(node.func, ast.Attribute) else None
-        function = _FUNCTIONS.get(id(self._value(node.func)))
-        if function is None or not node.args or any(type(a) is ast.Starred for a in node.args):
+        arguments = list(node.args)
+        if isinstance(node.func, ast.Name) or not self.scope.columns(node.func):
+            function = _FUNCTIONS.get(id(self.scope.function(node.func)))
+        elif isinstance(node.func, ast.Attribute):
+            function, arguments = _METHODS.get(node.func.attr), [node.func.value, *arguments]
+        else:
             return None
-        if function in (*LEARNERS, "C"):
-            arguments = [self._option(argument) for argument in node.args[1:]]
-            named = {str(option.arg): self._option(option.value) for option in node.keywords}
+        keywords = {option.arg: option.value for option in node.keywords if option.arg}
+        is_plain = len(keywords) == len(node.keywords) and ast.Starred not in map(type, arguments)
+        if function is None or not arguments or not is_plain:
+            return None
+        x, *options = arguments
+        if function in (*_LEARNERS, "C", "hashed", "cut", "pandas_cut"):
+            values = list(map(self.scope.value, options))
+            named = {name: self.scope.value(option) for name, option in keywords.items()}
+            if function in _LEARNERS:
+                return self._learn(_LEARNERS[function], x, *values, **named)
+            if function == "hashed":
+                return self._hashed(node, *values, **named)
             if function == "C":
-                return self._factor(self._expression(node.args[0]), *arguments, **named)
-            return self._learn(LEARNERS[function], node.args[0], *arguments, **named)
-        if function == "I" and not options:
-            return self._translate(node.args[0])
-        if node.keywords or not all(map(self._is_numeric, node.args)):
+                return as_factor(self.name, self._translate(x), *values, **named)
+            return self._cut(function == "pandas_cut", x, *values, **named)
+        if function == "I" and not options and not keywords:
+            return self._translate(x)
+        if not self.scope.is_readable(node):
             return None
-        if function in OPERATIONS:
-            fits = OPERATIONS[function][0] == len(node.args)
-            return self._apply(function, node.args) if fits else None
-        x = self._expression(node.args[0])
-        if function == "clip" and len(options) == 2 and fixed_options:
-            lower, upper = map(self._expression, options)
-            return "minimum", ("maximum", x, lower), upper
-        if options or function == "clip":
-            return None
-        if function == "std":  # NumPy's has no correction for the degree of freedom; pandas' has.
-            return self._learn(lambda x: x.spread(x.mean(), 0), node.args[0])
-        if function in SUMMARIES:
-            return self._learn(SUMMARIES[function], node.args[0])
-        if function == "square":
-            return "power", x, constant(2)
-        return "power", constant(2 if function == "exp2" else 10), x
+        if keywords.keys() == {{"round": "decimals", "fillna": "value"}.get(function)}:
+            options += [keywords.popitem()[1]]
+        return None if keywords else self._function(function, x, *options)
 
-    def _option(self, node: ast.expr) -> Any:
-        """An argument such as knots=, which may be computed from the kept rows of a column."""
-        if not self._columns(node):
-            return self._value(node)
-        rows = slice(None) if self.keep is None else self.keep
-        variables = {
-            alias: as_series(self.frame, name)[rows] for alias, name in self._columns(node).items()
-        }
-        return eval(ast.unparse(node), {**TRANSFORMS, **self._borrowed(node), **variables})
-
-    def _method(self, node: ast.Call) -> Expression | Draft | None:
-        assert isinstance(node.func, ast.Attribute)
-        owner, method = node.func.value, node.func.attr
-        if node.keywords or any(map(self._columns, node.args)):
+    def _function(self, name: str, x: ast.expr, *options: ast.expr) -> Expression | Draft | None:
+        """A function or a method of x, by the name that we know it by."""
+        fixed = [self.scope.constant(option) for option in options]
+        if name == "fillna" and len(options) == 1:
+            return self._fill(x, options[0])
+        if name == "isin" and len(options) == 1 and fixed[0] is not None:
+            return self._membership(x, fixed[0])
+        if name in ("isnan", "notna") and not options:
+            operand = self._expression(x)
+            if operand[0] == "python" and self._is_coded(operand):
+                return None
+            test = self._is_missing(operand)
+            return test if name == "isnan" else _negate(test)
+        if name in OPERATIONS:
+            return self._apply(name, x, *options)
+        if not all(map(self._is_numeric, (x, *options))):
             return None
-        if method == "isin" and isinstance(owner, ast.Name) and len(node.args) == 1:
-            return self._membership(owner, self._value(node.args[0]))
-        if method in SUMMARIES and not node.args and self._is_numeric(owner):
-            return self._learn(SUMMARIES[method], owner)
-        return None
+        if name == "between" and len(options) == 2:
+            tests = (
+                self._apply("greater_equal", x, options[0]),
+                self._apply("less_equal", x, options[1]),
+            )
+            return None if None in tests else ("logical_and", *tests)
+        if name == "clip" and len(options) == 2:
+            value, lower, upper = map(self._expression, (x, *options))
+            return "minimum", ("maximum", value, lower), upper
+        if name == "round" and len(options) < 2 and None not in fixed:
+            decimals = whole(fixed[0], "decimals", -22, 22) if fixed else 0
+            forth, back = ("multiply", "divide") if decimals > 0 else ("divide", "multiply")
+            value, unit = self._expression(x), constant(10 ** abs(decimals))
+            return (back, ("rint", (forth, value, unit)), unit) if decimals else ("rint", value)
+        if options:
+            return None
+        if name == "numpy_std":  # It has no correction for the degree of freedom; pandas' has.
+            return self._learn(lambda x: x.spread(x.mean(), 0), x)
+        if name in SUMMARIES:
+            return self._learn(SUMMARIES[name], x)
+        if name == "square":
+            return "power", self._expression(x), constant(2)
+        base = {"exp2": 2, "exp10": 10}.get(name)
+        return None if base is None else ("power", constant(base), self._expression(x))
+
+    def _fill(self, node: ast.expr, filler: ast.expr) -> Expression | Draft | None:
+        """x.fillna(filler): a factor with a level for missing values, or else a number."""
+        x = self._translate(node)
+        is_factor = isinstance(x, Levels) or (type(x) is tuple and self._is_coded(x))
+        if is_factor or not self._is_numeric(filler):
+            value = self.scope.constant(self._fold(filler))
+            if value is None or not pd.api.types.is_scalar(value):
+                return None
+            return as_factor(self.name, x, missing=value)
+        other = self._expression(filler)
+        return None if type(x) is not tuple else ("where", ("isnan", x), other, x)
 
     def _learn(
         self, learner: Callable[..., Any], node: ast.expr, *arguments: Any, **options: Any
@@ -287,40 +347,43 @@ class Translator:
         expression = self._expression(node)
         values = evaluate_floats(expression, self.frame)
         rows = np.isfinite(values) if self.keep is None else np.isfinite(values) & self.keep
+        self.scope.has_learned = True
         if not rows.any():
             return expression  # Every row will be dropped or refused.
         repeats = None if self.frequencies is None else self.frequencies[rows].astype(np.float64)
         observed = Observed(self.name, expression, values if rows.all() else values[rows], repeats)
-        learned, self.has_learned = learner(observed, *arguments, **options), True
+        learned = learner(observed, *arguments, **options)
         return constant(learned) if isinstance(learned, float) else learned
 
-    def _factor(self, x: Expression, contrasts: Any = None, *, levels: Any = None) -> Levels:
-        factor = find_levels(self.name, x, self.frame, self.keep)
-        if x[0] in (*TESTS, "in"):
-            factor = factor._replace(seen=frozenset(map(bool, factor.seen)))
-        if levels is not None:
-            listed = dict.fromkeys(as_level(level, "levels=") for level in levels)
-            if others := factor.seen.difference(listed):
-                raise ValueError(f"levels= leaves out {listing(sorted(others, key=str))}")
-            factor = factor._replace(order=tuple(level for level in listed if level is not None))
-        if isinstance(contrasts, type) or contrasts is TRANSFORMS["Treatment"]:
-            contrasts = contrasts()
-        if isinstance(contrasts, TreatmentContrasts) and contrasts.base is not UNSET:
-            return factor._replace(reference=as_level(contrasts.base, "the reference"))
-        if contrasts is None or type(contrasts) is TreatmentContrasts:
-            return factor
-        if not isinstance(contrasts, Contrasts):
-            contrasts = CustomContrasts(contrasts)
-        return factor._replace(contrasts=contrasts)
+    def _hashed(self, node: ast.Call, levels: int, contrasts: Any = None, **others: Any) -> Levels:
+        n_buckets, x = whole(levels, "levels", 1, MAX_COLUMNS), node.args[0]
+        if isinstance(x, ast.Name) and self.scope.is_readable(x) and "hash_func" not in others:
+            return as_factor(self.name, ("hash", self.scope.aliases[x.id], n_buckets), contrasts)
+        return as_factor(self.name, self._python(node), contrasts)
+
+    def _cut(self, is_pandas: bool, node: ast.expr, *others: Any, **options: Any) -> Levels | None:
+        bins = others[0] if others else options.pop("bins", options.pop("edges", None))
+        is_unusual = np.isscalar(bins) or isinstance(bins, pd.IntervalIndex)
+        if is_pandas and (
+            is_unusual or options.get("labels") is False or not self._is_numeric(node)
+        ):
+            return None
+        if options.get("labels") is False or "retbins" in options:
+            raise ValueError("cut gives a factor, so labels= must list the names of its intervals")
+        return Levels(self.name, cut_at(self._expression(node), bins, *others[1:], **options))
+
+    def _fold(self, node: ast.expr) -> ast.expr:
+        return SummaryFolder(self.scope, self._call).visit(deepcopy(node))  # type: ignore[no-any-return]
 
     def _python(self, node: ast.expr) -> Expression | Several:
-        code = PythonCode(self.name, ast.unparse(node), self._columns(node), self._borrowed(node))
-        try:
-            labels = code.learn(self.frame)
-        except OneValueError:  # A summary, such as x.quantile(0.9).
-            self.has_learned = True
-            return constant(self._option(node))
-        self.has_learned |= bool(code.state) or not code.row_wise
+        scope, folded = self.scope, self._fold(node)
+        if not scope.columns(folded):
+            return self._number(scope.value(folded), node)
+        borrowed = scope.borrowed(folded)
+        code = PythonCode(self.name, ast.unparse(folded), scope.columns(folded), borrowed)
+        code.has_summaries = not borrowed.keys().isdisjoint(scope.summaries)
+        labels = code.learn(self.frame, is_row_wise(code.source, code.aliases, borrowed))
+        scope.has_learned |= not code.is_fixed
         terms = {label: ("python", PythonTerm(code, label)) for label in labels}
         if "" in terms:
             return terms[""]

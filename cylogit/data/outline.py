@@ -1,0 +1,197 @@
+"""A model's terms as some rows show them, before their columns are chosen.
+
+The outlines of several batches merge into the outline of all their rows.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from cylogit.data.columns import BLOCK, Coded, Level, Mask
+from cylogit.data.expressions import Expression, evaluate_coded
+from cylogit.data.frames import Frame
+from cylogit.data.levels import as_written, sort_levels
+from cylogit.data.terms import MAX_CELLS, Basis, Numeric
+from cylogit.errors import InputError
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+
+class Levels(NamedTuple):
+    """A factor before it is coded: the levels seen, and their declared order if there is one.
+
+    `contrasts` is a formulaic Contrasts other than treatment coding. Missing values count as the
+    level `missing`, if there is one. Levels whose `counts` are below `min_count` will be pooled.
+    It `is_guessed` if nothing but its being text made it a factor.
+    """
+
+    name: str
+    expression: Expression
+    seen: frozenset[Level] = frozenset()
+    order: tuple[Level, ...] = ()
+    reference: Level | None = None
+    contrasts: Any = None
+    missing: Level | None = None
+    min_count: int = 0
+    counts: Counter[Level] | None = None
+    is_guessed: bool = False
+
+    def column(self, frame: Frame) -> Coded:
+        """Its values in a frame, with the levels that a model would list."""
+        column = evaluate_coded(self.expression, frame)
+        if float in map(type, column.levels):
+            column = column._replace(levels=[v and as_written(v) for v in column.levels])
+        return column if self.missing is None else column.filled(self.missing)
+
+    def observe(self, frame: Frame, keep: Mask | None, frequencies: Any = None) -> Levels:
+        """The factor, with what the kept rows show of it."""
+        column, counts = self.column(frame), None
+        if self.min_count:
+            rows = slice(None) if keep is None else keep
+            repeats = None if frequencies is None else frequencies[rows]
+            totals = np.bincount(column.codes[rows].astype(np.intp) + 1, repeats)[1:].tolist()
+            counts = Counter[Level]()
+            for level, total in zip(column.levels, totals, strict=False):
+                if level is not None:
+                    counts[level] += total
+        order = self.order or evaluate_order(self.expression, frame)
+        return self._replace(seen=frozenset(column.observed(keep)), order=order, counts=counts)
+
+
+def evaluate_order(expression: Expression, frame: Frame) -> tuple[Level, ...]:
+    """The declared order of an expression's levels, if it has one."""
+    if expression[0] == "cut":
+        return tuple(dict.fromkeys(level for level in expression[3] if level is not None))
+    if expression[0] not in ("column", "python"):
+        return ()
+    return tuple(map(as_written, evaluate_coded(expression, frame).order()))
+
+
+class FullBasis(NamedTuple):
+    """A basis whose columns sum to 1, so that beside an intercept it loses its first."""
+
+    name: str
+    basis: Basis
+
+
+class Several(NamedTuple):
+    """The columns of Python code that gives more than one."""
+
+    name: str
+    columns: tuple[Numeric, ...]
+
+
+@dataclass(eq=False)
+class Crossing:
+    """The combinations of a term's factors that occur. Cell k has levels[i][cells[i][k]]."""
+
+    name: str
+    levels: Sequence[Sequence[Level]]
+    cells: Sequence[NDArray[np.intp]]
+
+
+Draft: TypeAlias = Numeric | Basis | Levels | FullBasis | Several | Crossing
+# Each term's label, with the parts that it multiplies. If two or more of them are Levels, their
+# Crossing comes last.
+Outline: TypeAlias = dict[str, tuple[Draft, ...]]
+
+
+def cell_keys(label: str, positions: Sequence[Any], sizes: Sequence[int]) -> NDArray[np.int64]:
+    """One number for each combination of positions, with the first varying fastest."""
+    if prod(sizes) > MAX_CELLS:
+        raise InputError(
+            f"the factors of {label!r} have more than {MAX_CELLS:,} combinations of levels. Merge "
+            "levels, or leave that term out."
+        )
+    return np.asarray(np.ravel_multi_index(tuple(positions), tuple(sizes), order="F"))
+
+
+def distinct(keys: NDArray[Any]) -> NDArray[Any]:
+    """The distinct keys, rising. For many keys, sorting is far faster than np.unique's hashing."""
+    keys = np.sort(keys)
+    return keys[np.diff(keys, prepend=-1) > 0]
+
+
+def find_crossing(
+    label: str, factors: Sequence[Levels], frame: Frame, keep: Mask | None
+) -> Crossing:
+    """The combinations of these factors in the kept rows."""
+    levels = [list(factor.seen) for factor in factors]
+    sizes = [max(len(seen), 1) for seen in levels]
+    columns = [factor.column(frame) for factor in factors]
+    tables = []
+    for seen, column in zip(levels, columns, strict=True):
+        position: dict[Level | None, int] = {level: at for at, level in enumerate(seen)}
+        tables.append(np.array([*(position.get(level, -1) for level in column.levels), -1]))
+    found: list[NDArray[Any]] = []
+    # The first rows mostly show every cell, which spares a pass over the others.
+    for rows in (slice(BLOCK), slice(BLOCK, None)):
+        if not found or len(found[0]) < prod(sizes):
+            positions = np.array([t[c.codes[rows]] for t, c in zip(tables, columns, strict=True)])
+            complete = (positions >= 0).all(axis=0) & (True if keep is None else keep[rows])
+            found.append(distinct(cell_keys(label, list(positions[:, complete]), sizes)))
+    return Crossing(label, levels, np.unravel_index(distinct(np.concatenate(found)), sizes, "F"))
+
+
+def parts_in(outline: Outline) -> Iterator[Numeric | Basis | Levels]:
+    """Whatever has an expression, among the parts of the terms."""
+    for drafts in outline.values():
+        for draft in drafts:
+            if isinstance(draft, Several):
+                yield from draft.columns
+            elif not isinstance(draft, Crossing):
+                yield draft.basis if isinstance(draft, FullBasis) else draft
+
+
+def merge_orders(first: tuple[Level, ...], second: tuple[Level, ...]) -> tuple[Level, ...]:
+    """The declared order of both. Readers that sort each batch's own levels would sort them all."""
+    if first == second:
+        return first
+    if first == sort_levels(first) and second == sort_levels(second):
+        return sort_levels({*first, *second})
+    return second if set(first) < set(second) else tuple(dict.fromkeys(first + second))
+
+
+def _merge_crossings(first: Crossing, second: Crossing) -> Crossing:
+    levels, cells = [], []
+    for i, ours in enumerate(first.levels):
+        levels.append(list(dict.fromkeys([*ours, *second.levels[i]])))
+        position = {level: at for at, level in enumerate(levels[i])}
+        moved = np.array([position[level] for level in second.levels[i]], np.intp)
+        cells.append(np.concatenate([first.cells[i], moved[second.cells[i]]]))
+    sizes = [max(len(seen), 1) for seen in levels]
+    keys = distinct(cell_keys(first.name, cells, sizes))
+    return Crossing(first.name, levels, np.unravel_index(keys, sizes, "F"))
+
+
+def merge_drafts(first: Draft, second: Draft) -> Draft:
+    """The draft that the rows behind both would give."""
+    if isinstance(first, Crossing) and isinstance(second, Crossing):
+        return _merge_crossings(first, second)
+    if isinstance(first, Levels) and isinstance(second, Levels):
+        if (first.expression, first.missing) == (second.expression, second.missing):
+            counts = first.counts and second.counts and first.counts + second.counts
+            return first._replace(
+                seen=first.seen | second.seen,
+                order=merge_orders(first.order, second.order),
+                counts=counts or first.counts or second.counts,
+            )
+    elif first == second:
+        return first
+    raise learns_from_all_rows(f"the term {first.name!r}")
+
+
+def learns_from_all_rows(what: str) -> InputError:
+    """The refusal of something that a fit in batches cannot learn."""
+    return InputError(
+        f"{what} learns from all the rows at once, which batches cannot give. Write its constants "
+        "out, as in I(x > 50), x.fillna(0), poly(x, 2, raw=True) or "
+        "bs(x, knots=[40, 60], lower_bound=0, upper_bound=100)."
+    )

@@ -1,0 +1,199 @@
+"""A value means the same whatever holds it. The other routes are compared in tests/model."""
+
+import sqlite3
+from collections import namedtuple
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import cylogit as cl
+from cylogit.data import Schema, read_formula_sample, read_sample
+from cylogit.data.levels import BLANKS
+from support.designs import dense
+
+COLUMNS = [list, np.array, pd.Series, pd.Categorical, pl.Series, pa.array]
+
+
+def schema_of(terms, **columns):
+    y = np.arange(len(next(iter(columns.values())))) % 2
+    return read_formula_sample(f"y ~ {terms}", {"y": y, **columns}).design.schema
+
+
+def test_rows_with_names_are_matched_by_name():
+    model, database = cl.Model([1, 100], feature_names=["age", "debt"]), sqlite3.connect(":memory:")
+    database.row_factory = sqlite3.Row
+    fetched = database.execute("select 2 as debt, 40 as age").fetchone()
+    database.close()
+    record = np.array([(2, 40)], [("debt", int), ("age", int)])[0]
+    series = pd.Series({"debt": 2, "age": 40})
+    rows = [namedtuple("Row", "debt age")(2, 40), fetched, record, series]
+    for X in (*rows, *([row] for row in rows)):
+        assert model.log_odds(X).tolist() == [240]
+    assert model.log_odds([*rows, {"age": 40, "debt": 2}]).tolist() == [240] * 5
+    with pytest.raises(cl.InputError, match="row 1 has no names"):
+        model.log_odds([rows[0], (40, 2)])
+    with pytest.raises(cl.InputError, match="'age' is missing"):
+        model.log_odds([namedtuple("Row", "debt years")(2, 40)])
+
+
+@pytest.mark.parametrize("unknown", ["raise", "nan", "zero"])
+@pytest.mark.parametrize(
+    ("terms", "fitted", "given"),
+    [
+        ("code", ["7995", "5411"], 7995),
+        ("I(code == '7995')", ["7995", "5411"], 7995),
+        ("C(code, min_count=2)", ["7995", "7995", "5411"], 7995),
+        ("C(code)", [7995, 5411], "7995"),
+        ("code.isin([7995])", [7995, 5411], "7995"),
+    ],
+)
+def test_a_number_against_text_is_an_error_whatever_unknown_says(terms, fitted, given, unknown):
+    with pytest.raises(cl.InputError, match="same type") as error:
+        schema_of(terms, code=fitted).design({"code": [None, given]}, unknown)
+    assert (error.value.row, error.value.column) == (1, "code")
+
+
+@pytest.mark.parametrize(
+    ("term", "code"), [("I(code == '1')", [1, 2]), ("I(code != 1)", ["1", "2"])]
+)
+def test_a_comparison_that_could_never_hold_is_refused_when_fitting(term, code):
+    with pytest.raises(cl.InputError, match="same type"):
+        schema_of(term, code=code)
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        *(f"I(x {test} {c})" for test in ("<", "<=", "==", "!=", ">=", ">") for c in (0.3, 0.7)),
+        *("I(0.3 < x)", "I(-x < -0.3)", "I(x >= x.median())", "x.between(0.3, 0.7)"),
+        *("C(x)", "x.isin([0.3, 0.123456789])"),
+        *(f"cut(x, [0, 0.3, 0.7, 1], right={right})" for right in (True, False)),
+        "cut(x, [0.1, 0.3, 0.9], include_lowest=True)",
+    ],
+)
+def test_a_constants_float32_rounding_counts_as_the_constant(term):
+    wide = np.array([0.1, 0.3, 0.7, 0.9, 0.1234567, 0.3])
+    narrow = wide.astype(np.float32)
+    reference = schema_of(term, x=wide)
+    expected = dense(reference.design({"x": wide}))
+    if term.startswith("I"):
+        assert_array_equal(expected[:, 0], eval(term[1:], {"x": pd.Series(wide)}))
+    for fitted in (wide, narrow):
+        schema = schema_of(term, x=fitted)
+        assert schema.names == reference.names
+        for x in (wide, narrow, narrow.astype(float), list(narrow), pl.Series(narrow)):
+            assert_array_equal(dense(schema.design({"x": x})), expected)
+
+
+def test_numbers_between_a_constant_and_its_rounding_are_themselves():
+    x = [0.1 + 0.2, 0.3, 0.2]
+    assert dense(schema_of("I(x > 0.3)", x=x).design({"x": x}))[:, 0].tolist() == [1, 0, 0]
+    assert dense(schema_of("cut(x, [0, 0.3, 1])", x=x).design({"x": x}))[:, 0].tolist() == [1, 0, 0]
+
+
+def test_blanks_are_what_python_strips():
+    assert set(BLANKS) == {c for c in map(chr, range(0x3100)) if c.isspace()}
+
+
+@pytest.mark.parametrize("column", COLUMNS)
+def test_blank_text_is_missing(column):
+    table = {"race": column(["", "a", "b", " \t", "a", "b"]), "y": [0, 1, 0, 1, 0, 1]}
+    sample = read_sample(table, "y", missing="drop")
+    assert (sample.outcome.n_dropped, sample.names) == (2, ("Intercept", "race[T.b]"))
+    assert np.isnan(dense(sample.design.schema.design({"race": column([""])}))).all()
+
+
+def test_a_released_model_that_lists_blank_text_still_matches_it():
+    description = schema_of("0 + race", race=["a", "b"]).to_json()
+    description["terms"][0]["blocks"][0][0] |= {"levels": ["", "b"], "reference": ""}
+    schema = Schema.from_json(description)
+    for race in ([""], ["", "b"]):
+        assert dense(schema.design({"race": race}))[0].tolist() == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "stray", "shown"),
+    [
+        ("{}.25", ".", "'.'"),
+        ("{}", "n/a", "'n/a'"),
+        ("${},200.50", "$5", r"'\$"),
+        ("{},5 %", "1 %", "%'"),
+        ("(1.{:03},00 €)", "-3", "'-3'"),
+    ],
+)
+def test_numbers_read_as_text_are_refused_unless_listed(pattern, stray, shown):
+    table = {"total": [*map(pattern.format, range(25)), stray], "y": [0, 1] * 13}
+    with pytest.raises(cl.InputError, match=shown) as error:
+        read_sample(table, "y")
+    assert (error.value.column, error.value.option) == ("total", "categorical")
+    parts = [({"total": table["total"][k::3]}, table["y"][k::3]) for k in range(3)]
+    with pytest.raises(cl.InputError, match="read as numbers"):
+        cl.fit_batches(lambda: parts, l2=1)
+    assert len(read_sample(table, "y", categorical=["total"]).names) == 26
+
+
+@pytest.mark.parametrize("pattern", ["{:05}", "A{}", "2020-01-{:02}", "10.0.0.{}"])
+def test_codes_are_factors(pattern):
+    table = {"code": list(map(pattern.format, range(26))), "y": [0, 1] * 13}
+    assert len(read_sample(table, "y").names) == 26
+
+
+def test_whole_numbers_in_float32_are_exact(rng):
+    year = 2015 + np.arange(9000) % 9
+    X, y = np.c_[year, year**2], rng.random(9000) < cl.sigmoid(0.15 * (year - 2019) ** 2 - 1)
+    assert_allclose(cl.fit(X.astype(np.float32), y).params, cl.fit(X, y).params, rtol=1e-6)
+
+
+@pytest.mark.parametrize("name", [None, "id"])
+def test_pandas_stored_index_is_no_predictor(name):
+    index = pd.Index([0, 2, 3, 7], name=name)
+    table = pa.Table.from_pandas(pd.DataFrame({"x": [1.0, 2, 3, 4], "y": [0, 1, 1, 0]}, index))
+    assert read_sample(table, "y").names == ("Intercept", "x")
+    assert read_formula_sample("y ~ .", table).names == ("Intercept", "x")
+    assert cl.Model([2.0]).log_odds(table.drop_columns("y")).tolist() == [2, 4, 6, 8]
+
+
+@pytest.mark.skipif(pd.__version__ < "3", reason="Copy-on-Write is optional before pandas 3")
+@pytest.mark.parametrize("part", [lambda t: t, lambda t: t[["x"]], lambda t: t["x"], dict])
+def test_writing_to_a_pandas_table_leaves_its_sample_alone(part):
+    table = pd.DataFrame({"x": [1.0, 2, 3, 4], "z": [1.0, 0, 0, 1]})
+    sample = read_sample(part(table), [0, 1, 1, 0])
+    table.loc[table["x"] > 2, "x"] = 0.0
+    assert dense(sample.design)[:, 0].tolist() == [1, 2, 3, 4]
+
+
+def test_the_outcome_is_no_predictor():
+    table = pd.DataFrame({"x": [1.0, 2, 3, 4], "y": [0, 1, 1, 0]})
+    for terms in ("x + y", "x:y", "C(y)", "I(x * y)"):
+        with pytest.raises(cl.InputError, match="outcome 'y' is among the predictors"):
+            read_formula_sample(f"y ~ {terms}", table)
+    with pytest.raises(cl.InputError, match="outcome 'y' is among the predictors"):
+        read_sample(table, table["y"])
+    assert len(read_sample(table, 1 - table["y"][::-1].set_axis(range(4))).names) == 3
+
+
+@pytest.mark.parametrize("formula", [None, "y ~ x + notes", "y ~ x + np.log(notes)"])
+def test_the_empty_column_that_dropped_every_row_is_named(formula):
+    table = {"x": [1, np.nan, 3, 4], "notes": [None] * 4, "y": [0, 1, 1, 0]}
+    with pytest.raises(cl.InputError, match="'notes' is empty") as error:
+        read_sample(table, None if formula else "y", formula=formula, missing="drop")
+    assert error.value.column == "notes"
+
+
+@pytest.mark.parametrize(
+    ("terms", "words"),
+    [
+        ("sqrt(v0)", r"no function named 'sqrt'. Write np.sqrt"),
+        ("C(id, Sum)", "50,000 levels"),
+        ("(.)**5", "would multiply out"),
+        ("(. * .) * (. * .)", "would multiply out"),
+    ],
+)
+def test_a_formula_is_refused_before_its_cost(terms, words):
+    columns = {f"v{j}": np.zeros(50_000) for j in range(25)}
+    with pytest.raises(cl.InputError, match=words):
+        schema_of(terms, id=np.arange(50_000), **columns)
