@@ -103,7 +103,8 @@ def _maximise_likelihood(problem: Problem, start: Floats | None) -> Estimate:
             is_near = status == "exhausted" or solver.n_iter == 0
             return solve_with_care(problem, near=solver.params if is_near else None)
         centred = centre_full_columns(problem)
-        is_same_run = start is None and centred is problem
+        # A run that was cut short keeps the progress that it made from the user's start.
+        is_same_run = (start is None or status == "exhausted") and centred is problem
         return solve_with_care(centred, tried=(solver, status) if is_same_run else None)
 
 

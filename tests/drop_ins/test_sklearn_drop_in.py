@@ -120,6 +120,17 @@ def test_a_loose_tol_or_a_low_max_iter_stops_early(rng, shape):
     assert stopped.n_iter_ == 2 and 0 < np.abs(stopped.coef_ - full.coef_).max() < 1
 
 
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize("C", [np.inf])
+def test_single_steps_from_a_warm_start_add_up_to_the_optimum(rng, n_classes, C):
+    X, y = draw(rng, n_classes)
+    model = LogisticRegression(C=C, max_iter=1, warm_start=True)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        for _ in range(8):
+            model.fit(X, y)
+    assert_allclose(model.coef_, converged(C=C).fit(X, y).coef_, atol=1e-6)
+
+
 @pytest.mark.skipif(not HAS_PENALTY, reason="gone in scikit-learn 1.8")
 @pytest.mark.filterwarnings("ignore::FutureWarning")
 @pytest.mark.parametrize("options", [{"multi_class": "ovr"}, {"solver": "liblinear"}], ids=str)
