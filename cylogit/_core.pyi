@@ -222,6 +222,12 @@ def cross_products(
 def steering_gram(
     rows: Rows, centre: Floats | None, chosen: NDArray[np.int32], weights: Floats, extents: Floats
 ) -> Floats: ...
+def sums_agree(sums: Sums, loss: float, gradient: Floats) -> bool:
+    """Whether a sweep with extents found this loss and gradient, but for the order of its sums."""
+
+def row_norms(matrix: Floats) -> Floats:
+    """The length of each row, even where the squares overflow."""
+
 def variances(
     matrix: Matrix, intercept: bool, root: Floats, inner: Floats, threads: int = 0
 ) -> Floats: ...

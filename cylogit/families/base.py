@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from cylogit._core import row_derivatives
 from cylogit.errors import InputError
 from cylogit.families.layout import Layout
 
@@ -64,6 +65,16 @@ class Family:
     ) -> Floats:
         """The inverse of `coefficients`: a Model's numbers as a Fit's params."""
         return np.concatenate(((constants,), coef)) if intercept else coef
+
+    def row_gradients(self, params: Floats, rows: Rows, threads: int) -> Floats:
+        """The derivative of each row's weighted loss in each equation: (equations, rows).
+
+        It is 0 in a deleted row. The rows are a `view`, and `params` are theirs.
+        """
+        equations = params.reshape(rows.n_equations, -1)
+        coef = np.ascontiguousarray(equations[:, int(rows.intercept) :])
+        intercepts = equations[:, 0].copy() if rows.intercept else np.zeros(len(coef))
+        return row_derivatives(rows, coef, intercepts, threads)[0].T
 
     def layout(
         self, n_classes: int, n_columns: int, intercept: bool, penalised: bool = False

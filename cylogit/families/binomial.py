@@ -28,7 +28,8 @@ class BinomialResponse(Response):
     def classes(self) -> Sequence[int]:
         return (1,)
 
-    def observed(self, events: NDArray[Any], c: int) -> NDArray[Any]:
+    @staticmethod
+    def observed(events: NDArray[Any], c: int) -> NDArray[Any]:
         return events
 
     @cached_property
@@ -61,16 +62,6 @@ class BinomialResponse(Response):
         slope *= self._variance
         slope *= direction
         return slope
-
-    def residuals(self, events: NDArray[Any], trials: NDArray[Any] | None) -> Floats:
-        if trials is None and events.dtype == bool:
-            signs = events.view(np.int8) * np.int8(2) - np.int8(1)
-            residuals: Floats = self.eta * -signs
-            sigmoid(residuals, out=residuals)
-            residuals *= signs
-            return residuals
-        failures = np.subtract(1 if trials is None else trials, events, dtype=np.float64)
-        return events * sigmoid(-self.eta) - failures * self._event  # type: ignore[no-any-return]
 
     def information_times(self, direction: Floats, events: NDArray[Any]) -> Floats:
         return self._variance * direction

@@ -42,7 +42,7 @@ class Layout(NamedTuple):
 
     def by_equation(self, values: Floats) -> Floats:
         """Values of shape (n_params, ...) as (equations, intercept and columns, ...)."""
-        if self.sign == 1 and self.n_params == len(self.starts) * self._width:
+        if self._is_end_to_end:
             return values.reshape(len(self.starts), self._width, *values.shape[1:])
         slopes = self.sign * values[np.add.outer(self.starts, np.arange(self.n_columns))]
         if not self.intercepts:
@@ -55,6 +55,8 @@ class Layout(NamedTuple):
 
     def to_params(self, gradients: Floats) -> Floats:
         """Gradients of shape (..., equations, intercept and columns) as (..., n_params)."""
+        if self._is_end_to_end:
+            return gradients.reshape(*gradients.shape[:-2], self.n_params)
         result = np.zeros((*gradients.shape[:-2], self.n_params))
         first = self._width - self.n_columns
         for k, start in enumerate(self.starts):
@@ -62,6 +64,10 @@ class Layout(NamedTuple):
         for k, position in enumerate(self.intercepts):
             result[..., position] += gradients[..., k, 0]
         return result
+
+    @property
+    def _is_end_to_end(self) -> bool:
+        return self.sign == 1 and self.n_params == len(self.starts) * self._width
 
     @property
     def _width(self) -> int:

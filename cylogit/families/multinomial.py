@@ -74,10 +74,6 @@ class MultinomialResponse(Response):
             result[c - 1] += slopes[c]
         return result  # type: ignore[no-any-return]
 
-    def residuals(self, events: NDArray[Any], trials: NDArray[Any] | None) -> Floats:
-        classes = np.arange(1, len(self._probabilities))[:, None]
-        return (events == classes) - self._probabilities[1:]  # type: ignore[no-any-return]
-
     def information_times(self, direction: Floats, events: NDArray[Any]) -> Floats:
         return self._slopes(direction)[1:]
 

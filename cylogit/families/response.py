@@ -35,7 +35,8 @@ class Response(ABC):
         """The classes that results are reported for."""
         return range(len(self.eta) + 1)
 
-    def observed(self, events: NDArray[Any], c: int) -> NDArray[Any]:
+    @staticmethod
+    def observed(events: NDArray[Any], c: int) -> NDArray[Any]:
         """How many of each row's trials fell in the class."""
         return np.asarray(events == c)
 
@@ -58,10 +59,6 @@ class Response(ABC):
     @abstractmethod
     def jacobian_slope(self, c: int, direction: Floats) -> Floats:
         """The derivative of `jacobian` as `eta` moves in this direction."""
-
-    @abstractmethod
-    def residuals(self, events: NDArray[Any], trials: NDArray[Any] | None) -> Floats:
-        """The derivatives of each row's log-likelihood, at weight 1."""
 
     @abstractmethod
     def information_times(self, direction: Floats, events: NDArray[Any]) -> Floats:

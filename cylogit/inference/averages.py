@@ -51,7 +51,11 @@ class Population:
         """`groups` numbers the group of each row that counts, or is None for a single group."""
         self.rows, self.groups, self.n_groups = rows, groups, n_groups
         self.sizes = rows.weights if rows.outcome.trials is None else rows.weights * rows.counts[1]
-        self.totals = self._sums(np.broadcast_to(self.sizes, rows.n_rows))
+        self.totals: Floats
+        if groups is None and isinstance(self.sizes, float):
+            self.totals = np.array([self.sizes * rows.n_rows])
+        else:
+            self.totals = self._sums(np.broadcast_to(self.sizes, rows.n_rows))
 
     def _sums(self, values: NDArray[Any]) -> Floats:
         if self.groups is None:
@@ -78,7 +82,7 @@ class Population:
                         self.n_groups,
                     )
                 )
-        return np.stack(sums, axis=1) / self.totals[:, None, None]
+        return np.array(sums).swapaxes(0, 1) / self.totals[:, None, None]
 
 
 class Scenario:
@@ -104,9 +108,9 @@ class Scenario:
         eta = self.rows.linear(self.rows.coefficients, design.matrix, offset=True)
         unknown = self._inestimable(design.matrix) | ~np.isfinite(eta.sum(axis=0))
         if not unknown.any():
-            return self.rows.response_type(eta), None
+            return self.rows.family.response(eta), None
         eta[:, unknown] = self.rows.response.eta[:, unknown]
-        return self.rows.response_type(eta), unknown
+        return self.rows.family.response(eta), unknown
 
     def _inestimable(self, matrix: Matrix) -> NDArray[np.bool_] | bool:
         flags = inestimable_rows(self.fit, matrix)
@@ -130,10 +134,10 @@ class Scenario:
     def _finish(
         self, estimates: ArrayLike, gradients: ArrayLike, unknown: NDArray[np.bool_] | None
     ) -> Average:
-        average = Average(np.array(estimates), self.rows.layout.to_params(np.array(gradients)))
+        average = Average(np.array(estimates), self.rows.layout.to_params(np.asarray(gradients)))
         if unknown is not None:
             spoiled = self.population.means(unknown) > 0
-            average.estimates[:, spoiled] = average.gradients[:, spoiled] = np.nan
+            average.estimates[..., spoiled] = average.gradients[..., spoiled, :] = np.nan
         return average
 
     def undefined(self) -> Average:
@@ -162,7 +166,7 @@ class Scenario:
         # Only one column changes, so the design need not be built again.
         (response, unknown), column, before = self._state, column + self._first, self.values(name)
         slopes = self.rows.coefficients[:, column, None]
-        moved = (self.rows.response_type(response.eta + slopes * (x - before)) for x in choices)
+        moved = (self.rows.family.response(response.eta + slopes * (x - before)) for x in choices)
         return [
             self._mean(self.design.matrix, own, unknown, (column, x))
             for own, x in zip(moved, choices, strict=True)
@@ -185,30 +189,34 @@ class Scenario:
                 gradients[-1][..., column] = np.transpose([means(own * x) for own in jacobian])
         return self._finish(estimates, gradients, unknown)
 
-    @cached_property
-    def _sensitivities(self) -> tuple[Floats, Floats]:
-        """The mean Jacobian, of shape (classes, groups, equations), and its gradients.
+    def plain_slopes(self, names: list[str]) -> dict[str, Average]:
+        """The mean derivatives in those of the variables that are each a column of their own.
 
-        Every variable that is a column of its own takes its slope from these.
+        Each is its coefficients times the mean Jacobian, so the same few passes serve them all.
         """
+        free = {name: j for name in names if (j := self._free_column(name)) is not None}
+        if not free:
+            return {}
         (response, unknown), matrix = self._state, self.design.matrix
         directions = np.eye(len(response.eta))[:, :, None]
-        means, gradients = [], []
-        for c in response.classes:
-            means.append(np.transpose([self.population.means(d) for d in response.jacobian(c)]))
-            bends = (response.jacobian_slope(c, direction) for direction in directions)
-            gradients.append([self._column_means(bend, matrix, unknown) for bend in bends])
-        return np.array(means), np.moveaxis(np.array(gradients), 1, -1)
+        # Indices: v variable, c class, g group, k and d equation, j column.
+        means = np.array(
+            [[self.population.means(d) for d in response.jacobian(c)] for c in response.classes]
+        )
+        bends = [
+            [self._column_means(response.jacobian_slope(c, d), matrix, unknown) for d in directions]
+            for c in response.classes
+        ]
+        columns = np.add(list(free.values()), self._first)
+        slopes = self.rows.coefficients[:, columns]
+        gradients = np.einsum("cdgkj,dv->vcgkj", np.array(bends), slopes)
+        gradients[np.arange(len(free)), ..., columns] += means.transpose(0, 2, 1)
+        together = self._finish(np.einsum("ckg,kv->vcg", means, slopes), gradients, unknown)
+        return dict(zip(free, map(Average, *together), strict=True))
 
     def slope(self, name: str, columns: list[int]) -> Average | None:
-        """The mean derivative of the probability, or None if some row has no derivative."""
-        if (column := self._free_column(name)) is not None:
-            means, bends = self._sensitivities
-            slopes = self.rows.coefficients[:, column + self._first]
-            gradients = bends @ slopes
-            gradients[..., column + self._first] += means
-            return self._finish(means @ slopes, gradients, self._state[1])
-        if name in self._own_columns:
+        """The mean derivative in any other variable, or None if some row has no derivative."""
+        if name in self._own_columns:  # Its coefficient is not estimable.
             return self.undefined()
         return self._slope_by_differences(name, [self._first + j for j in columns])
 

@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cylogit._core import log_sigmoid
-from cylogit.inference.distributions import row_norms
+from cylogit._core import log_sigmoid, row_norms
 from cylogit.inference.notes import aliasing_notes
 from cylogit.inference.rows import (
     FULL_LEVERAGE,

@@ -57,13 +57,3 @@ def hotelling_p_value(statistic: float, df: int, df_covariance: int) -> float:
     if df < 1 or left < 1:
         return math.nan
     return float(fdtrc(df, left, statistic * left / (df_covariance * df)))
-
-
-def row_norms(factor: Floats) -> Floats:
-    """The standard errors that a covariance factor implies, even where their squares overflow."""
-    squares = np.einsum("ij,ij->i", factor, factor)
-    norms: Floats = np.sqrt(squares)
-    if len(squares) and not (squares.min() > 1e-290 and squares.max() < 1e290):
-        extreme = ~((squares > 1e-290) & (squares < 1e290))
-        norms[extreme] = np.hypot.reduce(factor[extreme], axis=1, initial=0.0)
-    return norms

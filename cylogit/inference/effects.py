@@ -12,6 +12,7 @@ from cylogit.data.expressions import variables_in
 from cylogit.errors import InputError
 from cylogit.inference import notes
 from cylogit.inference.averages import Average, Population, Scenario
+from cylogit.inference.distributions import critical_value
 from cylogit.inference.groups import read_subgroups
 from cylogit.inference.levels import two_valued
 from cylogit.inference.ratios import columns_by_variable
@@ -52,7 +53,7 @@ class _Request:
     def __init__(self, fit: FitState, what: str, at: Any, by: Any, level: float) -> None:
         fit._link.require_probability()
         self.fit, self.level, self.wald = fit, level, fit._wald()
-        self.wald.bounds(np.zeros(0), np.zeros(0), level)  # This checks the level, before the cost.
+        critical_value(level)
         self.grid, self.rows = read_grid(fit.schema, at), fit._rows(what)
         groups, self.keys = read_subgroups(by, self.rows)
         if both := self.keys.keys() & self.grid[0].keys():
@@ -66,7 +67,7 @@ class _Request:
     def keys_of(self, settings: list[Setting]) -> dict[str, NDArray[Any]]:
         """The columns that tell the rows apart, for an Average at each of these settings."""
         classes, n_groups = self.rows.response.classes, self.population.n_groups
-        fixed = setting_columns(self.fit.schema, settings) if settings else {}
+        fixed = setting_columns(self.fit.schema, settings) if settings and settings[0] else {}
         keys = {name: column.repeat(len(classes) * n_groups) for name, column in fixed.items()}
         keys |= {
             name: np.tile(own, len(settings) * len(classes)) for name, own in self.keys.items()
@@ -79,15 +80,12 @@ class _Request:
 
     def results(self, averages: list[Average]) -> dict[str, NDArray[Any]]:
         """The estimates with their errors and intervals, a row for each class and group."""
-        estimates = np.ravel([average.estimates for average in averages])
-        gradients = np.reshape([average.gradients for average in averages], (-1, self.n_params))
+        estimates = np.array([average.estimates for average in averages]).ravel()
+        gradients = np.array([average.gradients for average in averages])
+        gradients = gradients.reshape(-1, self.rows.layout.n_params)
         errors = self.wald.errors(gradients)
         lower, upper = self.wald.bounds(estimates, errors, self.level).T
         return {"estimate": estimates, "std_error": errors, "lower": lower, "upper": upper}
-
-    @property
-    def n_params(self) -> int:
-        return self.rows.layout.n_params
 
     def table(
         self,
@@ -129,25 +127,24 @@ def marginal_effects(
     request = _Request(fit, "marginal_effects", at, by, level)
     columns = _read_variables(fit.schema, variables)
     binary = two_valued(request.rows.sample, list(columns))
-    effects, settings = [], []
+    discrete = binary | fit.schema.factors.keys()
+    smooth = [name for name in columns if name not in discrete and scale == "difference"]
+    effects: list[_Effect] = []
+    settings: list[Setting] = []
     for setting, scenario in request.scenarios():
+        slopes = scenario.plain_slopes(smooth)
         for name, own in columns.items():
-            is_discrete = name in binary or name in fit.schema.factors
-            if is_discrete and name in setting:  # It cannot both be fixed and change.
-                continue
-            found = (
-                _changes(scenario, name, scale)
-                if is_discrete
-                else [_numeric_effect(scenario, name, own, scale)]
-            )
-            effects += found
-            settings += [setting] * len(found)
+            if name in slopes:
+                effects.append(_Effect(name, None, None, slopes[name]))
+            elif name not in discrete:
+                effects.append(_numeric_effect(scenario, name, own, scale))
+            elif name not in setting:  # It cannot both be fixed and change.
+                effects += _changes(scenario, name, scale)
+        settings += [setting] * (len(effects) - len(settings))
 
     size = len(request.rows.response.classes) * request.population.n_groups
-    variable, levels, references, why = (
-        labels([getattr(effect, field) for effect in effects]).repeat(size)
-        for field in ("variable", "level", "reference", "reason")
-    )
+    fields = labels([(e.variable, e.level, e.reference, e.reason) for e in effects]).reshape(-1, 4)
+    variable, levels, references, why = fields.repeat(size, axis=0).T
     results = request.results([effect.average for effect in effects])
     estimates, errors = results["estimate"], results["std_error"]
     results["p_value"] = request.wald.p_values(estimates, errors)

@@ -68,8 +68,11 @@ def read_ways(given: Any, option: str, n_rows: int) -> dict[str, Any]:
 def read_kept(ids: Any, rows: FittedRows, option: str) -> tuple[Groups, NDArray[Any]]:
     """The groups of the rows that count, and the id of each group."""
     codes, levels = read_ids(ids, rows.sample.design, rows.outcome.keep, option)
-    groups, used = renumber(kept(rows.outcome, codes), len(levels))
-    return groups, np.asarray(levels, None if isinstance(levels, np.ndarray) else object)[used]
+    names = levels if isinstance(levels, np.ndarray) else np.array(levels, object)
+    if rows.outcome.keep is None:
+        return Groups(codes.astype(np.int64), len(names)), names
+    groups, used = renumber(kept(rows.outcome, codes), len(names))
+    return groups, names[used]
 
 
 def _order_of(ids: list[Any], factor: Factor | None) -> list[int]:

@@ -71,7 +71,7 @@ def count_levels(rows: FittedRows, columns: list[int]) -> Floats:
     """
     events, trials, _ = rows.counts
     classes = (c for c in rows.layout.blocks.values() if c is not None)
-    tallies = [trials, *(rows.response.observed(events, c) for c in classes)]
+    tallies = [trials, *(rows.family.response.observed(events, c) for c in classes)]
     first = int(rows.sample.intercept)
     counts = np.full((len(tallies), rows.layout.n_columns + 1), np.nan)
     for own, tally in zip(counts, tallies, strict=True):

@@ -77,12 +77,10 @@ class Record(NamedTuple):
     def of(solution: Estimate, outcome: Outcome, has_intercept: bool) -> Record:
         """The record of a solution, as far as it is known without reading a row."""
         weighting = outcome.weight_type or ("none" if outcome.weights is None else "undeclared")
-        factor = solution.root if weighting in ("none", "frequency") else None
         return Record(
             has_intercept=has_intercept,
             aliased=solution.aliased,
-            # In the memory order of a loaded fit, so that sums over it give the same bits.
-            root=None if factor is None else np.ascontiguousarray(factor),
+            root=solution.root if weighting in ("none", "frequency") else None,
             loss=float(solution.loss),
             n_iter=int(solution.n_iter),
             firth=bool(solution.firth),

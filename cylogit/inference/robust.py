@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from cylogit._core import row_norms
 from cylogit.arguments import check_choice
 from cylogit.data.columns import first_row, listing
 from cylogit.data.sample import read_ids
 from cylogit.errors import InputError
-from cylogit.inference.distributions import row_norms
 from cylogit.inference.groups import Groups, cross, read_kept, read_ways, renumber
 from cylogit.inference.record import SANDWICHES, Record
-from cylogit.inference.rows import FULL_LEVERAGE, FittedRows, kept, times
-from cylogit.solving.sandwich import meat, sandwich_factor
+from cylogit.inference.rows import FULL_LEVERAGE, FittedRows, kept
+from cylogit.solving.sandwich import meat, row_gradients, sandwich_factor
 
 if TYPE_CHECKING:
     from cylogit._core import Floats
@@ -42,14 +42,15 @@ def with_sandwich(
     """The record with its covariance replaced by a sandwich of this kind."""
     is_clustered = clusters is not None or strata is not None
     if kind is None:
-        kind = "CR1" if is_clustered else "HC3" if rows.response_type.has_leverages else "HC1"
+        kind = "CR1" if is_clustered else "HC3" if rows.family.response.has_leverages else "HC1"
     _check_request(record, rows, kind, is_clustered)
+    scores = row_gradients(rows.estimate)
     if strata is not None:
-        middle = _survey_meat(rows, clusters, strata, kind != "CR0")
+        middle = _survey_meat(rows, scores, clusters, strata, kind != "CR0")
     elif clusters is not None:
-        middle = _cluster_meat(rows, clusters, kind != "CR0")
+        middle = _cluster_meat(rows, scores, clusters, kind != "CR0")
     else:
-        middle = _Meat(_independent_meat(rows, _inflated_residuals(rows, kind)))
+        middle = _Meat(_independent_meat(rows, _inflate(rows, scores, kind)))
     root = sandwich_factor(rows.estimate, middle.total)
     overlap = None if middle.overlap is None else sandwich_factor(rows.estimate, middle.overlap)
     if is_clustered:
@@ -78,7 +79,7 @@ def _check_request(record: Record, rows: FittedRows, kind: str, is_clustered: bo
             f'{kind} takes rows as independent. With clusters= or strata=, ask for "CR1".',
             option="kind",
         )
-    if kind in ("HC2", "HC3") and not rows.response_type.has_leverages:
+    if kind in ("HC2", "HC3") and not rows.family.response.has_leverages:
         raise InputError(
             f'{kind} needs leverages, which only a binomial fit has. Ask for "HC0" or "HC1".',
             option="kind",
@@ -95,10 +96,10 @@ def _check_request(record: Record, rows: FittedRows, kind: str, is_clustered: bo
         )
 
 
-def _inflated_residuals(rows: FittedRows, kind: str) -> Floats:
-    """The residuals, which HC2 and HC3 enlarge to make up for each row's pull on its own fit."""
+def _inflate(rows: FittedRows, scores: Floats, kind: str) -> Floats:
+    """HC2 and HC3 enlarge the scores, to make up for each row's pull on its own fit."""
     if kind not in ("HC2", "HC3"):
-        return rows.residuals
+        return scores
     row = first_row(rows.leverages > FULL_LEVERAGE)
     if row is not None:
         raise InputError(
@@ -107,21 +108,22 @@ def _inflated_residuals(rows: FittedRows, kind: str) -> Floats:
             "grouped data one row for each trial.",
             row=int(rows.positions()[row]),
         )
-    return rows.residuals / (np.sqrt(1 - rows.leverages) if kind == "HC2" else 1 - rows.leverages)
+    remainders: Floats = 1 - rows.spread(rows.leverages)
+    return scores / (np.sqrt(remainders) if kind == "HC2" else remainders)
 
 
-def _independent_meat(rows: FittedRows, residuals: Floats) -> Floats:
+def _independent_meat(rows: FittedRows, scores: Floats) -> Floats:
     """The meat in which every observation, and so every copy of a row, stands alone."""
-    scores = times(times(residuals, rows.own_weights), rows.copies**0.5)
-    return meat(rows.estimate, rows.spread(scores))
+    if rows.outcome.weights is not None and isinstance(copies := rows.copies, np.ndarray):
+        scores = scores * rows.spread(1 / np.sqrt(copies))
+    return meat(rows.estimate, scores)
 
 
-def _grouped_meat(rows: FittedRows, residuals: Floats, groups: Groups) -> Floats:
-    scores = rows.spread(times(residuals, rows.weights))
+def _grouped_meat(rows: FittedRows, scores: Floats, groups: Groups) -> Floats:
     return meat(rows.estimate, scores, rows.spread(groups.codes), groups.size)
 
 
-def _cluster_meat(rows: FittedRows, clusters: Any, adjust: bool) -> _Meat:
+def _cluster_meat(rows: FittedRows, scores: Floats, clusters: Any, adjust: bool) -> _Meat:
     """Clusters in one or more ways, by inclusion and exclusion (Cameron, Gelbach and Miller 2011).
 
     With `adjust`, each sum over G groups is multiplied by G / (G - 1).
@@ -137,13 +139,15 @@ def _cluster_meat(rows: FittedRows, clusters: Any, adjust: bool) -> _Meat:
     for count in range(len(ways)):
         for chosen in combinations(ways, count + 1):
             cells = reduce(cross, chosen)
-            own = _grouped_meat(rows, rows.residuals, cells)
+            own = _grouped_meat(rows, scores, cells)
             own *= cells.size / (cells.size - 1) if adjust else 1
             sums[count % 2] = own if sums[count % 2] is None else sums[count % 2] + own
     return _Meat(sums[0], sums[1], n_clusters=fewest, df=fewest - 1)
 
 
-def _survey_meat(rows: FittedRows, clusters: Any, strata: Any, adjust: bool) -> _Meat:
+def _survey_meat(
+    rows: FittedRows, scores: Floats, clusters: Any, strata: Any, adjust: bool
+) -> _Meat:
     """Clusters drawn with replacement within strata (Binder 1983).
 
     A stratum of n clusters with score totals s adds n / (n - 1) (sum(s s') - sum(s) sum(s)' / n).
@@ -188,11 +192,9 @@ def _survey_meat(rows: FittedRows, clusters: Any, strata: Any, adjust: bool) -> 
             option="strata",
         )
     sizes = np.maximum(sizes, 2)
-    residuals = rows.residuals * np.sqrt(sizes / (sizes - adjust))[own.codes]
+    scores = scores * rows.spread(np.sqrt(sizes / (sizes - adjust))[own.codes])
     within = (
-        _independent_meat(rows, residuals)
-        if units is None
-        else _grouped_meat(rows, residuals, units)
+        _independent_meat(rows, scores) if units is None else _grouped_meat(rows, scores, units)
     )
-    within -= _grouped_meat(rows, residuals / np.sqrt(sizes)[own.codes], own)
+    within -= _grouped_meat(rows, scores * rows.spread(np.sqrt(1 / sizes)[own.codes]), own)
     return _Meat(within, None, round(n_units), n_strata, df)

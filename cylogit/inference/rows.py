@@ -14,7 +14,7 @@ from cylogit.errors import InputError
 from cylogit.families.response import linear_predictors
 from cylogit.inference.record import Totals
 from cylogit.solving.null import null_loss
-from cylogit.solving.sandwich import column_sums, link_variances
+from cylogit.solving.sandwich import column_sums, link_variances, row_gradients
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -121,23 +121,28 @@ class FittedRows:
     """A fit's rows, checked to be unchanged, for the length of one calculation.
 
     Every vector has an entry for each row that counts, so that what a dropped row holds can reach
-    no result. `coefficients` has a row for each of the layout's equations.
+    no result.
     """
 
-    def __init__(
-        self,
-        sample: Sample,
-        estimate: Estimate,
-        response_type: type[Response],
-        layout: Layout,
-        params: Floats,
-    ) -> None:
+    def __init__(self, sample: Sample, estimate: Estimate) -> None:
         if not estimate.is_current():
             raise data_changed()
         self.sample, self.estimate, self.outcome = sample, estimate, sample.outcome
-        self.response_type, self.layout = response_type, layout
-        self.coefficients = layout.by_equation(params)
+        self.family = estimate.problem.family
         self._checked: set[str] = set()
+
+    @cached_property
+    def layout(self) -> Layout:
+        """Where the equations stand in the params of an unpenalised fit."""
+        sample = self.sample
+        shape = len(self.outcome.labels), sample.design.schema.n_columns, sample.intercept
+        return self.family.layout(*shape)
+
+    @cached_property
+    def coefficients(self) -> Floats:
+        """A row for each equation: its intercept, if there is one, and its slopes."""
+        params = self.family.join(*self.estimate.coefficients(), self.sample.intercept)
+        return self.layout.by_equation(params)
 
     @cached_property
     def n_rows(self) -> int:
@@ -168,14 +173,12 @@ class FittedRows:
     @cached_property
     def response(self) -> Response:
         """The family's probabilities and derivatives at the estimate."""
-        return self.response_type(self.linear(self.coefficients, offset=True))
+        return self.family.response(self.linear(self.coefficients, offset=True))
 
     @cached_property
     def residuals(self) -> Floats:
         """The derivatives of each row's log-likelihood in each equation, at weight 1."""
-        outcome = self.outcome
-        trials = None if outcome.trials is None else kept(outcome, outcome.trials)
-        return self.response.residuals(kept(outcome, outcome.events), trials)
+        return np.asarray(kept(self.outcome, row_gradients(self.estimate)) / -self.weights)
 
     @property
     def root(self) -> Floats:

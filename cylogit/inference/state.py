@@ -106,10 +106,7 @@ class FitState(Model):
         return self._data
 
     def _rows(self, what: str) -> FittedRows:
-        family, intercept = self._family, self._record.has_intercept
-        layout = family.layout(len(self.classes), self.schema.n_columns, intercept)
-        params = family.join(self.coef, self._constants, intercept)
-        return FittedRows(*self._require_data(what), family.response, layout, params)
+        return FittedRows(*self._require_data(what))
 
     def _totals(self) -> Totals:
         totals = self._record.totals

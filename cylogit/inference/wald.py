@@ -7,12 +7,11 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from cylogit._core import sigmoid
+from cylogit._core import row_norms, sigmoid
 from cylogit.inference.distributions import (
     chi_square_p_value,
     critical_value,
     hotelling_p_value,
-    row_norms,
     two_sided_p_values,
 )
 from cylogit.solving.sandwich import link_variances
@@ -74,7 +73,9 @@ class Wald(NamedTuple):
     def p_values(self, estimates: Floats, errors: Floats) -> Floats:
         """The two-sided tests against 0. What is 0 by construction has the p-value 1."""
         with np.errstate(divide="ignore", invalid="ignore"):
-            statistics = np.where((estimates == 0) & (errors == 0), 0.0, estimates / errors)
+            statistics = estimates / errors
+        if np.count_nonzero(errors) < len(errors):
+            statistics[(estimates == 0) & (errors == 0)] = 0
         return two_sided_p_values(statistics, self.df)
 
     def joint_statistic(self, params: Floats, positions: NDArray[np.intp]) -> float:

@@ -12,7 +12,7 @@ from cylogit.inference import Evaluation, Fit, Table, evaluate
 from cylogit.inference.distributions import critical_value
 from cylogit.inference.scores import bin_starts, pool_ties
 from cylogit.plot.curves import numbers_of, sizes_of
-from cylogit.plot.drawing import GUIDE, INK, add_footnote, add_legend, draw_dots, new_axes
+from cylogit.plot.drawing import BESIDE, GUIDE, INK, add_footnote, add_legend, draw_dots, new_axes
 from cylogit.table import format_number
 
 if TYPE_CHECKING:
@@ -212,7 +212,8 @@ def residuals(
     if bins is None:
         bins = int(np.clip(np.sqrt(sizes.sum()), 1, _MOST_RESIDUAL_BINS))
 
-    ax, is_single = new_axes(ax, 6, 4), len(response.classes) == 1
+    is_single = len(response.classes) == 1
+    ax = new_axes(ax, 6 if is_single else 8.5, 4)
     for k, c in enumerate(response.classes):
         p = response.probability(c)
         x = p if along is None else along
@@ -230,5 +231,5 @@ def residuals(
     ax.axhline(0, **GUIDE)
     ax.set_xlabel(variable or "Fitted probability", parse_math=False)
     ax.set_ylabel("Observed less fitted rate")
-    add_legend(ax, loc="lower left", bbox_to_anchor=(0, 1), ncols=4, fontsize="small")
+    add_legend(ax, **({"loc": "lower left", "bbox_to_anchor": (0, 1)} if is_single else BESIDE))
     return ax

@@ -16,7 +16,7 @@ from cylogit.inference.notes import aliasing_notes
 from cylogit.inference.rows import FittedRows, kept
 from cylogit.inference.scores import bin_starts, pool_ties
 from cylogit.inference.settings import Setting, read_setting
-from cylogit.plot.drawing import INK, add_legend, draw_dots, new_axes
+from cylogit.plot.drawing import BESIDE, INK, add_legend, draw_dots, new_axes
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -114,7 +114,8 @@ def s_curve(
         bands = bands.reshape(len(grid), -1, 2)
     chosen, shifted, label = _rows_at(rows, given)
 
-    ax, classes = new_axes(ax, 6, 4), rows.response.classes
+    classes = rows.response.classes
+    ax = new_axes(ax, 6 if len(classes) == 1 else 8.5, 4)
     for k, c in enumerate(classes):
         name = "Fitted" if len(classes) == 1 else str(fit.classes[c])
         (line,) = ax.plot(grid, curves[:, k], linewidth=2, label=name)
@@ -131,7 +132,7 @@ def s_curve(
     ax.set_xlabel(variable, parse_math=False)
     ax.set_ylabel(f"Probability of {event}", parse_math=False)
     ax.set_title(_held_note(held, given, shift), fontsize="medium", parse_math=False)
-    add_legend(ax)
+    add_legend(ax, **({} if len(classes) == 1 else BESIDE))
     return ax
 
 
@@ -167,7 +168,7 @@ def _rows_at(rows: FittedRows, given: Setting) -> tuple[NDArray[np.bool_], Respo
     label = "Observed" + (f" at {_describe(matched)}" if matched else "")
     if not moved:
         return chosen, None, label
-    response = rows.response_type(rows.linear(rows.coefficients, design.matrix, offset=True))
+    response = rows.family.response(rows.linear(rows.coefficients, design.matrix, offset=True))
     return chosen, response, f"{label}, adjusted to {_describe(moved)}"
 
 

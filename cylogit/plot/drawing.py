@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from cylogit._core import Floats
 
 GUIDE: dict[str, Any] = {"color": "0.5", "linestyle": "--", "linewidth": 1, "zorder": 1}
+BESIDE: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1)}  # Of a long legend.
 INK = "0.15"
 
 
@@ -40,7 +41,7 @@ def add_legend(ax: Axes, **options: Any) -> None:
         text.set_parse_math(False)
 
 
-def wrap_notes(notes: Sequence[str], width: int = 80) -> list[str]:
+def wrap_notes(notes: Sequence[str], width: int = 64) -> list[str]:
     """The lines that notes take under a figure."""
     return [line for note in notes for line in textwrap.wrap(note, width, subsequent_indent="   ")]
 
@@ -57,7 +58,7 @@ def add_footnote(ax: Axes, lines: Sequence[str]) -> None:
             ha="right",
             va="top",
             multialignment="left",
-            fontsize="x-small",
+            fontsize="small",
             color="0.3",
             parse_math=False,
         )

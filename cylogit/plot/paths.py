@@ -8,7 +8,7 @@ import numpy as np
 
 from cylogit.errors import InputError
 from cylogit.path import PenaltyPath
-from cylogit.plot.drawing import GUIDE, add_legend, new_axes
+from cylogit.plot.drawing import BESIDE, GUIDE, add_legend, new_axes
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -56,7 +56,7 @@ def path(result: PenaltyPath, show: str = "coefficients", *, ax: Axes | None = N
     ax.xaxis.set_inverted(True)
     ax.set_xlabel("Penalty")
     if lines:
-        add_legend(ax, handles=lines, loc="upper left", bbox_to_anchor=(1, 1))
+        add_legend(ax, handles=lines, **BESIDE)
     return ax
 
 

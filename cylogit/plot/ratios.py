@@ -105,7 +105,7 @@ def _draw_forest(ax: Axes | None, table: Table) -> Axes:
     places = np.arange(len(table))
 
     width = 4.6 + min(0.075 * max(map(len, names)), 5)
-    ax = new_axes(ax, width, 1.1 + 0.32 * len(table) + 0.13 * len(lines))
+    ax = new_axes(ax, width, 1.1 + 0.32 * len(table) + 0.15 * len(lines))
     ax.set_xscale("log")
     (dots,) = ax.plot(table["odds_ratio"], places, "o", zorder=3)
     ax.hlines(places, table["lower"], table["upper"], color=dots.get_color(), linewidth=2)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cylogit._core import factorise
+from cylogit._core import factorise, row_norms
 from cylogit.solving.interruptible import interruptibly
 from cylogit.solving.null_space import NullSpace
 from cylogit.solving.problem import user_order
@@ -95,9 +95,7 @@ class Basis:
         norms = np.hypot(self._norms, centre * np.sqrt(frame.n_rows))
         rounding = ROUNDING_MARGIN * np.finfo(float).eps * (norms @ np.abs(vectors))
         noise = np.maximum(4 * self._leftovers[columns] / own, rounding)
-        sizes = np.maximum(np.abs(factor).max(axis=1), 1e-300)  # Their squares may overflow.
-        spread = sizes * np.linalg.norm(factor / sizes[:, None], axis=1)
-        return NullSpace(vectors.T, noise, spread, centre).without_rounding()
+        return NullSpace(vectors.T, noise, row_norms(factor), centre).without_rounding()
 
     def condition_at(self, params: Floats) -> bool:
         """Condition the information at these coefficients. Returns False if it is singular."""

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from cylogit._core import sums_agree
 from cylogit.solving.basis import Basis
 from cylogit.solving.columns import centre_full_columns
 
@@ -96,11 +98,14 @@ class Estimate:
         """`root`, in the coordinates of the solver's frame."""
         root = self.solver.covariance_factor
         assert root is not None  # Inference refuses penalised fits.
-        return np.asarray(root[:, ~self.solver.fixed_at_zero] * np.sqrt(self.problem.unit))
+        if np.count_nonzero(fixed := self.solver.fixed_at_zero):
+            root = root[:, ~fixed]
+        return root * math.sqrt(self.problem.unit)
 
     @cached_property
     def _root(self) -> Floats:
-        return self.solver.frame.to_user(np.ascontiguousarray(self.working_root.T)).T
+        # In the memory order of a loaded fit's, so that products with it give the same bits.
+        return self.solver.frame.to_user(self.working_root.T.copy()).T.copy()
 
     @property
     def root(self) -> Floats | None:
@@ -122,8 +127,4 @@ class Estimate:
             sums = problem.sweep(frame, coef=coef, extents=True)
         except ValueError:  # Not even the structure is the same.
             return False
-        # The two sweeps may add in different orders.
-        rounding = 1e-13 * (1 + loss) * np.resize(sums.extents, len(gradient)) + 1e-300
-        return abs(sums.loss - loss) <= 1e-11 * loss and bool(
-            (np.abs(sums.gradient - gradient) <= rounding).all()
-        )
+        return sums_agree(sums, loss, gradient)

@@ -7,29 +7,26 @@ copies the matrix.
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import partial
 from operator import add
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cylogit._core import Matrix, Rows, group_sums, sweep, variances
-from cylogit.families.response import linear_predictors
+from cylogit._core import Matrix, Rows, group_sums, row_norms, sweep, variances
 from cylogit.solving.problem import user_order
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from cylogit._core import Floats
-    from cylogit.families.layout import Layout
-    from cylogit.families.response import Response
+    from cylogit.families import Family
     from cylogit.solving.result import Estimate
 
 GROUP_VALUES = 1 << 22  # Sums by group are made this many values at a time.
 # Measured against the information, a meat's pivots are about 1. Below these shares of the largest,
 # a pivot calls for a closer look, and is mere rounding.
-WEAK_PIVOT = 1e-9
+WEAK_PIVOT = 1e-7
 NO_PIVOT = 1e-13
 
 
@@ -81,14 +78,14 @@ def _gram(
 def _row_meat(
     rows: Rows, scores: Floats, centre: Floats, basis: Floats | None, threads: int
 ) -> Floats:
+    if len(scores) == 1:
+        return _gram(rows, np.square(scores[0]), centre, basis, threads)
     size = range(len(scores))
     grams = {
         (a, b): _gram(rows, scores[a] * scores[b], centre, basis, threads)
         for a in size
         for b in size[: a + 1]
     }
-    if len(scores) == 1:
-        return grams[0, 0]
     return np.block([[grams[max(a, b), min(a, b)] for b in size] for a in size])
 
 
@@ -118,54 +115,44 @@ def meat(
 
 def sandwich_factor(estimate: Estimate, meat: Floats) -> Floats:
     """F such that F F' is the sandwich of this meat, with as many columns as its rank."""
+    from scipy.linalg import lapack
+
     working, root = estimate.working_root, estimate.root
     assert root is not None
-    present = ~estimate.solver.fixed_at_zero
-    if not present.all():
-        working, meat = working[present], meat[np.ix_(present, present)]
-    errors = np.sqrt(np.einsum("ij,ij->i", working, working))[:, None]
-    scaled = meat * errors * errors.T
-    largest = max(scaled.diagonal().max(), 1.0)
-    try:
-        lower = np.linalg.cholesky(scaled)
-        if lower.diagonal().min() ** 2 > WEAK_PIVOT * largest:
-            return np.asarray(root @ (working.T @ (lower / errors)))
-    except np.linalg.LinAlgError:
-        pass
-    # Few clusters leave the meat singular. Cholesky's method with pivoting finds its rank.
-    from scipy.linalg.lapack import dpstrf
-
-    packed, pivots, rank, _ = dpstrf(scaled, NO_PIVOT * largest, lower=True)
-    rank *= bool(scaled.diagonal().max() > NO_PIVOT * largest)  # LAPACK takes any first pivot.
-    lower = np.tril(packed[:, :rank])[np.argsort(pivots)]
-    return np.asarray(root @ (working.T @ (lower / errors)))
+    errors = row_norms(working)
+    if working.shape[1] < len(working):
+        present = errors > 0
+        working, errors, meat = working[present], errors[present], meat[np.ix_(present, present)]
+    lower, failed = lapack.dpotrf(meat.T, True)
+    pivots = (lower.diagonal() * errors).tolist()
+    if failed or min(pivots) ** 2 <= WEAK_PIVOT * max(1, *pivots) ** 2:
+        # Few clusters leave the meat singular. Cholesky's method with pivoting finds its rank.
+        scaled = meat * errors * errors[:, None]
+        least = NO_PIVOT * max(1, largest := scaled.diagonal().max())
+        packed, order, rank, _ = lapack.dpstrf(scaled.T, least, True, True)
+        rank *= bool(largest > least)  # LAPACK takes any first pivot.
+        lower = np.tril(packed[:, :rank])[np.argsort(order)] / errors[:, None]
+    return root.dot(working.T.dot(lower))  # type: ignore[no-any-return]
 
 
-def _row_scores(
-    response: type[Response], layout: Layout, params: Floats, threads: int, rows: Rows
+def row_gradients(estimate: Estimate) -> Floats:
+    """The `scores` of `meat`, with effective weights: the derivatives of each row's loss."""
+    problem = estimate.problem
+    source = (problem.origin or problem).source
+    gradients = problem.family.row_gradients(estimate.params, source.rows, problem.threads)
+    factor = source.outcome.weight_factor
+    return gradients if factor == 1 else gradients * factor
+
+
+def _part_meat(
+    family: Family, params: Floats, factor: float, frame: tuple[Any, Any, int], rows: Rows
 ) -> Floats:
-    """The `scores` of `meat` at weight 1. A deleted row's may be anything."""
-    parts: Any = rows  # An outcome's vectors are plain arrays.
-    offset = layout.signed(parts.offset)
-    eta = linear_predictors(rows.matrix, layout.by_equation(params), offset, threads)
-    with np.errstate(invalid="ignore", over="ignore"):
-        return response(eta).residuals(parts.events, parts.trials)
-
-
-def _sampling_meat(
-    find_scores: Callable[[Rows], Floats], factor: float, frame: tuple[Any, Any, int], rows: Rows
-) -> Floats:
-    weights: Any = rows.weights
-    with np.errstate(invalid="ignore", over="ignore"):
-        return _row_meat(rows, find_scores(rows) * (factor * weights), *frame)
+    return _row_meat(rows, factor * family.row_gradients(params, rows, frame[-1]), *frame)
 
 
 def sampling_factor(estimate: Estimate) -> Floats:
     """The factor of the HC0 sandwich under sampling weights, in one pass over the parts."""
-    source, threads = estimate.problem.source, estimate.problem.threads
-    frame = estimate.solver.frame.centre, estimate.solver.frame.basis, threads
-    family, n_columns = estimate.problem.family, source.rows.matrix.n_columns
-    layout = family.layout(len(source.outcome.labels), n_columns, source.intercept)
-    find_scores = partial(_row_scores, family.response, layout, estimate.params, threads)
-    one_part = partial(_sampling_meat, find_scores, source.outcome.weight_factor, frame)
-    return sandwich_factor(estimate, source.reduce(one_part, add))
+    problem, factor = estimate.problem, estimate.problem.source.outcome.weight_factor
+    frame = estimate.solver.frame.centre, estimate.solver.frame.basis, problem.threads
+    one_part = partial(_part_meat, problem.family, estimate.params, factor, frame)
+    return sandwich_factor(estimate, problem.source.reduce(one_part, add))

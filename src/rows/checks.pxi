@@ -1,0 +1,32 @@
+# Small steps of inference that would cost more in NumPy's overhead than a small fit does.
+
+def row_norms(matrix):
+    """The length of each row of a matrix, even where the squares overflow. NaN propagates."""
+    cdef cnp.ndarray rows = cnp.PyArray_FROMANY(matrix, cnp.NPY_DOUBLE, 2, 2,
+                                                cnp.NPY_ARRAY_CARRAY_RO)
+    cdef Py_ssize_t i, j, n = cnp.PyArray_DIM(rows, 0), width = cnp.PyArray_DIM(rows, 1)
+    cdef cnp.ndarray norms = new_vector(n)
+    cdef const double* row = <const double*>cnp.PyArray_DATA(rows)
+    cdef double* out = <double*>cnp.PyArray_DATA(norms)
+    for i in range(n):
+        out[i] = sqrt(kernels.dot(row, row, width))
+        if out[i] < 1e-145 or out[i] > 1e145:
+            out[i] = 0
+            for j in range(width):
+                out[i] = hypot(out[i], row[j])
+        row += width
+    return norms
+
+
+def sums_agree(Sums sums not None, double loss, gradient):
+    """Whether a sweep with extents found this loss and gradient, but for the order of its sums."""
+    cdef const Layout* layout = &sums.layout
+    cdef const double* values = doubles_in(sums.values, layout.length)
+    cdef const double* expected = doubles_in(gradient, layout.size)
+    cdef Py_ssize_t j, n_extents = layout.totals - layout.extents
+    cdef double rounding
+    for j in range(layout.size):
+        rounding = 1e-13 * (1 + loss) * values[layout.extents + j % n_extents] + 1e-300
+        if not fabs(values[layout.gradient + j] - expected[j]) <= rounding:
+            return False
+    return fabs(values[layout.totals + LOSS] - loss) <= 1e-11 * loss
