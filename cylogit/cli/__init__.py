@@ -1,7 +1,9 @@
 """The `cylogit` command."""
 
 import gc
+import os
 import sys
+from contextlib import suppress
 
 from cylogit.errors import MissingExtraError
 from cylogit.extras import needs_extra
@@ -17,5 +19,8 @@ def main() -> None:
             app(prog_name="cylogit")
     except MissingExtraError as error:
         sys.exit(f"error: {error}")
-    finally:
-        gc.freeze()  # So would collecting at exit.
+    except SystemExit as end:
+        # The job has cleaned up. A thread of polars that woke as Python shut down would abort it.
+        with suppress(OSError):
+            sys.stdout.flush()
+        os._exit(int(end.code or 0))

@@ -3,6 +3,7 @@
 
 import codecs
 import os
+import re
 import signal
 import sys
 import warnings
@@ -30,9 +31,8 @@ app = typer.Typer(
 
 
 def _flag(panel: str, default: Any, metavar: str, text: str, *names: str, **more: Any) -> Any:
-    return Option(
-        default, *names, metavar=metavar or None, help=text, rich_help_panel=panel, **more
-    )
+    more["metavar"] = metavar or None
+    return Option(default, *names, help=text, rich_help_panel=panel, **more)
 
 
 _csv, _columns, _method, _output, _running = (
@@ -56,12 +56,8 @@ def _dialect(flags: dict[str, Any]) -> Dialect:
     """What a command's flags say about CSV files."""
     delimiter, decimal, encoding, skip, na, quote, row_names = (flags[f] for f in Dialect._fields)
     delimiter = "\t" if delimiter in ("tab", r"\t") else delimiter
-    if delimiter is not None and (
-        len(delimiter.encode(errors="ignore")) != 1 or delimiter in '"\r\n'
-    ):
+    if delimiter is not None and not re.fullmatch(r'[^"\r\n\x80-\U0010ffff]', delimiter):
         raise InputError(f"--delimiter must be one ASCII character or 'tab', not {delimiter!r}.")
-    if decimal not in (None, ".", ","):
-        raise InputError(f"--decimal must be '.' or ',', not {decimal!r}.")
     try:
         "".encode(codecs.lookup(encoding).name)
     except (LookupError, ValueError):
@@ -97,7 +93,6 @@ def _reported() -> Iterator[None]:
             yield
         sys.stdout.flush()
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes at exit.
         sys.exit(128 + signal.SIGPIPE)
     except (CylogitError, OSError, MemoryError) as error:
         message = with_flags(error)
@@ -117,9 +112,7 @@ def _version(wanted: bool) -> None:
 
 @app.callback()
 def introduce(
-    version: bool = Option(
-        False, "--version", help="The version.", callback=_version, is_eager=True
-    ),
+    version: bool = Option(False, "--version", help="Show the version.", callback=_version),
 ) -> None:
     """Logistic regression on CSV, Parquet, Arrow and JSON Lines files."""
 
@@ -130,6 +123,10 @@ def fit(
     formula: str = Option(..., "--formula", "-f", help='As in "y ~ a + C(b)". Run as Python.'),
     output: str | None = _output(None, "MODEL", "Save the model as JSON.", "--output", "-o"),
     level: float = _output(0.95, "P", "The confidence level of the odds ratios."),
+    family: str = _columns(
+        "binomial", "NAME", "Such as multinomial, for several classes.", "--family"
+    ),
+    classes: Texts = _columns(None, "LABELS", "The outcome's classes in order, as low,mid,high."),
     positive: str | None = _columns(None, "LABEL", "The outcome's label that is the event."),
     categorical: Texts = _columns(None, "COLUMNS", "Factors, even if they hold numbers."),
     numeric: Texts = _columns(None, "COLUMNS", "Numbers, even if written like 007."),
@@ -144,10 +141,10 @@ def fit(
     l2: float = _method(0.0, "X", "The ridge penalty."),
     firth: bool = _method(False, "", "Use Firth's bias reduction.", "--firth"),
     firth_if_separated: bool = _method(False, "", "Only under separation.", "--firth-if-separated"),
-    start: str | None = _method(None, "X,X,...", "First values, starting with the intercept."),
+    start: str | None = _method(None, "MODEL|X,X,...", "An earlier model, or first values."),
     max_iter: int = _method(100, "N", "The most iterations.", min=1),
     delimiter: str | None = DELIMITER,
-    decimal: str | None = DECIMAL,
+    decimal: Literal[".", ","] | None = DECIMAL,
     encoding: str = ENCODING,
     skip: int | None = SKIP,
     na: Texts = NA,
@@ -162,7 +159,6 @@ def fit(
     with _reported():
         _set_up_polars(threads)
         from cylogit.cli.fitting import fit_files
-        from cylogit.spec import Options
 
         if not 0 < level < 1:
             raise InputError(f"--level must lie between 0 and 1, as 0.95 does, not {level:g}.")
@@ -172,12 +168,7 @@ def fit(
             raise InputError("the summary goes to standard output, so give the model a file name.")
         if output is not None and not os.path.isdir(os.path.dirname(output) or "."):
             raise InputError(f"cannot save {output}: its folder does not exist.")
-        options = {name: flags[name] for name in Options.__annotations__ if name in flags} | {
-            "intercept": not no_intercept,
-            "firth": firth or (firth_if_separated and "if_separated"),
-            "start": start and start.split(","),
-        }
-        result = fit_files(formula, paths, _dialect(flags), options, numeric, stream)
+        result = fit_files(paths, _dialect(flags), flags)
         report = str(result.summary(level=level))
         if len(result.coef) and result.to_record().root is not None:
             report += f"\n\n{result.odds_ratios(level=level)}"
@@ -201,7 +192,7 @@ def score(
         "raise", "", "An unseen level stops, gets no score, or adds nothing."
     ),
     delimiter: str | None = DELIMITER,
-    decimal: str | None = DECIMAL,
+    decimal: Literal[".", ","] | None = DECIMAL,
     encoding: str = ENCODING,
     skip: int | None = SKIP,
     na: Texts = NA,
@@ -216,7 +207,11 @@ def score(
         _set_up_polars(threads)
         from cylogit.cli.scoring import Scoring, score_files
 
-        refuse_overwriting(output, [model])
+        paths = expand(data)
+        refuse_overwriting(output, [model, *paths])
         scores = ["probability"] + ["odds"] * odds + ["log_odds"] * log_odds
-        job = Scoring(cylogit.load(model), scores, prefix, keep, offset, unknown)
-        score_files(job, data, _dialect(flags), output, progress)
+        loaded = cylogit.load(model)
+        if loaded.family == "conditional":  # It has no probability.
+            scores = ["odds"] * odds + ["log_odds"]
+        job = Scoring(loaded, scores, prefix, keep, offset, unknown, progress)
+        score_files(job, paths, _dialect(flags), output)

@@ -37,12 +37,15 @@ _ARROW_FILE, _ARROW_STREAM = b"ARROW1\0\0", b"\xff\xff\xff\xff"
 def map_ahead(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
     """Like `map`, but the next few results are made while the caller uses this one."""
     n_workers = min(pl.thread_pool_size(), 8)  # Each holds a batch, so more would cost memory.
-    with ThreadPoolExecutor(n_workers) as pool:
+    pool = ThreadPoolExecutor(n_workers)
+    try:
         started = (pool.submit(function, item) for item in items)
         waiting = deque(islice(started, n_workers))
         while waiting:
             waiting.extend(islice(started, 1))
             yield waiting.popleft().result()
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)  # The collector may run this on a worker.
 
 
 class Batch(NamedTuple):
@@ -87,22 +90,27 @@ def _open_text(path: str, compression: str | None, encoding: str) -> TextIO:
 
 
 class DataFile:
-    """One input file. `header` spells the columns' names as it does, and `names` trims them.
+    """A file with typed columns. `header` spells their names as it does, and `names` trims them.
 
     The keys in the names of its folders are its last columns, and hold text. `variables` leaves
     out the `index` that pandas or R wrote, which is only a column to keep.
     """
 
-    def __init__(self, label: str, dialect: Dialect, header: list[str], index: Collection[Any]):
-        self.label, self._dialect, self._n_stored = label, dialect, len(header)
-        stored = set(map(trimmed, header))
-        self.keys = {key: text for key, text in partition_keys(label).items() if key not in stored}
+    n_rows: int | None = None
+    delimiter: str | None = None  # Set if WHOLE_ROW can stand for all of the columns.
+
+    def __init__(self, label: str, dialect: Dialect, scan: Callable[[], pl.LazyFrame], pandas: Any):
+        self.label, self._dialect, self._scan = label, dialect, scan
+        index = json.loads(pandas or "{}").get("index_columns", ())
+        self._name_columns(scan().collect_schema().names(), index)
+
+    def _name_columns(self, header: list[str], index: Collection[Any] = ()) -> None:
+        self._n_stored, stored = len(header), set(map(trimmed, header))
+        self.keys = {k: text for k, text in partition_keys(self.label).items() if k not in stored}
         self.header = header + list(self.keys)
         self.names = list(map(trimmed, self.header))
         named = (name for name in self.names if name and not name.startswith("__index_level_"))
         self.variables = [name for name in named if name not in index]
-        self.n_rows: int | None = None
-        self.delimiter: str | None = None  # Set if WHOLE_ROW can stand for all of the columns.
         self._frame = Frame(self.names, 0, self.header.__getitem__, read_column)
 
     def position(self, name: str) -> int:
@@ -121,7 +129,7 @@ class DataFile:
         return [stored if j < self._n_stored else Notation(".", stored.na) for j in columns]
 
     def batches(
-        self, columns: Sequence[int], numbers: Collection[int] = (), find_empty: bool = False
+        self, columns: Sequence[int], numbers: Set[int] = frozenset(), find_empty: bool = False
     ) -> Iterator[Batch]:
         """These columns of every row, in order. A file with no rows gives one empty batch.
 
@@ -140,24 +148,8 @@ class DataFile:
         """A typed format has nulls, so no text means missing unless the user says so."""
         return Notation(self._dialect.decimal or ".", self._dialect.na or (), is_typed=True)
 
-    def _read(
-        self, columns: list[int], numbers: Collection[int], find_empty: bool
-    ) -> Iterator[Any]:
+    def _read(self, columns: list[int], numbers: Set[int], find_empty: bool) -> Iterator[Any]:
         """The `columns` and `filled` of each batch of stored columns."""
-        raise NotImplementedError
-
-
-class TypedFile(DataFile):
-    """A file whose columns keep their types. `scan` starts reading it afresh."""
-
-    def __init__(self, label: str, dialect: Dialect, scan: Callable[[], pl.LazyFrame], pandas: Any):
-        index = json.loads(pandas or "{}").get("index_columns", ())
-        super().__init__(label, dialect, scan().collect_schema().names(), index)
-        self._scan = scan
-
-    def _read(
-        self, columns: list[int], numbers: Collection[int], find_empty: bool
-    ) -> Iterator[Any]:
         rows, table = self._scan().select(pl.nth(columns)), None
         for name, kind in rows.collect_schema().items():
             if isinstance(kind, pl.Decimal) and kind.precision > 38:
@@ -173,8 +165,8 @@ class CsvFile(DataFile):
     """A file of delimited text. Blank lines are not rows."""
 
     def __init__(self, label: str, dialect: Dialect, text: Callable[[], TextIO], layout: Layout):
-        super().__init__(label, dialect, layout.header, ())
-        self._text, self._layout = text, layout
+        self.label, self._dialect, self._text, self._layout = label, dialect, text, layout
+        self._name_columns(layout.header)
         if len(self.header) == layout.width > 1 and not self.keys:
             self.delimiter = layout.delimiter
 
@@ -182,9 +174,7 @@ class CsvFile(DataFile):
         mark = self._dialect.decimal or self._layout.decimal_mark(columns)
         return Notation(mark, self._dialect.na)
 
-    def _read(
-        self, columns: list[int], numbers: Collection[int], find_empty: bool
-    ) -> Iterator[Any]:
+    def _read(self, columns: list[int], numbers: Set[int], find_empty: bool) -> Iterator[Any]:
         layout, fields = self._layout, [j for j in columns if j != WHOLE_ROW] or [0]
         is_filled = pl.any_horizontal(pl.all().str.len_bytes() > 0).fill_null(False)
 
@@ -213,7 +203,7 @@ def _open_parquet(label: str, path: str, dialect: Dialect) -> DataFile:
         # In nanoseconds, the INT96 times of Spark and Hive would be clipped to 1677 to 2262.
         old = {leaf.path for leaf in pq.read_metadata(path).schema if leaf.physical_type == "INT96"}
         scan = partial(scan, schema=kinds | dict.fromkeys(old & set(fine), pl.Datetime("us")))
-    file = TypedFile(label, dialect, scan, metadata.get("pandas"))
+    file = DataFile(label, dialect, scan, metadata.get("pandas"))
     file.n_rows = scan().select(pl.len()).collect().item()
     return file
 
@@ -227,7 +217,7 @@ def _open_arrow(label: str, path: str, dialect: Dialect, is_stream: bool) -> Dat
         return pl.scan_ipc(path, glob=False, hive_partitioning=False)
 
     with (pa.ipc.open_stream if is_stream else pa.ipc.open_file)(path) as reader:
-        return TypedFile(label, dialect, scan, (reader.schema.metadata or {}).get(b"pandas"))
+        return DataFile(label, dialect, scan, (reader.schema.metadata or {}).get(b"pandas"))
 
 
 def _open_json_lines(label: str, path: str, dialect: Dialect) -> DataFile:
@@ -240,7 +230,7 @@ def _open_json_lines(label: str, path: str, dialect: Dialect) -> DataFile:
             "it is not JSON Lines, which has one object on each line, null for a missing value, "
             f"and one type under each key: {str(error)[:200]}"
         ) from error
-    return TypedFile(label, dialect, partial(scan, schema=schema), None)
+    return DataFile(label, dialect, partial(scan, schema=schema), None)
 
 
 def _copy_aside(blocks: Iterable[bytes], cleanup: ExitStack) -> str:
@@ -251,7 +241,8 @@ def _copy_aside(blocks: Iterable[bytes], cleanup: ExitStack) -> str:
     return copy.name
 
 
-def _open(name: str, dialect: Dialect, wanted: Set[str], cleanup: ExitStack) -> DataFile:
+def open_file(name: str, dialect: Dialect, wanted: Set[str], cleanup: ExitStack) -> DataFile:
+    """A file with its header read. In CSV, that is the line with most of the `wanted` names."""
     label, path = "standard input" if name == "-" else name, os.path.abspath(name)
     # A pipe can be read only once, and polars takes only names that are valid text.
     if name == "-" or not os.path.isfile(name) or _NOT_TEXT.search(path):
@@ -278,15 +269,6 @@ def _open(name: str, dialect: Dialect, wanted: Set[str], cleanup: ExitStack) -> 
             with text() as stream:
                 path = _copy_aside(map(str.encode, stream), cleanup)
         return _open_json_lines(label, path, dialect)
-
-
-@contextmanager
-def open_files(
-    names: Sequence[str], dialect: Dialect, wanted: Set[str]
-) -> Iterator[list[DataFile]]:
-    """The files, with their headers read. A header is known by the `wanted` names."""
-    with ExitStack() as cleanup:
-        yield [_open(name, dialect, wanted, cleanup) for name in names]
 
 
 def count_rows(files: Sequence[DataFile]) -> int | None:

@@ -2,14 +2,16 @@
 
 import ast
 import math
+import os
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from itertools import repeat
 from typing import Any
 
 import polars as pl
 
-from cylogit.cli.files import Batch, DataFile, count_rows, map_ahead, open_files
+from cylogit.cli.files import Batch, DataFile, count_rows, map_ahead, open_file
 from cylogit.cli.kinds import Column, Use
 from cylogit.cli.layout import Dialect, trimmed
 from cylogit.cli.messages import rows_named
@@ -20,6 +22,8 @@ from cylogit.errors import InputError
 from cylogit.fitting import fit_formula
 from cylogit.inference import Fit
 from cylogit.progress import Progress
+from cylogit.spec import Options
+from cylogit.storage import load
 
 MOST_BYTES_IN_MEMORY = 1 << 30
 VECTORS = ("weights", "trials", "offset")
@@ -44,12 +48,10 @@ def _stated_uses(tree: ast.AST) -> Iterator[tuple[ast.AST, Use]]:
                 yield from ((left, Use.TEXT), (right, Use.TEXT))
 
 
-def _find_uses(
-    formula: str, file: DataFile, options: dict[str, Any], numeric: Sequence[str] | None
-) -> tuple[dict[str, Use], str]:
+def _find_uses(file: DataFile, flags: dict[str, Any]) -> tuple[dict[str, Use], str]:
     """The columns that the fit reads, in the file's order, and the outcome's name."""
-    vectors = [options[name] for name in VECTORS if options[name] is not None]
-    parsed = parse(formula, tuple(name for name in file.variables if name not in vectors))
+    vectors = [flags[name] for name in VECTORS if flags[name] is not None]
+    parsed = parse(flags["formula"], tuple(name for name in file.variables if name not in vectors))
     uses: dict[str, Use] = {}
     for piece in (parsed.response, *(piece for term in parsed.terms for piece in term)):
         if not piece.is_code:
@@ -61,11 +63,11 @@ def _find_uses(
             if isinstance(node, ast.Name) and node.id in columns:
                 uses[columns[node.id]] = use
     outcome = parsed.response.name
-    factors = file.split_names(options["categorical"])
+    factors = file.split_names(flags["categorical"])
     if outcome in uses:
-        (vectors if options["trials"] else factors).append(outcome)
+        (vectors if flags["trials"] else factors).append(outcome)
     uses |= {name: Use.FACTOR for name in factors if uses.get(name) is not Use.TEXT}
-    uses |= dict.fromkeys([*vectors, *file.split_names(numeric)], Use.NUMBER)
+    uses |= dict.fromkeys([*vectors, *file.split_names(flags["numeric"])], Use.NUMBER)
     return {name: uses[name] for name in sorted(uses, key=file.position)}, outcome
 
 
@@ -129,19 +131,25 @@ class Tables:
         return text if level is None else level
 
 
-def _typed_options(options: dict[str, Any], tables: Tables, outcome: str) -> dict[str, Any]:
-    """The options that name levels, which are numbers if their column's are."""
-    reference, positive = {}, options["positive"]
-    for argument in options["reference"] or ():
+def _options(flags: dict[str, Any], tables: Tables, outcome: str) -> dict[str, Any]:
+    """The library's options. The levels that they name are numbers if their column's are."""
+    reference, positive, start = {}, flags["positive"], flags["start"]
+    for argument in flags["reference"] or ():
         known = [name for name in tables.columns if argument.startswith(name + "=")]
         name = max(known, key=len, default=argument.partition("=")[0])
         if name == argument:
             raise InputError(f"--reference takes COLUMN=LEVEL, as in race=white, not {argument!r}.")
         reference[name] = tables.level(name, argument[len(name) + 1 :])
-    return {
-        "categorical": tables.files[0].split_names(options["categorical"]) or None,
+    classes = flags["classes"] or []  # Given one by one, they may hold commas.
+    classes = classes[0].split(",") if len(classes) == 1 else classes
+    return {name: flags[name] for name in Options.__annotations__ if name in flags} | {
+        "classes": [tables.level(outcome, text) for text in classes] or None,
+        "categorical": tables.files[0].split_names(flags["categorical"]) or None,
         "reference": reference or None,
         "positive": None if positive is None else tables.level(outcome, positive),
+        "intercept": not flags["no_intercept"],
+        "firth": flags["firth"] or (flags["firth_if_separated"] and "if_separated"),
+        "start": start and (load(start) if os.path.isfile(start) else start.split(",")),
     }
 
 
@@ -151,7 +159,9 @@ def _fit_in_memory(formula: str, tables: Tables, options: dict[str, Any]) -> Fit
         kinds = {part.schema[name] for part in parts} - {pl.Null}
         if len(kinds) > 1 and not all(kind.is_numeric() or kind == pl.Boolean for kind in kinds):
             raise InputError(f"the type of column {name!r} differs from file to file.")
-    return fit_formula(formula, pl.concat(parts, how="vertical_relaxed"), **options)
+    table = pl.concat(parts, how="vertical_relaxed")
+    outcomes = [column.rechunk() for column in table if column.dtype == pl.Int8]
+    return fit_formula(formula, table.with_columns(outcomes), **options)
 
 
 def _fit_in_passes(formula: str, tables: Tables, options: dict[str, Any]) -> Fit:
@@ -167,31 +177,27 @@ def _fit_in_passes(formula: str, tables: Tables, options: dict[str, Any]) -> Fit
         raise cause from None
 
 
-def fit_files(
-    formula: str,
-    paths: Sequence[str],
-    dialect: Dialect,
-    options: dict[str, Any],
-    numeric: Sequence[str] | None,
-    stream: bool | None,
-) -> Fit:
-    """Fit the rows of all the files. `options` are the library's, but with levels as text."""
+def fit_files(paths: Sequence[str], dialect: Dialect, flags: dict[str, Any]) -> Fit:
+    """Fit the rows of all the files, as the flags of `cylogit fit` say."""
+    formula = flags["formula"]
     quoted = r"`([^`]*)`|Q\(.(.*?).\)"
     wanted = {trimmed(name) for names in re.findall(quoted, formula) for name in names}
-    words = re.findall(r"""(?<![\w."'])[^\W\d][\w.]*""", re.sub(quoted, " ", formula))
+    words = re.findall(r"""(?<![\w."'])[^\W\d][\w.]*\(?""", re.sub(quoted, " ", formula))
     # In x.isna() the column is x, but in Sepal.Length it is the whole word.
     wanted.update(words, (word.partition(".")[0] for word in words))
-    with open_files(paths, dialect, wanted) as files:
-        uses, outcome = _find_uses(formula, files[0], options, numeric)
+    with ExitStack() as cleanup:
+        files = [open_file(path, dialect, wanted, cleanup) for path in paths]
+        uses, outcome = _find_uses(files[0], flags)
         if not uses:
             raise InputError(f"the formula names no column of {files[0].label}.")
         tables = Tables(files, uses)
-        with Progress("reading", options["progress"], count_rows(files)) as bar:
-            tables.survey({None: MOST_BYTES_IN_MEMORY, True: -1, False: math.inf}[stream], bar)
+        with Progress("reading", flags["progress"], count_rows(files)) as bar:
+            room = {None: MOST_BYTES_IN_MEMORY, True: -1, False: math.inf}[flags["stream"]]
+            tables.survey(room, bar)
         fit = _fit_in_passes if tables.kept is None else _fit_in_memory
         try:
             with rows_named(tables.name_row):
-                return fit(formula, tables, options | _typed_options(options, tables, outcome))
+                return fit(formula, tables, _options(flags, tables, outcome))
         except InputError as error:
             # The library was given only the columns in use, so its list of them would mislead.
             if error.column and error.column.isidentifier() and error.column not in uses:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from cylogit.cli.values import TRUTH, Notation, cells_of, coded, is_text
@@ -42,7 +43,6 @@ class Column:
     code: str | None = None
     words: set[str] = field(default_factory=set)
     first_word: str = ""
-    has_fractions: bool = False
     is_typed: bool = False
 
     def add(self, rows: pl.Series, notation: Notation, name_row: Callable[[int], str]) -> Any:
@@ -74,26 +74,25 @@ class Column:
         if is_text(rows):
             cells, is_factor = cells_of(rows), self.dtype == pl.Categorical
             values = notation.levels(cells) if is_factor else notation.numbers(cells, self.name)
-            rows = pl.Series(values).cast(self.dtype).gather(rows.to_physical())
+            cells = pl.Series(values).cast(self.dtype)
+            # The library reads an outcome of integers much faster.
+            if self.dtype == pl.Float64 and cells.is_in([0.0, 1.0]).all():
+                cells = cells.cast(pl.Int8)
+            rows = cells.gather(rows.to_physical())
         return rows.alias(self.name)
 
     def _add_numbers(self, cells: pl.Series, numbers: pl.Series) -> bool:
         """Note the cells that are numbers, and return whether there are any."""
-        is_number = numbers.is_not_nan()
+        values = numbers.to_numpy()
+        is_number = pl.Series(~np.isnan(values))
         if not is_number.any():
             return False
-        self.number = self.number or cells[is_number.arg_true()[0]]
-        if self.use is Use.FACTOR:
-            codes = cells.filter(is_number & cells.str.contains(_CODE))
-        elif self.has_fractions or (is_number & (numbers.floor() != numbers)).any():
-            self.has_fractions, self.code = True, None
-            return True
-        else:
-            codes = cells.filter(
-                is_number & (cells < "1")
-            )  # A comparison is quicker than a search.
-            codes = codes.filter(codes.str.contains(_LEADING_ZERO))
-        self.code = self.code or next(iter(codes), None)
+        self.number = self.number or cells[int(is_number.arg_max() or 0)]
+        if self.use is Use.FACTOR or not (np.floor(values) < values).any():
+            pattern = _CODE if self.use is Use.FACTOR else _LEADING_ZERO
+            # A comparison is quicker than a search, and rules most cells out.
+            cells = cells.filter(is_number if pattern == _CODE else (cells < "1") & is_number)
+            self.code = self.code or next(iter(cells.filter(cells.str.contains(pattern))), None)
         return True
 
     def settle(self) -> None:

@@ -20,7 +20,7 @@ import polars as pl
 from cylogit.cli.layout import LONGEST_LINE, Layout, is_blank
 from cylogit.errors import InputError
 
-BLOCK_CHARACTERS = 1 << 21
+BLOCK_CHARACTERS = 1 << 22
 _NEWLINE, _QUOTE = b'\n"'
 _QUOTE_ADVICE = "If quotes in this file are ordinary characters, pass --quote ''."
 
@@ -52,7 +52,7 @@ def _count_regular(block: bytes, layout: Layout) -> int | None:
     if len(marks) != n_lines * width or (marks[width - 1 :: width] != _NEWLINE).any():
         return None
     spare = delimiter * (width - len(layout.header))
-    if spare and block.count(spare + b"\n") + block.count(spare + b"\r\n") != n_lines:
+    if spare and block.count(spare + b"\n") + block.count(spare + b"\r\n") != n_lines - 1:
         return None
     return n_lines
 
@@ -67,8 +67,8 @@ def _check_row(cells: list[str], lines: list[str], layout: Layout, line: int) ->
             f"that line, and put quotes around any value that holds {delimiter!r}."
         )
     if len(lines) > 1 and layout.quote is None:
-        counts = {text.count(delimiter) for text in lines if text.strip()}
-        if counts == {layout.width - 1}:
+        gap = None if layout.is_aligned else delimiter
+        if {len(text.split(gap)) for text in lines if text.strip()} == {layout.width}:
             raise InputError(
                 f"a quote joins lines {line:,} to {line + len(lines) - 1:,}, though each looks "
                 f"""like a row. If they are one row, pass --quote '"'. {_QUOTE_ADVICE}"""

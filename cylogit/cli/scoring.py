@@ -1,16 +1,15 @@
 """`cylogit score`: files of rows to one file of scores, a batch at a time."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import polars as pl
 
-from cylogit.cli.files import WHOLE_ROW, Batch, DataFile, count_rows, map_ahead, open_files
+from cylogit.cli.files import WHOLE_ROW, Batch, DataFile, count_rows, map_ahead, open_file
 from cylogit.cli.layout import Dialect, trimmed
 from cylogit.cli.messages import rows_named
-from cylogit.cli.paths import expand, refuse_overwriting
 from cylogit.cli.values import Notation, cells_of, coded, is_text
 from cylogit.cli.writing import output_delimiter, write_batches
 from cylogit.data.columns import Coded, Level, Values, listing
@@ -36,13 +35,12 @@ class Scoring(NamedTuple):
     keep: Sequence[str] | None
     offset: str | None
     unknown: str
+    progress: bool | None
 
 
 def _known_levels(schema: Schema) -> dict[str, Known]:
     """The levels of each variable that the model compares with any, or reads as text."""
-    known = {
-        name: (set(factor.levels), str(factor.kind)) for name, factor in schema.factors.items()
-    }
+    known = {name: (set(f.levels), str(f.kind)) for name, f in schema.factors.items()}
     parts = [] if schema.is_plain else [part for term in schema.terms for part in term.parts]
     for kind, name, *rest in (leaf for part in parts for leaf in leaves(part.expression)):
         if kind == "in":
@@ -51,6 +49,14 @@ def _known_levels(schema: Schema) -> dict[str, Known]:
         elif kind in ("hash", "missing"):
             known.setdefault(name, (set(), "text"))
     return known
+
+
+def _score_names(job: Scoring, method: str) -> list[str]:
+    """The columns that a method of the model gives: one, or one for each class."""
+    model, name = job.model, job.prefix + method
+    has_cutpoints = model.family == "ordinal"  # Its classes share one linear predictor.
+    is_each = model.coef.ndim == 2 or (has_cutpoints and method != "log_odds")
+    return [f"{name}_{label}" for label in model.classes] if is_each else [name]
 
 
 def _kept_columns(file: DataFile, first: DataFile, keep: Sequence[str] | None) -> list[int]:
@@ -108,6 +114,8 @@ def _score_file(
     notations = file.notations(inputs)
     numbers = {j for j, notation in zip(inputs, notations, strict=True) if notation.decimal == "."}
     numbers -= {*kept, *(j for j, name in zip(inputs, names, strict=True) if name in known)}
+    # One thread: the others have batches of their own.
+    options = {"offset": offset, "unknown": job.unknown, "threads": 1}
 
     def score(batch: Batch) -> list[pl.Series]:
         output, n_rows = batch.columns[: len(kept)], len(batch.columns[0])
@@ -116,11 +124,10 @@ def _score_file(
             values = list(map(_read, columns, names, notations, map(known.get, names)))
             frame = Frame(names, n_rows, values.__getitem__, lambda column, _: column)
             for method in job.scores:
-                # One thread: the others have batches of their own.
-                scores = getattr(job.model, method)(
-                    frame, offset=offset, unknown=job.unknown, out=np.empty(n_rows), threads=1
-                )
-                output.append(pl.Series(scores, nan_to_null=True))
+                width = len(_score_names(job, method))
+                out = np.empty((n_rows, width) if width > 1 else n_rows)  # Never float32.
+                getattr(job.model, method)(frame, out=out, **options)
+                output += [pl.Series(scores, nan_to_null=True) for scores in np.atleast_2d(out.T)]
         return output
 
     return map_ahead(score, file.batches([*kept, *inputs] or [0], numbers))
@@ -145,22 +152,19 @@ def _score_files(
             bar.advance(len(columns[0]))
 
 
-def score_files(
-    job: Scoring, data: Sequence[str], dialect: Dialect, output: str, progress: bool | None
-) -> None:
+def score_files(job: Scoring, paths: list[str], dialect: Dialect, output: str) -> None:
     """Write the kept columns and the scores of every row, in order."""
     if job.model.needs_offset and job.offset is None:
         raise InputError(
             "this model was fitted with an offset, so it needs one to score. Name its column "
             "with --offset, or pass --offset 0 to leave it out."
         )
-    paths = expand(data)
-    refuse_overwriting(output, paths)
     wanted = set(map(trimmed, job.model.schema.variables))
-    with open_files(paths, dialect, wanted) as files:
+    with ExitStack() as cleanup:
+        files = [open_file(path, dialect, wanted, cleanup) for path in paths]
         kept = [_kept_columns(file, files[0], job.keep) for file in files]
         names = [files[0].header[j] for j in kept[0]]
-        added = [job.prefix + score for score in job.scores]
+        added = [name for method in job.scores for name in _score_names(job, method)]
         if taken := {name.strip().lower() for name in names} & {name.lower() for name in added}:
             raise InputError(
                 f"{files[0].label} already has a column {listing(sorted(taken))}. Name the new "
@@ -169,5 +173,5 @@ def score_files(
         delimiter = output_delimiter(output)
         if delimiter and all(f.delimiter == delimiter and f.header == names for f in files):
             kept = [[WHOLE_ROW]] * len(files)  # Rows that stay as they are need no rewriting.
-        with Progress("scoring", progress, count_rows(files)) as bar:
+        with Progress("scoring", job.progress, count_rows(files)) as bar:
             write_batches(output, names + added, _score_files(job, files, kept, bar))

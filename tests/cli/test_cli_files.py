@@ -391,3 +391,10 @@ def test_a_typed_value_means_what_it_does_in_the_library():
     for model, data in ("numbers.json", "text.parquet"), ("text.json", "numbers.parquet"):
         assert "same type" in refuse("score", model, data, "--unknown", "zero")
         assert_allclose(probabilities(model, save("a\n1\n \n")), [2 / 3, np.nan])
+
+
+def test_a_blank_line_in_a_single_column_is_a_missing_value():
+    cl.Model([1.0], 0, ["a"]).save("a.json")
+    for ending in ("\n", "\r\n", "\r"):
+        save("a\n\n0\n\n\n0\n".replace("\n", ending))
+        assert_allclose(probabilities("a.json", "d.csv"), [np.nan, 0.5, np.nan, np.nan, 0.5])

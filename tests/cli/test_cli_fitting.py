@@ -1,5 +1,6 @@
 """`cylogit fit` gives R's estimates, and its models read levels as it did."""
 
+import io
 from pathlib import Path
 
 import numpy as np
@@ -173,3 +174,67 @@ def test_the_model_never_replaces_the_data():
     save_groups(["a", "b"])
     assert "overwrite" in refuse("fit", "d.csv", "-f", "y ~ g", "-o", "./d.csv")
     assert "odds_ratio" in succeed("fit", "d.csv", "-f", "y ~ g")
+
+
+def save_classes(labels):
+    """A file in which the classes' shares are 1:2:3 where x is 0, and 3:2:1 where it is 1."""
+    rows = [
+        (x, y) for x, counts in enumerate([(1, 2, 3), (3, 2, 1)]) for y in np.repeat(labels, counts)
+    ]
+    Path("d.csv").write_text("x,y\n" + "".join(f"{x},{y}\n" for x, y in rows))
+
+
+@pytest.mark.parametrize("mode", ["--stream", "--no-stream"])
+@pytest.mark.parametrize("labels", [["low", "mid", "high"], ["3", "1", "2"]])
+def test_a_multinomial_model_scores_each_class_in_its_order(labels, mode):
+    save_classes(labels)
+    assert "--family" in refuse("fit", "d.csv", "-f", "y ~ x", mode)
+    fitted("y ~ x", "--family", "multinomial", "--classes", ",".join(labels), mode)
+    Path("new.csv").write_text("x\n0\nNA\n1\n")
+    scored = pd.read_csv(io.StringIO(succeed("score", "m.json", "new.csv", "--keep", "")))
+    assert list(scored) == [f"probability_{label}" for label in labels]
+    assert_allclose(6 * scored, [[1, 2, 3], [np.nan] * 3, [3, 2, 1]], rtol=1e-7)
+
+
+def test_a_fit_starts_from_a_saved_model():
+    save_groups(["a", "b", "c"])
+    fitted("y ~ g")
+    Path("m.json").rename("old.json")
+    assert "--max-iter" in refuse("fit", "d.csv", "-f", "y ~ g", "--max-iter", 1)
+    assert_allclose(fitted("y ~ g", "--start", "old.json", "--max-iter", 1).coef, np.log([2, 3]))
+
+
+@pytest.mark.parametrize("data", ["d.csv", "d.parquet"])
+@pytest.mark.parametrize(
+    "terms",
+    [
+        "x.fillna(x.mean()) + x.isna()",
+        "g.fillna('none') + n",
+        "g.isna() + cut(x, [-9, 0, 9])",
+        "C(n, missing='none') + C(g, min_count=50)",
+        "C(n.fillna(0)) + I(g == 'a')",
+        "hashed(g, levels=3) + hashed(id, levels=4)",
+        "C(id):g + n.isin([1, 2])",
+        "C(dose) + I(dose > 0.3):flag",
+    ],
+)
+def test_a_term_means_the_same_as_in_the_library(terms, data, rng):
+    table = pd.DataFrame(
+        {
+            "x": np.where(rng.random(200) < 0.1, np.nan, rng.normal(size=200)),
+            "g": rng.choice(["a", "b", "c d", " ", None], 200, p=[0.4, 0.3, 0.1, 0.1, 0.1]),
+            "n": rng.choice([1, 2, 30, np.nan], 200),
+            "id": rng.integers(0, 40, 200),
+            "dose": rng.choice([0.1, 0.3, 0.4], 200).astype("float32"),
+            "flag": rng.random(200) < 0.5,
+            "y": rng.integers(0, 2, 200),
+        }
+    )
+    table.to_csv("d.csv", index=False)
+    table.to_parquet("d.parquet")
+    expected = cl.fit_formula(f"y ~ {terms}", table, l2=1, missing="drop")
+    expected.save("library.json")
+    fitted(f"y ~ {terms}", "--l2", 1, "--missing", "drop", data=data)
+    for model in ("m.json", "library.json"):
+        scores = probabilities(model, data, "--unknown", "nan")
+        assert_allclose(scores, expected.probability(table, unknown="nan"), rtol=1e-6)
