@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from itertools import product
 from math import prod
 from typing import Any, TypeAlias
@@ -23,7 +24,7 @@ from cylogit.data.outline import (
     distinct,
 )
 from cylogit.data.schema import Schema
-from cylogit.data.terms import MAX_COLUMNS, Block, Cells, Factor, Part, lay_out
+from cylogit.data.terms import MAX_COLUMNS, Block, Cells, Factor, Numeric, Part, lay_out
 from cylogit.errors import InputError
 
 POOLED = "(other)"
@@ -32,6 +33,8 @@ MAX_FACTORS = 12
 MAX_CONTRAST_LEVELS = 2000
 # A product of factors that is wider than this gets columns only for the cells that occur.
 MOST_CROSSED_IN_FULL = 1000
+# The most terms, or levels of a factor, in a schema that is remembered for the next fit.
+MOST_REMEMBERED = 100
 # Up to this many numbers in a text column may well be codes or grades.
 MOST_NUMBERS_AS_LEVELS = 20
 _MARK = r"(?:\s*(?:[-+\u2212%()$\u00a2-\u00a5\u20a0-\u20bf]|USD|EUR|GBP)){0,3}\s*"
@@ -259,6 +262,29 @@ def code_terms(
     """The schema of an outline. Unless penalised, it has no structurally redundant column."""
     if reference is not None:
         outline = _set_references(outline, reference, named)
+    # Coding takes longer than a small fit, and loops over small tables meet the same few outlines.
+    types: list[type] = []
+    for parts in outline.values():
+        part: Any = parts[0]
+        if len(parts) > 1 or type(part) not in (Numeric, Levels) or part.expression[0] != "column":
+            break
+        if type(part) is Levels:
+            if part.contrasts is not None or part.min_count or len(part.seen) > MOST_REMEMBERED:
+                break
+            types += map(type, (*part.seen, *part.order, part.missing))
+    else:
+        if len(outline) <= MOST_REMEMBERED:
+            return _remembered(tuple(outline.items()), named, intercept, penalised, *types)
+    return _code_outline(outline, named, intercept, penalised)
+
+
+@lru_cache(maxsize=32)
+def _remembered(terms: Any, named: bool, intercept: bool, penalised: bool, *_: type) -> Schema:
+    """The types of the levels are part of the key, since True equals 1 but is named otherwise."""
+    return _code_outline(dict(terms), named, intercept, penalised)
+
+
+def _code_outline(outline: Outline, named: bool, intercept: bool, penalised: bool) -> Schema:
     spanned: set[frozenset[str]] = {frozenset()} if intercept else set()
     terms = lay_out(_code_term(*term, spanned, penalised) for term in outline.items())
     if terms and terms[-1].columns.stop > MAX_COLUMNS:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterable, Sequence
+from itertools import compress
 from numbers import Number
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
@@ -31,7 +32,8 @@ class Coded(NamedTuple):
 
     Levels may repeat or go unused. `declared` says that their order is the user's choice.
     `blanks` has the code and the text of each level that is missing because it was blank.
-    If `levels` leaves out unused ones, `all_levels` gives the whole list.
+    If `levels` leaves out unused ones, `all_levels` gives the whole list. `all_occur` says that no
+    level is unused.
     """
 
     codes: NDArray[Any]
@@ -39,6 +41,7 @@ class Coded(NamedTuple):
     declared: bool = False
     blanks: Sequence[tuple[int, str]] = ()
     all_levels: Callable[[], Iterable[Any]] | None = None
+    all_occur: bool = False
 
     def order(self) -> tuple[Level, ...]:
         """The declared levels in their order, used or not; none if the order is not the user's."""
@@ -65,14 +68,20 @@ class Coded(NamedTuple):
 
     def observed(self, keep: Mask | None = None) -> list[Level]:
         """The distinct levels that occur in the kept rows, in the order of `levels`."""
-        seen = np.array([*(level is None for level in self.levels), True])
-        for start in range(0, len(self.codes), BLOCK):
-            if seen.all():
-                break
-            codes = self.codes[start : start + BLOCK]
-            seen[codes if keep is None else codes[keep[start : start + BLOCK]]] = True
-        used = (self.levels[code] for code in np.flatnonzero(seen[:-1]).tolist())
-        return list(dict.fromkeys(level for level in used if level is not None))
+        used: Iterable[Level | None] = self.levels
+        if keep is not None or not self.all_occur:
+            seen = np.zeros(len(self.levels) + 1, bool)
+            for start in range(0, len(self.codes), BLOCK):
+                if start == BLOCK:  # A level that stands for a missing value need not be found.
+                    seen |= [*(level is None for level in self.levels), True]
+                if start and seen.all():
+                    break
+                codes = self.codes[start : start + BLOCK]
+                seen.put(codes if keep is None else codes[keep[start : start + BLOCK]], True)
+            used = compress(self.levels, seen.tolist())
+        found: dict[Any, None] = dict.fromkeys(used)
+        found.pop(None, None)
+        return list(found)
 
 
 def listing(items: Iterable[object], limit: int = 8) -> str:
@@ -142,14 +151,20 @@ def as_level(value: object, what: str) -> Level | None:
     raise unusable(type(value).__name__, what)
 
 
-def coded(codes: NDArray[Any], levels: Iterable[Any], what: str, declared: bool = False) -> Coded:
+def coded(
+    codes: NDArray[Any],
+    levels: Iterable[Any],
+    what: str,
+    declared: bool = False,
+    all_occur: bool = False,
+) -> Coded:
     """A Coded column from another library's codes and levels."""
     given = levels.tolist() if isinstance(levels, np.ndarray) else list(levels)
     plain = [v if type(v) is str and v.strip() else _as_exact_level(v, what) for v in given]
-    if None not in plain:
-        return Coded(codes, plain, declared)
-    blanks = [(k, str(v)) for k, v in enumerate(given) if isinstance(v, str) and not v.strip()]
-    return Coded(codes, plain, declared, blanks)
+    blanks: Sequence[tuple[int, str]] = ()
+    if None in plain:
+        blanks = [(k, str(v)) for k, v in enumerate(given) if isinstance(v, str) and not v.strip()]
+    return Coded(codes, plain, declared, blanks, None, all_occur)
 
 
 def _as_exact_level(value: object, what: str) -> Level | None:
@@ -205,10 +220,13 @@ def from_array(array: NDArray[Any], what: str) -> Values:
     if values.dtype.kind not in "OUT":
         values = readable(values, what)
         return values if mask is None else [(values, mask)]
-    if values.dtype.kind == "U" and mask is None and values.itemsize:
-        texts = np.ascontiguousarray(values).view(np.uint8)
-        if found := code_texts(texts, None, values.itemsize, 0, len(values)):
-            return coded(found[0], np.frombuffer(b"".join(found[1]), values.dtype), what)
+    is_fixed_width = values.dtype.kind == "U" and mask is None and values.itemsize
+    if found := is_fixed_width and code_texts(
+        values.ravel(), None, values.itemsize, 0, len(values)
+    ):
+        return coded(
+            found[0], np.frombuffer(b"".join(found[1]), values.dtype), what, all_occur=True
+        )
     items = (values if mask is None else np.where(mask, np.array(None), values)).tolist()
     kinds = set(map(type, items)) if items and type(items[0]) is not str else {str}
     if float in kinds and kinds <= {float, bool, type(None)}:
@@ -219,13 +237,13 @@ def from_array(array: NDArray[Any], what: str) -> Values:
         codes, levels = code_objects(items)
     except TypeError:
         raise InputError(f"{what} holds containers. Give one number or text a row.") from None
-    return from_objects(coded(codes, levels, what), what)
+    return from_objects(coded(codes, levels, what, all_occur=True), what)
 
 
 def from_objects(column: Coded, what: str) -> Values:
     """Python objects that are all numbers make a numeric column, and not a factor."""
     present = [level for level in column.levels if level is not None]
-    if any(isinstance(level, str) for level in present) or (column.blanks and not present):
+    if str in map(type, present) or (column.blanks and not present):
         return column
     dtype = np.array(present).dtype
     if dtype.hasobject or (dtype.kind == "f" and present and float not in map(type, present)):
@@ -341,7 +359,7 @@ def _code_numbers(array: NDArray[Any], what: str) -> Coded:
         return Coded(array, [None] * low + list(range(low, high + 1)))
     if len(array) > BLOCK and (two := _array_of_two(array, what)):
         return two
-    return coded(*factorise(array), what)
+    return coded(*factorise(array), what, all_occur=True)
 
 
 def factorise(array: NDArray[Any]) -> tuple[NDArray[np.int32], NDArray[Any]]:

@@ -166,7 +166,7 @@ class Design:
 
 def _spoils(encoded: Encoded, n_rows: int, row: int) -> bool:
     """Whether a term is NaN or infinite in a row."""
-    matrix = Matrix(n_rows, [c for c, _ in encoded.dense], [f for f, _ in encoded.factors])
+    matrix = Matrix(n_rows, encoded.dense, encoded.factors)
     return any(rows[row] for rows in encoded.spoiled) or bool(matrix.flag_nonfinite()[row])
 
 
@@ -194,18 +194,20 @@ def encode(
     return _assemble(schema, frame, list(map(encoder.encode, schema.terms)), compact)
 
 
+def _positions(terms: list[Encoded]) -> NDArray[np.intp]:
+    """The place in the schema of each stored column. The kernels store the factors' first."""
+    runs = [run for term in terms for run in term.factor_positions]
+    arrays = [np.arange(r.start, r.stop, r.step) if isinstance(r, range) else r for r in runs]
+    dense = np.array([at for term in terms for at in term.dense_positions], np.intp)
+    return np.concatenate([*arrays, dense])
+
+
 def _assemble(schema: Schema, frame: Frame, terms: list[Encoded], compact: bool) -> Design:
-    """The design of all the terms. The kernels store the factors' columns before the others."""
+    """The design of all the terms."""
     dense, factors, spoiled = [], [], []
-    dense_positions: list[int] = []
-    runs: list[Any] = []
     for term in terms:
-        for column, position in term.dense:
-            dense.append(column)
-            dense_positions.append(position)
-        for factor, run in term.factors:
-            factors.append(factor)
-            runs.append(np.arange(run.start, run.stop, run.step) if type(run) is range else run)
+        dense += term.dense
+        factors += term.factors
         spoiled += term.spoiled
     if spoiled:
         rows = np.any(spoiled, axis=0)
@@ -214,11 +216,16 @@ def _assemble(schema: Schema, frame: Frame, terms: list[Encoded], compact: bool)
         elif factors:
             codes: Any = factors[0][0]
             factors[0] = (np.where(rows, -1, codes.astype(np.int32)), *factors[0][1:])
-    positions = np.concatenate([*runs, np.array(dense_positions, np.intp)])
-    in_order = compact or not (positions[1:] < positions[:-1]).any()
-    matrix = Matrix(frame.n_rows, dense, factors, None, None if in_order else positions)
+    if compact:
+        columns, positions = _positions(terms), None
+    else:
+        if id(schema) not in schema.lookups:
+            found = _positions(terms)
+            schema.lookups[id(schema)] = found if (found[1:] < found[:-1]).any() else None
+        columns, positions = None, schema.lookups[id(schema)]
+    matrix = Matrix(frame.n_rows, dense, factors, None, positions)
     design = Design(matrix, schema, frame)
-    design._encoded, design.columns = terms, positions if compact else None
+    design._encoded, design.columns = terms, columns
     return design
 
 

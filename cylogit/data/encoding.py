@@ -12,7 +12,7 @@ import numpy as np
 from cylogit.data.columns import BLOCK, Mask, as_floats, first_row, listing
 from cylogit.data.expressions import evaluate_coded, evaluate_floats, evaluate_numbers
 from cylogit.data.levels import MISSING, UNSEEN, index_levels, match_levels
-from cylogit.data.terms import Basis, Block, Cells, Factor, Numeric, Term, block_width
+from cylogit.data.terms import Basis, Block, Cells, Factor, Numeric, Term
 from cylogit.errors import InputError
 
 if TYPE_CHECKING:
@@ -27,15 +27,20 @@ NO_COLUMN = -1
 _ADVICE = 'pass unknown="nan" to score such rows NaN, or unknown="zero" to add nothing.'
 
 
-class Encoded(NamedTuple):
-    """The columns of one term, each beside its position in the model.
+class Encoded:
+    """The columns of one term, and their positions in the model.
 
     `spoiled` flags rows that must be NaN though no column says so, as under a factor of one level.
     """
 
-    dense: list[tuple[Column, int]]
-    factors: list[tuple[_core.Factor, Sequence[int] | NDArray[np.intp]]]
-    spoiled: list[Mask]
+    __slots__ = ("dense", "dense_positions", "factor_positions", "factors", "spoiled")
+
+    def __init__(self) -> None:
+        self.dense: list[Column] = []
+        self.dense_positions: list[int] = []
+        self.factors: list[_core.Factor] = []
+        self.factor_positions: list[range | NDArray[np.intp]] = []
+        self.spoiled: list[Mask] = []
 
 
 class _Indicators(NamedTuple):
@@ -111,16 +116,16 @@ class TermEncoder:
 
     def encode(self, term: Term) -> Encoded:
         """The columns of a term."""
-        encoded, start = Encoded([], [], []), term.columns.start
+        encoded, start = Encoded(), term.columns.start
         gate = None if term.seen is None else self._gate(term.seen, encoded)
         for block in term.blocks:
             first = block[0]
             if len(block) == 1 and type(first) is Numeric and gate is None:
-                encoded.dense.append((evaluate_numbers(first.expression, self.frame), start))
+                encoded.dense.append(evaluate_numbers(first.expression, self.frame))
+                encoded.dense_positions.append(start)
                 start += 1
             else:
-                self._add_block(block, start, gate, encoded)
-                start += block_width(block)
+                start += self._add_block(block, start, gate, encoded)
         return encoded
 
     def _positions(self, factor: Factor) -> tuple[NDArray[Any], list[int], int]:
@@ -203,7 +208,8 @@ class TermEncoder:
             return _Indicators(codes, own, np.maximum(slots, 0, dtype=np.intp) * stride)
         return _Indicators(codes, slots, offsets)
 
-    def _add_block(self, block: Block, start: int, gate: Floats | None, into: Encoded) -> None:
+    def _add_block(self, block: Block, start: int, gate: Floats | None, into: Encoded) -> int:
+        """Add the columns of a block, and return how many it has."""
         indicators: list[_Indicators] = []
         numeric: list[list[tuple[Column, int]]] = [] if gate is None else [[(gate, 0)]]
         stride = 1
@@ -224,7 +230,7 @@ class TermEncoder:
         if not stride:
             missing = (found.per_row() == MISSING for found in indicators)
             into.spoiled.extend(rows for rows in missing if first_row(rows, self.keep) is not None)
-            return
+            return 0
         crossed = reduce(_cross, indicators) if indicators else None
         for choice in product(*numeric):
             multiplier, position = None, start
@@ -237,6 +243,9 @@ class TermEncoder:
                     offsets = range(position, position + offsets.stop, offsets.step)
                 else:
                     offsets = position + offsets
-                into.factors.append(((codes, slots, len(offsets), multiplier), offsets))
+                into.factors.append((codes, slots, len(offsets), multiplier))
+                into.factor_positions.append(offsets)
             elif multiplier is not None:
-                into.dense.append((multiplier, position))
+                into.dense.append(multiplier)
+                into.dense_positions.append(position)
+        return stride

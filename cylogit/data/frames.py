@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy import ndarray
 
 from cylogit._core import is_readable
 from cylogit.data.columns import (
@@ -23,7 +24,7 @@ from cylogit.data.columns import (
     listing,
     readable,
 )
-from cylogit.data.libraries import from_arrow, from_pandas, from_polars
+from cylogit.data.libraries import from_arrow, from_pandas, from_polars, pandas_columns
 from cylogit.errors import InputError
 
 if TYPE_CHECKING:
@@ -65,7 +66,7 @@ class Frame:
         self.native = native
         self.read = read
         self.index = index
-        self._position = {name: j for j, name in enumerate(names)}
+        self._position = dict(zip(names, range(len(names)), strict=False))
         if len(self._position) < len(names):
             self._position.update({name: -1 for name, n in Counter(names).items() if n > 1})
         self._places: list[int] | None = None
@@ -95,18 +96,27 @@ class Frame:
         """The column of this name."""
         values = self._values.get(name)
         if values is None:
-            try:
-                values = self.read(self.native(self.position(name)), f"column {name!r}")
-            except InputError as error:
-                error.column = name
-                raise
+            values = self.native(self.position(name))
+            if (
+                type(values) is not ndarray
+                or values.shape != (self.n_rows,)
+                or not is_readable(values)
+            ):
+                values = self._convert(values, name)
+            self._values[name] = values
+        return values
+
+    def _convert(self, native: Any, name: str) -> Values:
+        try:
+            values = self.read(native, f"column {name!r}")
             if count_rows(values) != self.n_rows:
                 raise InputError(
                     f"column {name!r} has {count_rows(values):,} rows, but the others have "
-                    f"{self.n_rows:,}. Give columns of one length.",
-                    column=name,
+                    f"{self.n_rows:,}. Give columns of one length."
                 )
-            self._values[name] = values
+        except InputError as error:
+            error.column = name
+            raise
         return values
 
     def numbers(self, name: str) -> Column:
@@ -224,8 +234,9 @@ def fill_rows(data: Any, n_rows: int, what: str) -> Values:
 
 def is_series(data: object) -> bool:
     """Whether this is one column of pandas, polars or Arrow."""
-    one_column = hasattr(type(data), "null_count") and not hasattr(type(data), "columns")
-    return bool(_library(data)) and (one_column or getattr(data, "ndim", None) == 1)
+    if not _library(data) or hasattr(type(data), "columns"):
+        return False
+    return hasattr(type(data), "null_count") or getattr(data, "ndim", None) == 1
 
 
 def named_row(row: Any) -> Mapping[Any, Any] | None:
@@ -283,17 +294,16 @@ def read_table(data: Any) -> Frame | None:
         return (
             _from_rows(data.tolist()) if is_of_rows and len(data) and named_row(data[0]) else None
         )
+    if type(data) is dict:
+        return _from_mapping(data)
     library = _library(data)
     if not library and (fields := named_row(data)) is not None:
         return _from_mapping(fields)
     if not library and isinstance(data, Sequence):
         return None if isinstance(data, str | bytes) else _from_rows(data)
-    if library == "pandas" and getattr(data, "ndim", None) == 2:
-        names = [str(name) for name in data.columns.tolist()]
-        # The public route builds a Series a column, which costs more than scoring a small table.
-        column = getattr(data, "_get_column_array", None) or (lambda j: data.iloc[:, j].array)
-        arrays = [column(j) for j in range(len(names))]
-        return Frame(names, len(data), arrays.__getitem__, from_pandas, data.index)
+    if library == "pandas" and hasattr(type(data), "columns"):
+        names, arrays = pandas_columns(data)
+        return Frame(names, len(index := data.index), arrays.__getitem__, from_pandas, index)
     if library == "polars" and hasattr(data, "get_columns"):
         frame = Frame(data.columns, data.height, data.to_series, from_polars)
         return _without_index(frame, ())
@@ -317,10 +327,15 @@ def hold(data: Any) -> Any:
     Under Copy-on-Write, pandas copies before it writes only if it knows of another user.
     """
     if isinstance(data, dict):
-        return list(map(hold, data.values()))
+        return [hold(column) for column in data.values() if type(column) is not ndarray]
     if _library(data) == "narwhals":
         return hold(data.to_native())
-    return data.copy(deep=False) if index_of(data) is not None else None
+    if index_of(data) is None:
+        return None
+    # The blocks are what pandas counts the users of, and cost a fifth as much as the whole.
+    return [
+        block.copy(deep=False) for block in getattr(getattr(data, "_mgr", None), "blocks", [data])
+    ]
 
 
 def _through_narwhals(data: Any) -> Any:
@@ -338,16 +353,20 @@ def _through_narwhals(data: Any) -> Any:
 
 
 def _from_mapping(data: Mapping[Any, Any]) -> Frame:
-    columns = list(data.values())
-    sizes = (len(c) for c in columns if not _is_scalar(c) and hasattr(c, "__len__"))
-    n_rows = next(sizes, 1)
+    columns, n_rows = list(data.values()), 1
+    for column in columns:
+        if not _is_scalar(column) and hasattr(column, "__len__"):
+            n_rows = len(column)
+            break
 
     def read(column: Any, what: str) -> Values:
         repeated = n_rows != 1 and _is_scalar(column)
         return fill_rows(column, n_rows, what) if repeated else read_column(column, what)
 
-    index = common_index({f"column {name!r}": column for name, column in data.items()})
-    return Frame([str(name) for name in data], n_rows, columns.__getitem__, read, index)
+    index = None
+    if "pandas" in map(_library_of, set(map(type, columns))):
+        index = common_index({f"column {name!r}": column for name, column in data.items()})
+    return Frame(list(map(str, data)), n_rows, columns.__getitem__, read, index)
 
 
 def common_index(inputs: Mapping[str, Any], index: Any = None) -> Any:

@@ -40,19 +40,35 @@ _POLARS_READABLE = {"Boolean", "Float32", "Float64"}
 _POLARS_READABLE |= {f"{sign}Int{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)}
 
 
+def _list_index(index: Any) -> list[Any]:
+    """The items of a pandas Index. Arrow lists its text five times as fast as pandas does."""
+    array = index.array
+    if isinstance(array, sys.modules["pandas"].arrays.ArrowStringArray):
+        return array.__arrow_array__().to_pylist()  # type: ignore[no-any-return]
+    return index.tolist()  # type: ignore[no-any-return]
+
+
+def pandas_columns(table: Any) -> tuple[list[str], list[Any]]:
+    """The names of a pandas table's columns, and their arrays."""
+    names = _list_index(table.columns)
+    # The public route builds a Series a column, which costs more than scoring a small table.
+    column = getattr(table, "_get_column_array", None) or (lambda j: table.iloc[:, j].array)
+    return list(map(str, names)), list(map(column, range(len(names))))
+
+
 def from_pandas(array: Any, what: str) -> Values:
     """The column that a pandas array holds."""
     if type(array) is np.ndarray:
         return from_array(array, what)
     pd = sys.modules["pandas"]
+    if isinstance(array, pd.arrays.ArrowExtensionArray):
+        return from_arrow(array.__arrow_array__(), what)
     dtype = array.dtype
     if isinstance(dtype, pd.CategoricalDtype):
         levels = dtype.categories
         if isinstance(levels, pd.IntervalIndex):
             levels = levels.astype(str)
-        return _categorical(array.codes, levels, levels.take, _to_list, what, declared=True)
-    if isinstance(array, pd.arrays.ArrowExtensionArray):
-        return from_arrow(array.__arrow_array__(), what)
+        return _categorical(array.codes, levels, levels.take, _list_index, what, declared=True)
     if isinstance(array, pd.arrays.IntegerArray | pd.arrays.FloatingArray | pd.arrays.BooleanArray):
         return [(array._data, array._mask)]
     if dtype.kind in "mM" or isinstance(dtype, pd.PeriodDtype):
@@ -164,9 +180,9 @@ def from_arrow(array: Any, what: str) -> Values:
 
 def _from_arrow_text(chunk: Any, type_id: int, what: str) -> Coded | None:
     """Text of few levels, coded without the fixed costs of Arrow's compute functions."""
-    _, offsets, texts = (memoryview(buffer or b"").cast("B") for buffer in chunk.buffers())
-    found = code_texts(texts, offsets, _TEXT_OFFSETS[type_id], chunk.offset, len(chunk))
-    return found and coded(found[0], [text.decode() for text in found[1]], what)
+    _, offsets, texts = chunk.buffers()
+    found = code_texts(texts or b"", offsets, _TEXT_OFFSETS[type_id], chunk.offset, len(chunk))
+    return found and coded(found[0], map(bytes.decode, found[1]), what, all_occur=True)
 
 
 def _categorical(

@@ -61,16 +61,14 @@ class Levels(NamedTuple):
             for level, total in zip(column.levels, totals, strict=False):
                 if level is not None:
                     counts[level] += total
-        order = self.order or evaluate_order(self.expression, frame)
+        order = self.order or (_declared_order(self.expression, frame) if column.declared else ())
         return self._replace(seen=frozenset(column.observed(keep)), order=order, counts=counts)
 
 
-def evaluate_order(expression: Expression, frame: Frame) -> tuple[Level, ...]:
-    """The declared order of an expression's levels, if it has one."""
+def _declared_order(expression: Expression, frame: Frame) -> tuple[Level, ...]:
+    """The declared order of an expression's levels."""
     if expression[0] == "cut":
         return tuple(dict.fromkeys(level for level in expression[3] if level is not None))
-    if expression[0] not in ("column", "python"):
-        return ()
     return tuple(map(as_written, evaluate_coded(expression, frame).order()))
 
 

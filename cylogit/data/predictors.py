@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence, Sized
+from functools import lru_cache
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
@@ -102,16 +103,21 @@ def read_categorical(categorical: Any, frame: Frame) -> set[str]:
     return names
 
 
+@lru_cache(maxsize=4096)
+def _numeric(name: str) -> Numeric:
+    return Numeric(name, ("column", name))
+
+
 def draft_column(frame: Frame, name: str, listed: Collection[str]) -> Numeric | Levels:
     """A column as a number, or as a factor if it is listed as one, categorical, or text."""
     values = frame.values(name)
-    if name in listed or (isinstance(values, Coded) and values.declared):
+    if name in listed or (type(values) is Coded and values.declared):
         return Levels(name, ("column", name))
-    if not isinstance(values, Coded):
-        return Numeric(name, ("column", name))
-    numbers = [level for level in values.levels if not isinstance(level, str | None)]
-    texts = [level for level in values.levels if isinstance(level, str)]
-    if numbers and texts:
+    if type(values) is not Coded:
+        return _numeric(name)
+    if len({type(level) is str for level in values.levels if level is not None}) > 1:
+        numbers = [level for level in values.levels if not isinstance(level, str | None)]
+        texts = [level for level in values.levels if isinstance(level, str)]
         raise InputError(
             f"column {name!r} mixes numbers ({listing(numbers, 2)}) and text "
             f"({listing(texts, 2)}). Convert it to numbers, or list it in categorical=.",

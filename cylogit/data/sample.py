@@ -212,7 +212,7 @@ def check_schema(schema: Schema, intercept: bool) -> Schema:
             column="Intercept",
             option="intercept",
         )
-    if not schema.is_plain and any("[" in name or ":" in name for name in schema.variables):
+    if not schema.is_plain and ("[" in (joined := "".join(schema.variables)) or ":" in joined):
         name, count = Counter(schema.names).most_common(1)[0] if schema.names else ("", 0)
         if count > 1:
             raise InputError(

@@ -54,6 +54,16 @@ cdef double weight_scale_for(const double* totals) noexcept nogil:
     return exp2(min(floor(log2(totals[<int>COUNT] / totals[<int>WEIGHT]) + 0.5), 1000))
 
 
+cdef int put_in_order(double* values, cnp.ndarray positions) except -1:
+    """Move values[j] to values[positions[j]], where a Matrix has checked the positions."""
+    cdef Py_ssize_t j, n = cnp.PyArray_DIM(positions, 0)
+    cdef cnp.ndarray stored = copy_of(values, n)
+    for j in range(n):
+        values[(<Py_ssize_t*>cnp.PyArray_DATA(positions))[j]] = (
+            <double*>cnp.PyArray_DATA(stored))[j]
+    return 0
+
+
 @cython.final
 cdef class Frame:
     """The working coordinates of a fit, with the totals that its start is made from.
@@ -112,11 +122,10 @@ cdef class Frame:
                                                     self.n_dense)
                 memmove(params + 1, params, s * sizeof(double))
                 params[0] = intercept
+            if self.positions is not None:
+                put_in_order(params + self.intercept, self.positions)
             z += width
             params += k
-        if self.positions is not None:
-            coef = out.reshape(count, k)[:, <int>self.intercept:]
-            coef[:, self.positions] = coef.copy()
         if cnp.PyArray_NDIM(working) == 1:
             return out
         return out.reshape(len(working), count * k // max(len(working), 1))

@@ -94,6 +94,19 @@ cdef Py_ssize_t first_malformed_row(const Predictors* x, Py_ssize_t n_entries) n
     return -1
 
 
+cdef bint is_permutation(cnp.ndarray positions, Py_ssize_t n) except -1:
+    if cnp.PyArray_NDIM(positions) != 1 or cnp.PyArray_DIM(positions, 0) != n:
+        return False
+    cdef const Py_ssize_t* at = <const Py_ssize_t*>cnp.PyArray_DATA(positions)
+    cdef bytearray met = bytearray(n)
+    cdef Py_ssize_t j
+    for j in range(n):
+        if not 0 <= at[j] < n or met[at[j]]:
+            return False
+        met[at[j]] = 1
+    return True
+
+
 @cython.final
 cdef class Matrix:
     """A view of predictors, without an intercept. The stub describes the arguments."""
@@ -118,8 +131,8 @@ cdef class Matrix:
         self.n_scattered = self.x.n_scattered
         self.n_columns = self.x.n_scattered + self.x.n_dense
         if positions is not None:
-            self.positions = np.asarray(positions, np.intp)
-            if not np.array_equal(np.sort(self.positions), np.arange(self.n_columns)):
+            self.positions = np.ascontiguousarray(positions, np.intp)
+            if not is_permutation(self.positions, self.n_columns):
                 raise ValueError("positions must name each column once")
 
     cdef int view_columns(self) except -1:

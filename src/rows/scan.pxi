@@ -1,5 +1,7 @@
 # Single passes over one column of input, for checks that would take NumPy several calls.
 
+from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
+
 cdef enum:
     SCAN_BLOCK = 256
     MOST_TEXTS = 512   # a quarter of the hash table, which is cleared on every call
@@ -75,18 +77,29 @@ cdef inline size_t hash_text(const uint8_t* text, Py_ssize_t length) noexcept no
     return ((mixed ^ word ^ mixed >> 32) * 0x9E3779B97F4A7C15ULL) >> 40
 
 
-def code_texts(const unsigned char[::1] texts, const unsigned char[::1] offsets, Py_ssize_t size,
-               Py_ssize_t first, Py_ssize_t n):
+def code_texts(texts, offsets, Py_ssize_t size, Py_ssize_t first, Py_ssize_t n):
     """(codes, the distinct texts as bytes), or None if there are many. The stub has the layout."""
-    cdef const char* bounds = NULL
-    if offsets is not None:
-        bounds = <const char*>&offsets[0]
-    if first < 0 or bounds != NULL and (size not in (4, 8)
-                                        or offsets.shape[0] < size * (first + n + 1)):
-        raise ValueError("the texts need one offset more than there are rows")
+    cdef Py_buffer text_view, offset_view
+    PyObject_GetBuffer(texts, &text_view, PyBUF_SIMPLE)
+    try:
+        if offsets is None:
+            return code_bytes(<uint8_t*>text_view.buf, text_view.len, NULL, size, first, n)
+        PyObject_GetBuffer(offsets, &offset_view, PyBUF_SIMPLE)
+        try:
+            if size not in (4, 8) or first < 0 or offset_view.len < size * (first + n + 1):
+                raise ValueError("the texts need one offset more than there are rows")
+            return code_bytes(<uint8_t*>text_view.buf, text_view.len, <char*>offset_view.buf, size,
+                              first, n)
+        finally:
+            PyBuffer_Release(&offset_view)
+    finally:
+        PyBuffer_Release(&text_view)
+
+
+cdef code_bytes(const uint8_t* data, Py_ssize_t n_bytes, const char* bounds, Py_ssize_t size,
+                Py_ssize_t first, Py_ssize_t n):
     cdef cnp.ndarray codes = new_vector(n, cnp.NPY_INT32)
     cdef int32_t* out = <int32_t*>cnp.PyArray_DATA(codes)
-    cdef const uint8_t* data = &texts[0]
     cdef short[4 * MOST_TEXTS] table  # open addressing: 1 + a text's code, or 0 where free
     cdef Py_ssize_t[MOST_TEXTS] starts, lengths
     cdef Py_ssize_t i, code, start, length, count = 0, done = 0
@@ -96,7 +109,7 @@ def code_texts(const unsigned char[::1] texts, const unsigned char[::1] offsets,
         while done < n and count < MOST_TEXTS:
             start = offset_at(bounds, size, first + done)
             length = offset_at(bounds, size, first + done + 1) - start
-            if not 0 <= start <= start + length <= texts.shape[0]:
+            if not 0 <= start <= start + length <= n_bytes:
                 break
             place = hash_text(data + start, length)
             while True:
