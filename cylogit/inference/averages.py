@@ -225,7 +225,7 @@ class Scenario:
         fitted = kept(rows.outcome, rows.sample.design.variable(name))
         if fitted.dtype != np.float64:
             return None
-        spread = float(fitted.std()) or 1.0
+        spread = float(fitted[~np.isnan(fitted)].std()) or 1.0  # A term may fill in missing values.
         own = np.zeros_like(rows.coefficients)
         own[:, columns] = rows.coefficients[:, columns]
         # Raw powers of a year, say, are huge and nearly cancel, so their sum is rounded coarsely.

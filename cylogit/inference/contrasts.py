@@ -12,7 +12,14 @@ from cylogit.errors import InputError
 from cylogit.inference import notes
 from cylogit.inference.estimability import estimable_changes
 from cylogit.inference.ratios import ratio_columns
-from cylogit.inference.settings import Setting, describe, read_grid, read_values, setting_columns
+from cylogit.inference.settings import (
+    Setting,
+    describe,
+    read_grid,
+    read_values,
+    require_room,
+    setting_columns,
+)
 from cylogit.table import Table, beside, labels, repeated
 
 if TYPE_CHECKING:
@@ -28,6 +35,7 @@ def contrast(fit: FitState, values: Any, versus: Any, at: Any, level: float) -> 
         raise InputError(
             f"{listing(sorted(both))} is compared, so it cannot also be fixed by at=.", option="at"
         )
+    require_room(len(pairs) * len(grid) * len(layout.blocks), layout.n_params)
     cases = [(first, second, fixed) for fixed in grid for first, second in pairs]
     terms = [
         f"{describe(first)} vs {describe(second)}" + (f" at {describe(fixed)}" if fixed else "")

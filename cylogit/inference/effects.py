@@ -16,7 +16,7 @@ from cylogit.inference.distributions import critical_value
 from cylogit.inference.groups import read_subgroups
 from cylogit.inference.levels import two_valued
 from cylogit.inference.ratios import columns_by_variable
-from cylogit.inference.settings import Setting, read_grid, setting_columns
+from cylogit.inference.settings import Setting, read_grid, require_room, setting_columns
 from cylogit.table import Table, beside, labels, repeated
 
 if TYPE_CHECKING:
@@ -34,6 +34,7 @@ _SCALES = {
     "reference.",
 }
 _NO_DERIVATIVE = "the probability has no derivative in this variable"
+_NOT_ROW_WISE = "its term may depend on other rows, so it cannot be computed at other values"
 _NO_STEP = "the variable cannot be raised by 1"
 
 
@@ -61,7 +62,10 @@ class _Request:
         n_groups = max(map(len, self.keys.values()), default=1)
         self.population = Population(self.rows, groups, n_groups)
 
-    def scenarios(self) -> Iterator[tuple[Setting, Scenario]]:
+    def scenarios(self, n_averages: int = 1) -> Iterator[tuple[Setting, Scenario]]:
+        """Each setting of `at`, if there is room for this many averages at each."""
+        n_results = len(self.grid) * len(self.rows.response.classes) * self.population.n_groups
+        require_room(n_results * n_averages, self.rows.layout.n_params)
         return ((setting, Scenario(self.fit, self.population, setting)) for setting in self.grid)
 
     def keys_of(self, settings: list[Setting]) -> dict[str, NDArray[Any]]:
@@ -127,14 +131,19 @@ def marginal_effects(
     request = _Request(fit, "marginal_effects", at, by, level)
     columns = _read_variables(fit.schema, variables)
     binary = two_valued(request.rows.sample, list(columns))
+    frozen = _frozen_variables(fit.schema)
     discrete = binary | fit.schema.factors.keys()
     smooth = [name for name in columns if name not in discrete and scale == "difference"]
     effects: list[_Effect] = []
     settings: list[Setting] = []
-    for setting, scenario in request.scenarios():
+    factors = fit.schema.factors
+    n_averages = sum(len(factors[name].levels) if name in factors else 1 for name in columns)
+    for setting, scenario in request.scenarios(n_averages):
         slopes = scenario.plain_slopes(smooth)
         for name, own in columns.items():
-            if name in slopes:
+            if name in frozen:
+                effects.append(_Effect(name, None, None, scenario.undefined(), _NOT_ROW_WISE))
+            elif name in slopes:
                 effects.append(_Effect(name, None, None, slopes[name]))
             elif name not in discrete:
                 effects.append(_numeric_effect(scenario, name, own, scale))
@@ -212,6 +221,18 @@ def _changes(scenario: Scenario, name: str, scale: str) -> list[_Effect]:
         _Effect(name, str(level), str(reference), _compare(base, mean, scale))
         for level, mean in zip(levels, means, strict=True)
     ]
+
+
+def _frozen_variables(schema: Schema) -> set[str]:
+    """The variables of the terms that hold Python code which cannot be run on other values."""
+    return {
+        name
+        for term in (() if schema.is_plain else schema.terms)
+        if any(
+            p.expression[0] == "python" and not p.expression[1].code.row_wise for p in term.parts
+        )
+        for name in term.variables
+    }
 
 
 def _makes_levels(schema: Schema, name: str) -> bool:

@@ -17,7 +17,7 @@ _ROWS_SCREENED = 16
 
 
 def two_valued(sample: Sample, names: list[str]) -> set[str]:
-    """Those of the numeric variables that take both 0 and 1 and nothing else, in every row."""
+    """Those of the numeric variables that take both 0 and 1 and no other value in any row."""
     design, outcome = sample.design, sample.outcome
     schema, matrix, own = design.schema, design.matrix, own_columns(design.schema)
     # A few rows rule most columns out. They never rule one in.
@@ -34,8 +34,10 @@ def two_valued(sample: Sample, names: list[str]) -> set[str]:
             x = kept(outcome, design.variable(name))
         except UnusableTimeError:
             continue
-        ones = np.count_nonzero(x == 1) if x.dtype != object else 0
-        if 0 < ones < len(x) and ones + np.count_nonzero(x == 0) == len(x):
+        if x.dtype == object:
+            continue
+        zeros, ones = np.count_nonzero(x == 0), np.count_nonzero(x == 1)
+        if zeros and ones and zeros + ones + np.count_nonzero(np.isnan(x)) == len(x):
             found.add(name)
     return found
 

@@ -128,10 +128,8 @@ def _shown_columns(fit: FitState, terms: Any) -> NDArray[np.intp]:
         is_shown[term.columns] = not term.is_basis
     if terms is None:
         return np.flatnonzero(is_shown)
-    column_of = np.full(len(fit.params), -1)
-    column_of[fit._layout.positions(np.flatnonzero(is_shown)).reshape(-1, is_shown.sum())] = (
-        np.flatnonzero(is_shown)
-    )
+    shown, column_of = np.flatnonzero(is_shown), np.full(len(fit.params), -1)
+    column_of[fit._layout.positions(shown)] = np.tile(shown, len(fit._layout.blocks))
     columns = dict.fromkeys(column_of[read_terms(fit, terms)].tolist())
     return np.array([j for j in columns if j >= 0], np.intp)
 

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from cylogit.data import Schema
 
 MOST_SETTINGS = 100_000
+MOST_GRADIENT_VALUES = 250_000_000  # The delta method holds a gradient for each result: 2 GB.
 
 Setting = dict[str, Any]
 
@@ -75,6 +76,15 @@ def read_grid(schema: Schema, at: Any) -> list[Setting]:
             option="at",
         )
     return [dict(zip(values, choice, strict=True)) for choice in product(*values.values())]
+
+
+def require_room(n_results: int, n_params: int) -> None:
+    """Refuse a table whose gradients would not fit in memory."""
+    if n_results * n_params > MOST_GRADIENT_VALUES:
+        raise InputError(
+            f"this asks for {n_results:,} results, but with {n_params:,} coefficients the limit is "
+            f"{MOST_GRADIENT_VALUES // n_params:,}. Ask for fewer values, groups or variables."
+        )
 
 
 def setting_columns(schema: Schema, settings: Sequence[Setting]) -> dict[str, NDArray[Any]]:

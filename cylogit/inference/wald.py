@@ -80,20 +80,20 @@ class Wald(NamedTuple):
 
     def joint_statistic(self, params: Floats, positions: NDArray[np.intp]) -> float:
         """b' inv(V) b for these parameters, or NaN if their covariance V is not positive."""
+        from scipy.linalg import solve_triangular
+
         factor = self.factor[positions]
-        scale = row_norms(factor)[:, None]
-        if 0 < self.df < len(positions) or not scale.all():
+        scale = row_norms(factor)
+        if 0 < self.df < len(positions) or factor.shape[1] < len(positions) or not scale.all():
             return math.nan
-        rotation, sizes, _ = np.linalg.svd(factor / scale, full_matrices=False)
-        least = _VANISHED_DIRECTION if self.df else 1e-15
-        if len(sizes) < len(positions) or sizes[-1] <= least * sizes[0]:
+        upper = np.asarray(np.linalg.qr(factor.T / scale, mode="r"))
+        if np.abs(upper.diagonal()).min() <= (_VANISHED_DIRECTION if self.df else 1e-15):
             return math.nan
-        whiten = (rotation / scale / sizes).T
-        whitened = whiten @ params[positions]
+        whitened = solve_triangular(upper, params[positions] / scale, trans="T")
         if self.overlap is None:
             return float(whitened @ whitened)
-        overlap = whiten @ self.overlap[positions]
-        variances, axes = np.linalg.eigh(np.eye(len(sizes)) - overlap @ overlap.T)
+        overlap = solve_triangular(upper, self.overlap[positions] / scale[:, None], trans="T")
+        variances, axes = np.linalg.eigh(np.eye(len(upper)) - overlap @ overlap.T)
         if variances[0] <= _VANISHED_DIRECTION:
             return math.nan
         return float(np.sum((whitened @ axes) ** 2 / variances))

@@ -232,3 +232,29 @@ def test_binned_residuals_are_observed_less_fitted(ax):
 def test_a_bad_request_names_its_fault(fit, call, message):
     with pytest.raises(cl.InputError, match=message):
         call(fit)
+
+
+def test_effects_pass_through_filled_and_pooled_terms():
+    births = table("births")
+    births = births.assign(**{v: births[v].where(births.index % 7 > 0) for v in ("age", "ui")})
+    fit = cl.fit_formula("low ~ age.fillna(20) + ui.fillna(0) + C(ftv, min_count=10)", births)
+
+    def mean(**values):
+        return fit.probability(births.assign(**values)).mean()
+
+    slope = (mean(age=births["age"] + 1e-4) - mean(age=births["age"] - 1e-4)) / 2e-4
+    assert_allclose(fit.marginal_effects()["estimate"][:2], [slope, mean(ui=1) - mean(ui=0)], 1e-6)
+    assert_allclose(fit.margins(at={"ftv": "(other)"})["estimate"], mean(ftv=4))
+
+
+def test_a_term_that_looks_at_other_rows_leaves_the_other_effects():
+    def ranked(values):
+        return values.rank()
+
+    effects = cl.fit_formula("low ~ ranked(age) + lwt", table("births")).marginal_effects()
+    assert_array_equal(np.isnan(effects["estimate"]), [True, False])
+
+
+def test_a_table_too_large_for_memory_is_refused_at_once(fit):
+    with pytest.raises(cl.InputError, match="fewer values, groups or variables"):
+        fit.marginal_effects(at={"age": range(300), "lwt": range(300)}, by=np.arange(189))
