@@ -9,7 +9,7 @@ import numpy as np
 
 from cylogit._core import FIRST_CLASS, Matrix, Rows, survey
 from cylogit.batches.digest import MODULUS, class_numbers, digest_rows
-from cylogit.batches.reading import Reader, is_empty, values_of
+from cylogit.batches.reading import VECTOR_OPTIONS, Reader, is_empty, values_of
 from cylogit.batches.reservoir import Reservoir, capacity_for, copy_rows, threshold_for
 from cylogit.data.columns import Level, listing
 from cylogit.data.design import Design
@@ -115,20 +115,10 @@ def first_pass_over(
     It copies only the rows that can enter the sample, given the `earlier` batches, or given that
     it has one of so many `shares` in it.
     """
-    X, y, vectors = reader.unpack(batch)
+    X, y, options = reader.unpack(batch)
     if is_empty(X, y):
         return FirstPass()
-    found, predictors, outcome_reader = open_batch(
-        X,
-        y,
-        formula=reader.formula,
-        context=reader.context,
-        intercept=reader.intercept,
-        categorical=reader.categorical,
-        weight_type=reader.weight_type,
-        missing=reader.missing,
-        **vectors,
-    )
+    found, predictors, outcome_reader = open_batch(X, y, categorical=reader.categorical, **options)
     if found.terms is None:
         return FirstPass(n_dropped=outcome_reader.n_dropped)
     family = reader.family
@@ -146,7 +136,7 @@ def first_pass_over(
     bare = Rows(Matrix(n_rows), outcome.events, True, *vectors_of_rows)
     totals = survey(family.view(bare, max(len(labels), 2), penalised=True), 1)
 
-    form = {name for name, vector in vectors.items() if vector is not None}
+    form = {name for name in VECTOR_OPTIONS if options.get(name) is not None}
     width: float = len(variables)
     if isinstance(source, Matrix) and source.sparse is not None:
         form, width = form | {"a sparse X"}, 2 * len(source.sparse[0]) / n_rows

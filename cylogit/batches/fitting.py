@@ -62,28 +62,24 @@ def _open(
     parts: Parts, formula: str | None, options: dict[str, Any], spec: FitSpec, bar: Progress
 ) -> tuple[PartedSource, FirstPass]:
     """Make the first pass, which learns all that later passes need to read the parts."""
-    vectors = {name: options[name] for name in VECTOR_OPTIONS}
-    for name, vector in vectors.items():
-        if vector is not None and not np.isscalar(vector):
+    for name in VECTOR_OPTIONS:
+        if options[name] is not None and not np.isscalar(options[name]):
             raise InputError(
                 f"{name}= must be a column's name or one number. Values for each row belong in "
                 f'the batches, as {{"X": X, "y": y, "{name}": {name}}}.'
             )
-    reader = Reader(
-        formula,
-        _context_of(formula),
-        options["intercept"],
-        options["categorical"],
-        vectors,
-        options["weight_type"],
-        options["missing"],
-        spec.family,
-    )
+    shared = {
+        name: options[name] for name in (*VECTOR_OPTIONS, "weight_type", "missing", "intercept")
+    }
+    shared |= {"formula": formula, "context": _context_of(formula)}
+    reader = Reader(shared, options["categorical"], spec.family)
     first = parts.first_pass(reader, bar)
     survey = first.survey
     schema = survey.schema(reference=options["reference"], penalised=spec.is_penalised)
     labels = survey.labels(options["positive"], spec.family.name, options["classes"])
-    reader = reader._replace(intercept=survey.intercept)  # A formula has a say in it.
+    reader = reader._replace(
+        options=shared | {"intercept": survey.intercept}
+    )  # A formula has a say.
     excerpt, multiples = gather(first, labels)
     if formula is not None and first.n_parts > 1:
         check_learned_terms(first, reader, excerpt)
@@ -116,7 +112,7 @@ def _context_of(formula: object) -> dict[str, Any]:
 
 def _describe_outcome(first: FirstPass, labels: Labels, reader: Reader) -> Outcome:
     """The outcome of all the rows, with empty vectors."""
-    empty, name = np.zeros(0), first.survey.name
+    empty, name, weight_type = np.zeros(0), first.survey.name, reader.options["weight_type"]
     outcome = Outcome(empty, labels, name, first.n_rows)
     outcome.family, outcome.n_dropped = reader.family.name, first.n_dropped
     if "trials" in first.form:
@@ -124,9 +120,9 @@ def _describe_outcome(first: FirstPass, labels: Labels, reader: Reader) -> Outco
         for label, other in enumerate(("success", "failure")):
             if not first.by_label[label].weight:
                 raise one_class(name, f"every trial is a {other}")
-    if "weights" in first.form or reader.weight_type == "sampling":
+    if "weights" in first.form or weight_type == "sampling":
         outcome.weights = empty
-        outcome.weigh(reader.weight_type, float(first.sums[0]), first.typed_weights)
+        outcome.weigh(weight_type, float(first.sums[0]), first.typed_weights)
     return outcome
 
 

@@ -35,24 +35,19 @@ def located(place: str) -> Iterator[None]:
 
 
 class Reader(NamedTuple):
-    """The options that say how to read a batch. `vectors` holds those given for every batch."""
+    """How to read a batch. `options` are those that every pass gives the readers of data."""
 
-    formula: str | None
-    context: Mapping[str, Any]
-    intercept: bool
-    categorical: Any
-    vectors: Mapping[str, Any]
-    weight_type: str | None
-    missing: str
+    options: Mapping[str, Any]
+    categorical: Any = None
     family: Family = FAMILIES["binomial"]
 
     def unpack(self, batch: Any) -> tuple[Any, Any, dict[str, Any]]:
-        """X, y, and the weights, trials and offset."""
-        vectors = dict(self.vectors)
-        if self.formula is not None:
-            return batch, None, vectors
+        """X, y, and the options with the batch's own weights, trials and offset."""
+        options = dict(self.options)
+        if options.get("formula") is not None:
+            return batch, None, options
         if isinstance(batch, tuple | list) and len(batch) == 2:
-            return batch[0], batch[1], vectors
+            return batch[0], batch[1], options
         if not (isinstance(batch, Mapping) and {"X", "y"} <= batch.keys()):
             raise InputError(
                 'a batch must be (X, y), or a dict with the keys "X" and "y", but this '
@@ -65,10 +60,10 @@ class Reader(NamedTuple):
             )
         for name in VECTOR_OPTIONS:
             if batch.get(name) is not None:
-                if vectors[name] is not None:
+                if options.get(name) is not None:
                     raise InputError(f"{name} is given both in the batch and as an option.")
-                vectors[name] = batch[name]
-        return batch["X"], batch["y"], vectors
+                options[name] = batch[name]
+        return batch["X"], batch["y"], options
 
 
 def _has_no_rows(data: Any) -> bool:
@@ -129,24 +124,12 @@ class Encoder(NamedTuple):
 
     def read(self, batch: Any) -> Part | None:
         """The batch's part, or None if none of its rows counts."""
-        reader = self.reader
-        X, y, vectors = reader.unpack(batch)
+        X, y, options = self.reader.unpack(batch)
         if is_empty(X, y):
             return None
-        sample = read_batch(
-            X,
-            y,
-            self.schema,
-            self.labels,
-            formula=reader.formula,
-            context=reader.context,
-            intercept=reader.intercept,
-            weight_type=reader.weight_type,
-            missing=reader.missing,
-            family=reader.family.name,
-            unknown="zero",  # A new level means changed data, which the checksum will tell.
-            **vectors,
-        )
+        # A new level means changed data, which the checksum will tell.
+        options |= {"family": self.reader.family.name, "unknown": "zero"}
+        sample = read_batch(X, y, self.schema, self.labels, **options)
         if not sample.outcome.n_obs:
             return None
         if sample.rows.matrix.n_scattered != self.n_scattered:

@@ -36,10 +36,10 @@ def check_learned_terms(first: FirstPass, reader: Reader, excerpt: Excerpt) -> N
     """Refuse a term such as scale(x), on which batches may agree just by being alike."""
     from cylogit.data.formulas.predictors import FormulaPredictors
 
-    assert reader.formula is not None and isinstance(first.survey.terms, dict)
-    weights = excerpt.vectors.get("weights")
-    frequencies = weights if first.typed_weights and reader.weight_type != "sampling" else None
-    predictors = FormulaPredictors(reader.formula, excerpt.X, None, (), reader.context)
+    assert isinstance(first.survey.terms, dict)
+    options, weights = reader.options, excerpt.vectors.get("weights")
+    frequencies = weights if first.typed_weights and options["weight_type"] != "sampling" else None
+    predictors = FormulaPredictors(options["formula"], excerpt.X, None, (), options["context"])
     first.survey.check_against(predictors.outline(None, frequencies))
 
 

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
-from cylogit._core import TOTAL_WEIGHT
 from cylogit.arguments import real_or_nan
 from cylogit.data.sample import read_sample
 from cylogit.errors import InputError
@@ -25,7 +24,6 @@ if TYPE_CHECKING:
 
     from cylogit._core import Floats
     from cylogit.data.sample import Sample
-    from cylogit.solving.problem import Mask
 
 MOST_PENALTIES = 10_000
 SET_BY_THE_PATH = ("l1", "l2", "firth", "start")
@@ -92,13 +90,25 @@ def fit_path(
     if taken := [name for name in SET_BY_THE_PATH if name in options]:
         raise TypeError(f"fit_path() got an unexpected keyword argument {taken[0]!r}")
     spec, reading = read_options(options)
-    spec = spec._replace(l1=float(l1_ratio), l2=1 - float(l1_ratio))
+    spec = spec._replace(l1=float(l1_ratio), l2=1 - float(l1_ratio))  # At a penalty of 1.
     if formula is not None and y is not None:
         raise InputError("with a formula, the table holds the outcome. Leave out y.", option="y")
     sample = read_sample(X, y, formula=formula, penalised=True, folds=cv, **reading)
+    folds, n_folds = (None, 0) if cv is None else read_folds(cv, sample, spec.family)
     with Progress("fitting the path", spec.progress) as bar:
-        job = _Job(sample, spec, bar)
-        return job.run(listed, None if cv is None else read_folds(cv, sample, spec.family))
+        problem = pose(sample, spec, bar.advance)
+        if isinstance(listed, int):
+            listed = default_penalties(problem, spec.l1, listed)
+        bar.total = len(listed) * (1 + n_folds)
+        stops, validation, best_fit = [], None, None
+        if folds is not None:
+            validation = _cross_validate(sample, spec, listed / problem.total_weight, folds, bar)
+        for i, result in enumerate(walk(problem, spec.l1, listed)):
+            stops.append(Stop.of(result))
+            if validation is not None and i == validation[0].argmin():
+                best_fit = Fit.from_estimate(sample, result)
+            bar.advance(1)
+    return PenaltyPath(problem, listed, spec.l1, stops, validation, best_fit)
 
 
 def _read_penalties(penalties: Any) -> Floats | int:
@@ -118,54 +128,25 @@ def _read_penalties(penalties: Any) -> Floats | int:
     return np.unique(values)[::-1].copy()
 
 
-class _Job:
-    """What the paths of the folds and of the whole sample have in common.
+def _cross_validate(
+    sample: Sample, spec: FitSpec, per_weight: Floats, folds: NDArray[Any], bar: Progress
+) -> tuple[Floats, Floats]:
+    """The mean loss on held-out rows at each penalty, and its standard error.
 
-    The spec's l1 and l2 are those of a penalty of 1.
+    Penalties are given for a unit of weight: fewer rows need less, to be shrunk as much.
     """
-
-    def __init__(self, sample: Sample, spec: FitSpec, bar: Progress) -> None:
-        self.sample, self.spec, self.l1_ratio, self.bar = sample, spec, spec.l1, bar
-        self.whole = pose(sample, spec, bar.advance)
-
-    def part(self, keep: Mask) -> Sample:
-        return self.sample.viewed(partial(only, keep=keep))
-
-    def weight(self, problem: Problem) -> float:
-        return float(problem.frame.totals[TOTAL_WEIGHT]) * self.sample.outcome.weight_factor
-
-    def run(self, penalties: Floats | int, folds: tuple[NDArray[Any], int] | None) -> PenaltyPath:
-        if isinstance(penalties, int):
-            penalties = default_penalties(self.whole, self.l1_ratio, penalties)
-        self.bar.total = len(penalties) * (1 + (folds[1] if folds else 0))
-        validation = self.cross_validate(penalties, *folds) if folds else None
-        stops, best_fit = [], None
-        for i, solution in enumerate(walk(self.whole, self.l1_ratio, penalties)):
-            stops.append(Stop.of(solution))
-            if validation is not None and i == validation[0].argmin():
-                best_fit = Fit.from_estimate(self.sample, solution)
-            self.bar.advance(1)
-        weight = self.weight(self.whole)
-        return PenaltyPath(
-            self.whole, penalties, self.l1_ratio, stops, weight, validation, best_fit
-        )
-
-    def cross_validate(
-        self, penalties: Floats, folds: NDArray[Any], n_folds: int
-    ) -> tuple[Floats, Floats]:
-        """The mean loss on held-out rows at each penalty, and its standard error."""
-        losses, weights = np.empty((n_folds, len(penalties))), np.empty(n_folds)
-        for fold in range(n_folds):
-            training = pose(self.part((folds != fold) & (folds >= 0)), self.spec, self.bar.advance)
-            held_out = Problem(self.part(folds == fold), self.spec)
-            weights[fold] = self.weight(held_out)
-            # Fewer rows get less penalty in proportion, so that it shrinks them as much.
-            scaled = penalties * (self.weight(training) / self.weight(self.whole))
-            for i, solution in enumerate(walk(training, self.l1_ratio, scaled)):
-                coef = held_out.to_working(solution.params, held_out.frame)
-                loss = held_out.sweep(held_out.frame, coef=coef).loss / held_out.unit
-                losses[fold, i] = loss / weights[fold]
-                self.bar.advance(1)
-        mean = np.average(losses, axis=0, weights=weights)
-        spread = np.average((losses - mean) ** 2, axis=0, weights=weights)
-        return mean, np.sqrt(spread / (n_folds - 1))
+    n_folds = int(folds.max()) + 1
+    losses, weights = np.empty((n_folds, len(per_weight))), np.empty(n_folds)
+    for fold in range(n_folds):
+        others = (folds != fold) & (folds >= 0)
+        training = pose(sample.viewed(partial(only, keep=others)), spec, bar.advance)
+        held_out = Problem(sample.viewed(partial(only, keep=folds == fold)), spec)
+        weights[fold] = held_out.total_weight
+        for i, result in enumerate(walk(training, spec.l1, per_weight * training.total_weight)):
+            coef = held_out.to_working(result.params, held_out.frame)
+            loss = held_out.sweep(held_out.frame, coef=coef).loss / held_out.unit
+            losses[fold, i] = loss / weights[fold]
+            bar.advance(1)
+    mean = np.average(losses, axis=0, weights=weights)
+    spread = np.average((losses - mean) ** 2, axis=0, weights=weights)
+    return mean, np.sqrt(spread / (n_folds - 1))

@@ -78,7 +78,6 @@ class PenaltyPath:
         penalties: Floats,
         l1_ratio: float,
         stops: Sequence[Stop],
-        total_weight: float,
         validation: tuple[Floats, Floats] | None,
         best_fit: Fit | None,
     ) -> None:
@@ -86,7 +85,7 @@ class PenaltyPath:
         self.l1_ratio = l1_ratio
         self.intercepts: Floats = np.array([stop.intercept for stop in stops])
         self.n_nonzero: NDArray[np.intp] = np.array([len(stop.columns) for stop in stops])
-        self.loss: Floats = np.array([stop.loss for stop in stops]) / total_weight
+        self.loss: Floats = np.array([stop.loss for stop in stops]) / problem.total_weight
         self.cv_loss: Floats | None = validation[0] if validation else None
         self.cv_std_error: Floats | None = validation[1] if validation else None
         source, family = problem.source, problem.family

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cylogit._core import Frame, Solver, Sums, sweep
+from cylogit._core import TOTAL_WEIGHT, Frame, Solver, Sums, sweep
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -39,24 +39,11 @@ class Problem:
     penalties, and `lower` and `upper` bound the coefficients. These follow the working order.
     """
 
-    __slots__ = (
-        "family",
-        "firth",
-        "frame",
-        "l1",
-        "l1_weights",
-        "l2",
-        "l2_weights",
-        "lower",
-        "max_iter",
-        "origin",
-        "source",
-        "threads",
-        "tick",
-        "tolerance",
-        "unit",
-        "upper",
-    )
+    l1_weights: Floats | None = None
+    l2_weights: Floats | None = None
+    lower: Floats | None = None
+    upper: Floats | None = None
+    origin: Problem | None = None  # whose rows this one holds a copy of
 
     def __init__(
         self, source: Source, spec: FitSpec, tick: Callable[[], object] | None = None
@@ -71,16 +58,11 @@ class Problem:
         self.unit = frame.weight_scale / source.outcome.weight_factor
         self.l1 = spec.l1
         self.l2 = spec.l2
-        self.l1_weights: Floats | None = None
-        self.l2_weights: Floats | None = None
-        self.lower: Floats | None = None
-        self.upper: Floats | None = None
         self.firth = spec.firth is True
         self.max_iter = spec.max_iter
         self.tolerance = spec.tolerance
         self.threads = spec.threads
         self.tick = tick
-        self.origin: Problem | None = None  # whose rows this one holds a copy of
 
     @property
     def width(self) -> int:
@@ -92,6 +74,11 @@ class Problem:
     def size(self) -> int:
         """The coefficients of all the equations."""
         return self.width * self.source.rows.n_equations
+
+    @property
+    def total_weight(self) -> float:
+        """The sum of the rows' effective weights times their trials."""
+        return float(self.frame.totals[TOTAL_WEIGHT]) * self.source.outcome.weight_factor
 
     @property
     def unpenalised(self) -> Mask:

@@ -63,9 +63,7 @@ def _maximise_firth(problem: Problem, start: Floats | None) -> Estimate:
 def _check_width(problem: Problem) -> None:
     width, frame = problem.width, problem.frame
     # A row with a frequency weight or several trials counts as that many.
-    if width > frame.n_rows and width > (
-        frame.totals[TOTAL_WEIGHT] * frame.weight_scale / problem.unit
-    ):
+    if width > frame.n_rows and width > problem.total_weight:
         raise InputError(
             f"there are more columns than rows ({width:,} coefficients, {frame.n_rows:,.0f} "
             "rows), so the estimates are not determined. Add a penalty (l2= or l1=), or use "
@@ -212,9 +210,6 @@ def _has_collapsed(solver: Solver) -> bool:
 
 
 def _raise_if_separated(problem: Problem, dropped: Mask, params: Floats) -> None:
-    from cylogit.solving.separation import explain_separation
+    from cylogit.solving.separation import raise_if_separated
 
-    error = explain_separation(problem, dropped, params if np.isfinite(params).all() else None)
-    if error is not None:
-        error.last_params = params
-        raise error
+    raise_if_separated(problem, dropped, params)

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, stats
 
 import cylogit as cl
-from cylogit.batches.reading import VECTOR_OPTIONS, Reader
+from cylogit.batches.reading import Reader
 from cylogit.batches.sampled import gather
 from cylogit.batches.stream import Stream
 from cylogit.progress import Progress
@@ -107,7 +107,7 @@ def test_sorted_rows_and_rare_events_take_no_more_passes(rng, intercept):
 def test_the_sample_is_bounded_and_uniform(streamed):
     n_rows = 20_000
     source = Counted(50, X=np.arange(n_rows) / n_rows, y=np.arange(n_rows) % 2)
-    reader = Reader(None, {}, True, None, dict.fromkeys(VECTOR_OPTIONS), None, "raise")
+    reader = Reader({})
     first = Stream(source).first_pass(reader, Progress("", False))
     assert all(sum(len(p.keys) for p in s.reservoir.pieces) <= 60 for s in first.by_label.values())
     excerpt, multiples = gather(first, (0, 1))

@@ -1,19 +1,57 @@
 """The proof of separation. It loads SciPy, so it is imported only once a fit is in doubt."""
 
+import numpy as np
+
+from cylogit.data.columns import listing
 from cylogit.errors import SeparationError
 from cylogit.solving.problem import Problem
 from cylogit.solving.separation.coordinates import Floats, Mask
-from cylogit.solving.separation.preferences import separation_of_classes
-from cylogit.solving.separation.verdict import Separation, find_separation
+from cylogit.solving.separation.preferences import find_separation_of_classes
+from cylogit.solving.separation.verdict import Tally, find_separation
 
-__all__ = ["Separation", "explain_separation", "find_separation"]
+MOST_NAMED = 10
 
 
-def explain_separation(
-    problem: Problem, absent: Mask, hint: Floats | None
-) -> SeparationError | None:
-    """The error that explains why the likelihood has no maximum, or None if it has one."""
-    if not problem.family.is_binary:
-        return separation_of_classes(problem, absent, hint)
-    separation = find_separation(problem.source, absent, problem.threads, hint)
-    return None if separation is None else separation.error()
+def raise_if_separated(problem: Problem, dropped: Mask, params: Floats) -> None:
+    """Raise SeparationError if the likelihood has no maximum without the dropped columns."""
+    source, is_binary = problem.source, problem.family.is_binary
+    present = np.tile(~dropped, source.rows.n_equations)
+    hint = params if np.isfinite(params).all() else None
+    if is_binary:
+        found = find_separation(source.rows, source.reduce, present, problem.threads, hint)
+    else:
+        found = find_separation_of_classes(problem, present, hint)
+    if found is None:
+        return
+    diverging, tally = found[0].reshape(-1, problem.width).any(axis=0), found[1]
+    names = source.names
+    columns = [names[j] for j in np.flatnonzero(diverging).tolist() if j >= source.intercept]
+    kind = "complete" if tally.n_separated == tally.n_rows else "quasi-complete"
+    detail = _of_events(columns, tally) if is_binary else _of_classes(columns)
+    error = SeparationError(f"{kind} separation: {detail}", columns, tally.n_separated)
+    error.last_params = params
+    raise error
+
+
+def _of_events(columns: list[str], tally: Tally) -> str:
+    share = "all" if tally.n_separated == tally.n_rows else f"{tally.n_separated:,} of the"
+    rows = f"{share} {tally.n_rows:,} rows"
+    if tally.n_separated_events in (0, tally.n_separated):
+        rows += " (only events)" if tally.n_separated_events else " (no events)"
+    names = listing(columns, MOST_NAMED) or "the intercept"
+    if len(columns) > 1:
+        cause = f"{names} predict the outcome perfectly in {rows}, so their coefficients have"
+    else:
+        cause = f"{names} predicts the outcome perfectly in {rows}, so its coefficient has"
+    return (
+        f"{cause} no finite estimate. Fit with firth=True or a penalty (l2=), merge rare levels, "
+        "or drop a column that gives the outcome away."
+    )
+
+
+def _of_classes(columns: list[str]) -> str:
+    return (
+        "some classes can be ruled out perfectly, so there are no finite estimates for "
+        f"{listing(columns, MOST_NAMED) or 'the intercepts'}. Add a penalty (l2=), or merge rare "
+        "classes or levels."
+    )

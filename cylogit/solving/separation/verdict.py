@@ -7,10 +7,9 @@ neither join the working set. When all agree, the direction proves that the coun
 separated, and the ties prove that no others are.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,62 +17,12 @@ from scipy import sparse
 from scipy.sparse import csr_array
 
 from cylogit import _core
-from cylogit.errors import SeparationError
 from cylogit.solving.separation.cone import Probe, find_cone
 from cylogit.solving.separation.coordinates import Floats, Mask
 
 _MIN_ROWS = 200  # The working set starts at, and grows by, this many rows,
 _ROWS_PER_COLUMN = 4  # or this many for each undecided dimension.
 _BLOCK_VALUES = 1 << 18  # Rows are made dense this many values at a time.
-_MAX_NAMED = 10
-
-
-T = TypeVar("T")
-
-
-class SignedRows(Protocol):
-    """What the proof needs of a Source whose outcome is binary."""
-
-    @property
-    def names(self) -> Sequence[str]: ...
-    @property
-    def intercept(self) -> bool: ...
-    @property
-    def rows(self) -> _core.Rows: ...
-    def reduce(self, function: Callable[[_core.Rows], T], combine: Callable[[T, T], T]) -> T: ...
-
-
-@dataclass(frozen=True)
-class Separation:
-    """Proof that the likelihood has no maximum. `diverging` is a mask over all the names."""
-
-    diverging: Mask
-    columns: list[str]
-    n_separated: int
-    n_separated_events: int
-    n_rows: int
-
-    def error(self) -> SeparationError:
-        """The error that explains this to the user."""
-        names = ", ".join(map(repr, self.columns[:_MAX_NAMED])) or "the intercept"
-        if len(self.columns) > _MAX_NAMED:
-            names += f" and {len(self.columns) - _MAX_NAMED:,} more"
-        if self.n_separated == self.n_rows:
-            kind, rows = "complete", f"all {self.n_rows:,} rows"
-        else:
-            kind, rows = "quasi-complete", f"{self.n_separated:,} of the {self.n_rows:,} rows"
-        if self.n_separated_events in (0, self.n_separated):
-            rows += " (only events)" if self.n_separated_events else " (no events)"
-        if len(self.columns) > 1:
-            cause = f"{names} predict the outcome perfectly in {rows}, so their coefficients have"
-        else:
-            cause = f"{names} predicts the outcome perfectly in {rows}, so its coefficient has"
-        return SeparationError(
-            f"{kind} separation: {cause} no finite estimate. Fit with firth=True or a penalty "
-            "(l2=), merge rare levels, or drop a column that gives the outcome away.",
-            self.columns,
-            self.n_separated,
-        )
 
 
 class _Claim(NamedTuple):
@@ -83,7 +32,7 @@ class _Claim(NamedTuple):
     probe: Probe | None = None
 
 
-class _Tally(NamedTuple):
+class Tally(NamedTuple):
     """The result of checking a claim, with some of the signed rows that disagree."""
 
     n_rows: int
@@ -94,28 +43,25 @@ class _Tally(NamedTuple):
 
 
 def find_separation(
-    source: SignedRows, absent: Mask, threads: int, hint: Floats | None = None
-) -> Separation | None:
-    """The separation of these rows, or None if the maximum likelihood estimate exists.
+    rows: _core.Rows, reduce: Callable[..., Tally], present: Mask, threads: int, hint: Floats | None
+) -> tuple[Mask, Tally] | None:
+    """The coefficients that diverge and the rows separated, or None if the estimate exists.
 
-    `absent` marks the columns that are left out, and the rest must have full rank. `hint`, the
-    solver's latest coefficients, only saves time.
+    `rows` and `reduce` are as a Source's, with a binary outcome. The columns that are `present`
+    must have full rank. `hint`, the solver's latest coefficients, only saves time.
     """
-    present = ~absent
-    has_intercept = source.intercept and bool(present[0])
+    has_intercept = rows.intercept and bool(present[0])
     working = _WorkingSet(present)
-    working.add(_spread_rows(source.rows, _batch_size(int(present.sum()))))
+    working.add(_spread_rows(rows, _batch_size(int(present.sum()))))
 
-    def check(claim: _Claim, dimension: int) -> _Tally:
+    def check(claim: _Claim, dimension: int) -> Tally:
         limit = _batch_size(dimension)
-        check_part = partial(_check, claim, present, limit, threads)
-        tally: _Tally = source.reduce(check_part, partial(_combine, limit))
-        return tally
+        return reduce(partial(_check, claim, present, limit, threads), partial(_combine, limit))
 
     if hint is not None and working.mostly_agrees_with(hint[present]):
         tally = check(_Claim(hint[present]), int(present.sum()))
         if len(tally.margins) == 0:
-            return _conclude(source, present, tally)
+            return present, tally
         working.add(tally.objections)
 
     while (cone := find_cone(working.rows, has_intercept, working.tied)) is not None:
@@ -125,16 +71,8 @@ def find_separation(
         if not working.add(tally.objections):
             diverging = present.copy()
             diverging[present] = cone.moving
-            return _conclude(source, diverging, tally)
+            return (diverging, tally) if tally.n_separated else None
     return None
-
-
-def _conclude(source: SignedRows, diverging: Mask, tally: _Tally) -> Separation | None:
-    if tally.n_separated == 0:
-        return None
-    first = int(source.intercept)
-    columns = [source.names[j] for j, moves in enumerate(diverging) if moves and j >= first]
-    return Separation(diverging, columns, tally.n_separated, tally.n_separated_events, tally.n_rows)
 
 
 def _batch_size(dimension: int) -> int:
@@ -201,7 +139,7 @@ def _signed_rows(rows: _core.Rows, indices: NDArray[np.intp], signs: Floats) -> 
     return sparse.vstack(blocks, format="csr")
 
 
-def _check(claim: _Claim, present: Mask, limit: int, threads: int, rows: _core.Rows) -> _Tally:
+def _check(claim: _Claim, present: Mask, limit: int, threads: int, rows: _core.Rows) -> Tally:
     """Check the claim against one part of the data."""
 
     def product(vector: Floats) -> Floats:
@@ -228,13 +166,13 @@ def _check(claim: _Claim, present: Mask, limit: int, threads: int, rows: _core.R
     margins = signs * log_odds[indices]
     chosen = _most_telling(margins, limit)
     objections = _signed_rows(rows, indices[chosen], signs[chosen])
-    return _Tally(int(n_rows), int(n_events + n_others), int(n_events), objections, margins[chosen])
+    return Tally(int(n_rows), int(n_events + n_others), int(n_events), objections, margins[chosen])
 
 
-def _combine(limit: int, first: _Tally, second: _Tally) -> _Tally:
+def _combine(limit: int, first: Tally, second: Tally) -> Tally:
     margins = np.r_[first.margins, second.margins]
     chosen = _most_telling(margins, limit)
-    return _Tally(
+    return Tally(
         first.n_rows + second.n_rows,
         first.n_separated + second.n_separated,
         first.n_separated_events + second.n_separated_events,
