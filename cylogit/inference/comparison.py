@@ -121,7 +121,9 @@ def _require_nested(small: FittedRows, large: FittedRows) -> None:
     weighted = weigh(gap)
     size = np.sum(weighted * gap)
     gradient = large.layout.to_params(np.array([large.column_sums(own) for own in weighted]))
-    gap -= large.linear(large.layout.by_equation(large.root @ (gradient @ large.root)))
+    gap -= large.linear(
+        large.layout.by_equation(large.covariance_factor @ (gradient @ large.covariance_factor))
+    )
     # The allowance is for data in single precision, and for fits that all but coincide.
     if np.sum(weigh(gap) * gap) > 1e-8 * size + 1e-11 * np.sum(weigh(np.ones((len(gap), 1)))):
         raise InputError(

@@ -35,6 +35,7 @@ _SCALES = {
 }
 _NO_DERIVATIVE = "the probability has no derivative in this variable"
 _NOT_ROW_WISE = "its term may depend on other rows, so it cannot be computed at other values"
+_SATURATED = "a mean probability is too near 0 or 1 for a ratio; rescale the variable"
 _NO_STEP = "the variable cannot be raised by 1"
 
 
@@ -193,20 +194,18 @@ def _read_variables(schema: Schema, variables: Any) -> dict[str, list[int]]:
     return {name: columns[name] for name in names}
 
 
-def _compare(before: Average, after: Average, scale: str) -> Average:
-    """The difference of two means, of their logarithms or of their log-odds."""
-
-    def link(average: Average) -> Average:
-        p, gradients = average
-        if scale == "ratio":
-            return Average(np.log(p), gradients / p[..., None])
-        if scale == "odds_ratio":
-            return Average(np.log(p) - np.log1p(-p), gradients / (p * (1 - p))[..., None])
-        return average
-
-    with np.errstate(divide="ignore", invalid="ignore"):
-        before, after = link(before), link(after)
-        return Average(after.estimates - before.estimates, after.gradients - before.gradients)
+def _compare(before: Average, after: Average, scale: str) -> tuple[Average, str]:
+    """The difference of two means, of their logarithms or of their log-odds, and why any is NaN."""
+    sides, reason = [], notes.NOT_ESTIMABLE
+    for p, gradients in (before, after):
+        if scale == "difference":
+            sides.append(Average(p, gradients))
+            continue
+        q = 1 - p if scale == "odds_ratio" else np.ones_like(p)
+        if (has_no_digits := (p < 1e-290) | (q < 1e-9)).any():
+            p, reason = np.where(has_no_digits, np.nan, p), _SATURATED
+        sides.append(Average(np.log(p / q), gradients / (p * q)[..., None]))
+    return Average(*map(np.subtract, sides[1], sides[0])), reason
 
 
 def _changes(scenario: Scenario, name: str, scale: str) -> list[_Effect]:
@@ -218,7 +217,7 @@ def _changes(scenario: Scenario, name: str, scale: str) -> list[_Effect]:
     levels = [1] if factor is None else [level for level in factor.levels if level != reference]
     base, *means = scenario.means_with(name, [reference, *levels])
     return [
-        _Effect(name, str(level), str(reference), _compare(base, mean, scale))
+        _Effect(name, str(level), str(reference), *_compare(base, mean, scale))
         for level, mean in zip(levels, means, strict=True)
     ]
 
@@ -253,7 +252,8 @@ def _numeric_effect(scenario: Scenario, name: str, columns: list[int], scale: st
             if scale == "difference":
                 average = scenario.slope(name, columns)
             elif (x := scenario.values(name)).dtype != object:
-                average = _compare(scenario.mean, scenario.means_with(name, [x + 1])[0], scale)
+                (raised,) = scenario.means_with(name, [x + 1])
+                return _Effect(name, None, None, *_compare(scenario.mean, raised, scale))
     except UnusableTimeError:
         pass
     if average is None:

@@ -54,7 +54,7 @@ def with_sandwich(
     root = sandwich_factor(rows.estimate, middle.total)
     overlap = None if middle.overlap is None else sandwich_factor(rows.estimate, middle.overlap)
     if is_clustered:
-        root[row_norms(root) < _VANISHED * row_norms(rows.root)] = 0
+        root[row_norms(root) < _VANISHED * row_norms(rows.covariance_factor)] = 0
     if kind in ("HC1", "CR1S"):
         scale = math.sqrt((record.n_obs - (kind == "CR1S")) / (record.n_obs - record.rank))
         root, overlap = root * scale, None if overlap is None else overlap * scale

@@ -181,7 +181,7 @@ class FittedRows:
         return np.asarray(kept(self.outcome, row_gradients(self.estimate)) / -self.weights)
 
     @property
-    def root(self) -> Floats:
+    def covariance_factor(self) -> Floats:
         """A factor of the inverse information."""
         assert self.estimate.root is not None  # Penalised fits are refused before rows are read.
         return self.estimate.root
@@ -196,7 +196,7 @@ class FittedRows:
     def link_variances(self) -> Floats:
         """For such a family, the variance of the fitted log-odds under the model."""
         matrix, intercept = self.sample.design.matrix, self.sample.intercept
-        return kept(self.outcome, link_variances(matrix, intercept, self.root, 0))
+        return kept(self.outcome, link_variances(matrix, intercept, self.covariance_factor, 0))
 
     @cached_property
     def leverages(self) -> Floats:

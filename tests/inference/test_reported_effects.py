@@ -258,3 +258,10 @@ def test_a_term_that_looks_at_other_rows_leaves_the_other_effects():
 def test_a_table_too_large_for_memory_is_refused_at_once(fit):
     with pytest.raises(cl.InputError, match="fewer values, groups or variables"):
         fit.marginal_effects(at={"age": range(300), "lwt": range(300)}, by=np.arange(189))
+
+
+def test_a_step_that_saturates_the_probability_gives_no_ratio(rng):
+    x = rng.normal(size=200)
+    table = cl.fit(x / 1000, draw_outcome(rng, x)).marginal_effects(scale="odds_ratio")
+    assert np.isnan(table["estimate"]).all()
+    assert "rescale" in table["note"][0]
