@@ -16,7 +16,7 @@ import numpy as np
 from cylogit.errors import ConvergenceError
 from cylogit.inference.distributions import chi_square_p_value
 from cylogit.solving.constrained import Constrained, Held
-from cylogit.solving.firth_multistart import may_have_other_peaks
+from cylogit.solving.firth_multistart import Landscape, landscape
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from cylogit.solving import Estimate
 
 _TOLERANCE = 1e-9  # Of a bound, in standard errors.
+_NEAR = 1e-2  # to a bound, in standard errors
 _MOST_STEPS = 100
 _ROUNDING = 16 * 2.0**-53  # Of an objective, relative to its size.
 
@@ -61,7 +62,7 @@ class Profiler:
     @cached_property
     def _is_rugged(self) -> bool:
         estimate = self._estimate
-        return may_have_other_peaks(estimate.problem, estimate.solver, estimate.params)
+        return landscape(estimate.problem, estimate.solver, estimate.params) is not Landscape.CONVEX
 
 
 class _Profile:
@@ -140,13 +141,15 @@ class _Profile:
             inside, outside, inner = (t, outside, held) if r < z else (inside, t, inner)
             slope = held.slope * unit / r if r else 0.0
             step = (z - r) / slope if slope > 0 else math.inf
-            if abs(step) < 1e-2 and t != last_t:
+            if abs(step) < _NEAR and t != last_t:
                 # The gap between tangent and secant gives the second-order term of the step.
                 correction = -(slope - (r - last_r) / (t - last_t)) / (t - last_t) * step**2 / slope
                 if max(abs(correction), abs(step) ** 3) < _TOLERANCE:
                     return centre + unit * (t + step + correction), held
                 if abs(correction) < abs(step):  # Otherwise it is the rounding of r.
                     step += correction
+            if self._estimate.firth and r < z - _NEAR and t + step > outside:
+                outside = math.inf  # That end may have been judged on a lower peak than this.
             if outside - inside < _TOLERANCE * t or centre + unit * (t + step) == value:
                 return value, held
             last_t, last_r, last = t, r, held

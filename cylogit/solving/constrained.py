@@ -12,7 +12,9 @@ from cylogit.solving.basis import Basis
 from cylogit.solving.failure import no_convergence
 from cylogit.solving.firth_multistart import (
     LEAST_GAIN,
-    may_have_other_peaks,
+    SCOUTING_TOLERANCE,
+    Landscape,
+    landscape,
     scattered_moves,
     volume,
 )
@@ -26,7 +28,6 @@ if TYPE_CHECKING:
 
 MOST_DRIFT = 1e-9  # Of a held coefficient, by the rounding of a long descent, in standard errors.
 MOST_REBASES = 4
-SCOUTING_TOLERANCE = 0.01  # In log-odds: enough to tell which peak a start leads to.
 LEAST_MAX_ITER = 100  # A fit's own limit may be lower, since it may have had a good start.
 
 
@@ -92,7 +93,7 @@ class Constrained:
     def higher_peak(self, values: Floats | float, held: Held) -> Held | None:
         """The best optimum of Firth's objective that scattered starts reach, if it beats `held`."""
         columns = self._columns
-        if not may_have_other_peaks(self._problem, held.solver, held.params, columns):
+        if landscape(self._problem, held.solver, held.params, columns) is not Landscape.RUGGED:
             return None
         # `held` may lie a last step away from the values, so it is carried there along its slope.
         gap = (values - held.params[columns])[0]

@@ -13,6 +13,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from copy import copy
+from enum import Enum
 from functools import partial
 from operator import add
 from typing import TYPE_CHECKING
@@ -39,8 +40,17 @@ SAFE_BOUND = 1.2
 SAFE_BEND = 0.1
 LEAST_GAIN = 1e-6  # in the objective, for a peak to count as another
 MOST_ROUNDS = 5
+SCOUTING_TOLERANCE = 0.01  # In log-odds: enough to tell which peak a start leads to.
 _SPREADS = 0.3 * np.arange(1, 30)  # of the extra starts, in standard errors
 _STRETCHES = np.array([1 / 16, 1 / 4, 1, 4])
+
+
+class Landscape(Enum):
+    """What the bend at a peak says of other peaks."""
+
+    CONVEX = "The bound is small, so there are none."
+    SPARSE = "Few rows decide some direction, but none nearby can take over their leverage."
+    RUGGED = "They may lie anywhere."
 
 
 def scattered_moves(n_coefficients: int) -> Floats:
@@ -68,9 +78,10 @@ def highest_peak(problem: Problem, first: Callable[[], Estimate], climb: Climb) 
         with np.errstate(all="ignore"):
             best = climb(problem, None, None, error.last_params)
     for _ in range(MOST_ROUNDS):
-        if not may_have_other_peaks(best.problem, best.solver, best.params):
+        shape = landscape(best.problem, best.solver, best.params)
+        if shape is Landscape.CONVEX:
             break
-        found = min(_peaks_around(best, climb), key=_objective, default=best)
+        found = min(_peaks_around(best, shape, climb), key=_objective, default=best)
         if _objective(found) > _objective(best) - LEAST_GAIN:
             break
         best = found
@@ -81,27 +92,29 @@ def _objective(peak: Estimate) -> float:
     return peak.objective + volume(peak.solver.frame, peak.solver.fixed_at_zero, peak.aliased)
 
 
-def _peaks_around(peak: Estimate, climb: Climb) -> Iterator[Estimate]:
-    """The higher peaks that are reached from around this one, and from steeper or flatter models.
+def _peaks_around(peak: Estimate, shape: Landscape, climb: Climb) -> Iterator[Estimate]:
+    """The higher peaks that are reached from steeper or flatter models, and from around this one.
 
     An outlier can raise a peak so narrow that no start within its standard errors escapes it.
     """
-    problem, frame, absent = peak.problem, peak.solver.frame, peak.solver.fixed_at_zero
-    moves = scattered_moves(peak.working_root.shape[1]) @ peak.working_root.T
-    unpenalised = _towards_maximum_likelihood(peak)
-    rays = np.outer(_STRETCHES, unpenalised), np.outer(_STRETCHES, peak.solver.coef)
-    to_beat = peak.solver.objective_value
-    for start in np.vstack([peak.solver.coef + moves, peak.solver.coef - moves, *rays]):
-        solver = problem.solver(frame, start, fixed_at_zero=absent, vetted=True)
-        status = solver.run()
-        if solver.n_iter and solver.objective_value < to_beat - LEAST_GAIN * problem.unit:
-            to_beat = solver.objective_value
-            if status == "converged":
-                yield Estimate(problem, solver, peak.aliased, peak.n_iter + solver.n_iter)
-            else:  # It lies where these coordinates are ill conditioned.
-                with suppress(ConvergenceError), np.errstate(all="ignore"):
-                    found = climb(problem, peak.aliased, None, solver.params)
-                    yield found
+    problem, frame, fixed = peak.problem, peak.solver.frame, peak.solver.fixed_at_zero
+    centre, root = peak.solver.coef, peak.working_root
+    starts = [np.outer(_STRETCHES, ray) for ray in (_towards_maximum_likelihood(peak), centre)]
+    if shape is Landscape.RUGGED:
+        moves = scattered_moves(root.shape[1]) @ root.T
+        starts += [centre + moves, centre - moves]
+    to_beat = peak.solver.objective_value - LEAST_GAIN * problem.unit
+    for start in np.vstack(starts):
+        scout = problem.solver(
+            frame, start, fixed_at_zero=fixed, covariance=False, tolerance=SCOUTING_TOLERANCE
+        )
+        scout.run()
+        if scout.n_iter and scout.objective_value < to_beat:
+            to_beat = scout.objective_value - LEAST_GAIN * problem.unit
+            with suppress(ConvergenceError), np.errstate(all="ignore"):
+                found = climb(problem, peak.aliased, None, scout.params)
+                found.n_iter += peak.n_iter + scout.n_iter
+                yield found
 
 
 def _towards_maximum_likelihood(peak: Estimate) -> Floats:
@@ -115,15 +128,15 @@ def _towards_maximum_likelihood(peak: Estimate) -> Floats:
     return solver.coef
 
 
-def may_have_other_peaks(
+def landscape(
     problem: Problem, solver: Solver, params: Floats, held: NDArray[np.intp] | None = None
-) -> bool:
-    """Whether a finished run of Firth's method ended where its objective bends too far to trust.
+) -> Landscape:
+    """How far the objective bends where a run ended. Only Firth's bends at all.
 
     With coefficients held, only the directions that leave them alone count.
     """
     if not problem.firth or solver.most_bend <= SAFE_BOUND:  # That is the bound's trace.
-        return False
+        return Landscape.CONVEX
     frame, absent = solver.frame, solver.fixed_at_zero
     information = problem.sweep(frame, coef=solver.coef, hessian=True).hessian / problem.unit
     working_root = factorise(information, absent, PIVOT_FLOOR / 100)[1][:, ~absent]
@@ -139,16 +152,15 @@ def may_have_other_peaks(
         free = np.linalg.qr(root[held].T, mode="complete")[0][:, len(held) :]
     bounds, axes = np.linalg.eigh(free.T @ whitened_grams(None)[0] @ free / 2)
     if bounds.max(initial=0) <= SAFE_BOUND:
-        return False
+        return Landscape.CONVEX
     # A row that is alone in its level has a large bound, but no other row can take its leverage.
     weak = free @ axes[:, bounds > SAFE_BEND]
-    if held is None or weak.shape == free.shape:
-        return True
+    if weak.shape == free.shape:
+        return Landscape.RUGGED
     grams = whitened_grams(root @ weak)
     shifts = grams[1:].reshape(weak.shape[1], -1)
-    return bool(
-        np.linalg.eigvalsh(weak.T @ grams[0] @ weak - shifts @ shifts.T)[-1] > 2 * SAFE_BEND
-    )
+    bend = np.linalg.eigvalsh(weak.T @ grams[0] @ weak - shifts @ shifts.T)[-1] / 2
+    return Landscape.RUGGED if bend > SAFE_BEND else Landscape.SPARSE
 
 
 def _grams(
