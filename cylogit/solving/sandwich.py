@@ -36,7 +36,8 @@ def link_variances(matrix: Matrix, intercept: bool, root: Floats, threads: int) 
     if stored.shape[1] < len(stored):
         stored = np.pad(stored, [(0, 0), (0, len(stored) - stored.shape[1])])
     if not matrix.n_scattered:
-        is_triangular = ((stored != 0).argmax(axis=1) == np.arange(len(stored))).all()
+        is_square = stored.shape[1] == len(stored)
+        is_triangular = is_square and ((stored != 0).argmax(axis=1) == np.arange(len(stored))).all()
         leading = stored.T if is_triangular else np.flip(np.linalg.qr(stored[::-1].T, mode="r"))
         return variances(matrix, intercept, leading.copy(), np.empty((0, 0)), threads)
     scattered, dense = stored[: matrix.n_scattered], stored[matrix.n_scattered :]

@@ -7,6 +7,7 @@ import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from reference.inference.figures import table
+from scipy import stats
 from sklearn import metrics
 
 import cylogit as cl
@@ -68,6 +69,18 @@ def test_slopes_and_statistics_equal_statsmodels(rng):
     assert_allclose(effects["std_error"], expected.margeff_se.ravel(), rtol=1e-6)
     assert_allclose([fit.bic, fit.null_deviance], [theirs.bic, -2 * theirs.llnull], rtol=1e-7)
     assert f"on {theirs.df_model:.0f} df, p-value {theirs.llr_pvalue:.4f}" in str(fit.summary())
+
+
+@pytest.mark.parametrize("clusters", [None, np.arange(300) % 4])
+def test_probability_intervals_of_an_array_follow_the_delta_method(rng, clusters):
+    X = rng.normal(size=(300, 2))
+    fit = cl.fit(X, rng.integers(0, 4, 300), family="multinomial")
+    fit = fit if clusters is None else fit.robust(clusters=clusters)
+    p = fit.probability(X[:1])[0]
+    gradients = np.kron((np.eye(4) - p)[:, 1:] / (1 - p)[:, None], np.r_[1, X[0]])
+    errors = np.sqrt(np.diag(gradients @ fit.covariance @ gradients.T))
+    expected = cl.logit(p) + stats.t.isf(0.025, fit.df_t) * errors
+    assert_allclose(cl.logit(fit.probability_interval(X[:1])[0, :, 1]), expected, rtol=1e-7)
 
 
 def test_sampling_weights_give_the_same_sandwich_in_batches(rng):
