@@ -214,6 +214,7 @@ def sweep(
     inner: Floats | None = None,
     firth: float = 0,
     interleaved: bool = False,
+    rough: bool = False,
     threads: int = 0,
 ) -> Sums: ...
 def cross_products(
@@ -238,7 +239,9 @@ def group_sums(
     count: int,
     centre: Floats | None,
     basis: Floats | None,
+    dense_only: bool = False,
 ) -> Floats: ...
+def scattered_entries(matrix: Matrix) -> Sparse: ...
 def factorise(
     matrix: Floats, absent: NDArray[np.bool_], floor: float, threads: int = 1
 ) -> tuple[Floats, Floats]: ...

@@ -5,6 +5,7 @@ from libc.stdint cimport int32_t, int64_t, uint8_t
 cdef enum:
     BLOCK = 256  # rows; the unit of subsampling and of sharing work, and the tallest tile
     SLACK = 8    # doubles after an array that kernels may read, or add zero to
+    ROUGH_WIDTH = 48  # columns, from which float32 makes a Hessian cheaper
     BAND = 8     # rows of a Cholesky factor that are found together
 
 cdef enum Kind:
@@ -83,6 +84,7 @@ cdef enum Task:
     VARIANCES     # for each row, x'Vx
     FLAGS         # for each row, whether it holds a NaN or an infinity
     UNPACK        # the rows themselves
+    ENTRIES       # the place and the value of each row's entry for each factor
     OUTCOME       # their successes, failures and offsets
 
 cdef enum Hessian:
@@ -99,6 +101,7 @@ cdef enum Function:
 cdef struct Request:
     Task task
     Hessian hessian
+    bint rough                  # a FULL_HESSIAN only steers, and may be summed in float32
     Py_ssize_t stride           # read every stride-th block
     bint extents                # note the largest magnitude in each column
     const double* coef          # equation after equation, then the extra parameters
@@ -125,6 +128,7 @@ cdef struct Request:
     Link link
     const int64_t* groups       # GROUPS sums those in [first_group, first_group + n_groups)
     Py_ssize_t first_group, n_groups
+    bint dense_only             # GROUPS leaves out the scattered columns
     char* out                   # results by row or by group
     Py_ssize_t out_stride       # bytes from one row's results to the next's
     Py_ssize_t out_step         # and from one result of a row to the next
@@ -167,6 +171,7 @@ cdef struct Factorisation:
     double* reciprocal          # of the pivots, and 0 for a column that is left out
 
 cdef struct Kernels:
+    int lanes                   # doubles in a vector
     Py_ssize_t (*scratch_size)(const Job*) noexcept nogil
     void (*sweep)(const Job*, Py_ssize_t, Py_ssize_t, double*, double*) noexcept nogil
     void (*read_column)(const Column*, Py_ssize_t, Py_ssize_t, double, double*) noexcept nogil

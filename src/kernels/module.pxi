@@ -29,6 +29,7 @@ include "cholesky.pxi"
 include "steering.pxi"
 
 cdef Kernels kernels = Kernels(
+    lanes=LANES,
     scratch_size=scratch_size,
     sweep=sweep,
     read_column=read_column,

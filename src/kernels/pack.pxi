@@ -14,8 +14,13 @@ cdef void load_outcome(const Job* job, Tile* tile) noexcept nogil:
     cdef bint weighted = data.weights.n_pieces, grouped = data.trials.n_pieces
     cdef bint masked = data.keep.n_pieces, shifted = data.offset.n_pieces
     cdef double scale = job.coordinates.weight_scale
+    cdef const Column* read[4]
+    read[:] = [&data.events, &data.weights, &data.trials, &data.offset]
     cdef vec weight, total, events, deleted, n_deleted = splat(0)
 
+    for i in range(4):
+        if read[i].n_pieces:
+            fetch_column(read[i], tile.start + n + tile.gap, n)
     if data.events.n_pieces:
         read_column(&data.events, tile.start, n, 0, successes)
     else:

@@ -122,11 +122,17 @@ cdef void accumulate_gradient(const Job* job, Tile* tile, double* gradient) noex
 cdef void add_gram(const Job* job, Tile* tile, const double* weights, double* out) noexcept nogil:
     """Add X' diag(weights) X to the lower half of a block of the Hessian."""
     cdef Py_ssize_t stride = job.layout.stride
-    if tile.access == PACKED_ROWS:
+    cdef double* dense = out + tile.n_scattered * (stride + 1)
+    if tile.rounded != NULL:
+        round_panel(tile)
+        fetch_columns(&job.data.x, tile, 0, 1)
+        add_row_gram(splat_single(0), <char*>tile.rounded, 4 * tile.rounded_pitch, tile.n_rows,
+                     tile.n_panel, weights, <char*>tile.strip, dense, stride, &tile.ahead)
+    elif tile.access == PACKED_ROWS:
         add_row_gram(splat(0), <char*>tile.panel, 8 * tile.row_pitch, tile.n_rows, tile.n_panel,
-                     weights, <char*>tile.strip, out, stride, &tile.ahead)
-        return
-    add_panel_gram(&job.data.x, tile, weights, out + tile.n_scattered * (stride + 1), stride)
+                     weights, <char*>tile.strip, dense, stride, &tile.ahead)
+    else:
+        add_panel_gram(&job.data.x, tile, weights, dense, stride)
     if tile.n_scattered:
         add_scattered_gram(tile, weights, out, stride)
 

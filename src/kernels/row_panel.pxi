@@ -70,23 +70,46 @@ cdef void add_row_gram(lanes zero, const char* panel, Py_ssize_t row_bytes, Py_s
     cdef Py_ssize_t blocks = 1 + n_columns * n_columns // (6 * per_vector * TALL_BLOCK)
     cdef Outer outer = Outer(n_rows, NULL, size, row_bytes, strip, 3 * sizeof(vec), ahead)
     cdef const char* source
+    cdef double weight
     pace(ahead, 1, blocks * n_rows)
     while first < n_columns:
         width = min(3, round_up(n_columns - first, per_vector) // per_vector)
         for i in range(n_rows):
-            for b in range(width):
+            # Subnormal floats are slow, and such a weight is too slight to steer.
+            weight = weights[i] if lanes is vec or fabs(weights[i]) > 1e-20 else 0
+            for b in range(3):  # past the row's end, these are never used
                 source = panel + i * row_bytes + first * size + b * sizeof(vec)
                 if lanes is vec:
-                    store(strip + (3 * i + b) * sizeof(vec), load(source) * weights[i])
+                    store(strip + (3 * i + b) * sizeof(vec), load(source) * weight)
                 else:
                     store_singles(strip + (3 * i + b) * sizeof(vec),
-                                  load_singles(source) * splat_single(<float>weights[i]))
+                                  load_singles(source) * splat_single(<float>weight))
         for a from first <= a < n_columns by TALL_BLOCK:
             count = min(<Py_ssize_t>TALL_BLOCK, n_columns - a)
             outer.left = panel + a * size
             add_outer(zero, outer, count, min(width, (a + count - 1 - first) // per_vector + 1),
                       out + a * stride + first, stride)
         first += 3 * per_vector
+
+
+cdef void round_panel(Tile* tile) noexcept nogil:
+    """Copy the panel, whichever way it lies, to rows of float32 that end in zeros."""
+    cdef vec[LANES] square
+    cdef const double* panel = tile.panel
+    cdef float* out = tile.rounded
+    cdef Py_ssize_t i, j, n = tile.n_panel, pitch = tile.rounded_pitch, row_pitch = tile.row_pitch
+    cdef int b
+    for i in range(tile.n_rows):
+        store_singles(out + i * pitch + round_up(n, 2 * LANES) - 2 * LANES, splat_single(0))
+        for j from 0 <= j < (n if tile.access == PACKED_ROWS else 0) by LANES:
+            store_floats(out + i * pitch + j, load(panel + i * row_pitch + j))
+    for j from 0 <= j < (n if tile.access == PACKED else 0) by LANES:
+        for i from 0 <= i < tile.n_rows by LANES:
+            for b in range(LANES):
+                square[b] = load(panel + min(j + b, n) * tile.pitch + i)
+            transpose(square)
+            for b in range(LANES):
+                store_floats(out + (i + b) * pitch + j, square[b])
 
 
 cdef void note_row_panel_extents(const Tile* tile, double* extents) noexcept nogil:

@@ -89,9 +89,13 @@ cdef bint load_multipliers(const Job* job, Tile* tile) noexcept nogil:
 cdef void add_rows(const Job* job, const Tile* tile) noexcept nogil:
     """Add each row, times its weight, to the row of `out` for its group, or for itself."""
     cdef const Request* request = &job.request
-    cdef Py_ssize_t i, j, group
+    cdef Py_ssize_t i, j, group, n_scattered = 0 if request.dense_only else tile.n_scattered
+    cdef Py_ssize_t pitch = tile.pitch
+    cdef const double* panel = tile.panel
     cdef double* out
+    cdef double weight
     for i in range(tile.n_rows):
+        weight = tile.weight[i]
         group = tile.start + i - request.first_row
         if request.task == GROUPS:
             group = request.groups[tile.start + i] - request.first_group
@@ -99,9 +103,18 @@ cdef void add_rows(const Job* job, const Tile* tile) noexcept nogil:
                 continue
         out = <double*>(request.out + group * request.out_stride)
         for j in range(tile.n_panel):
-            out[tile.n_scattered + j] += tile.weight[i] * tile.panel[j * tile.pitch + i]
-        if tile.n_scattered:
-            add_scattered_row(tile, i, tile.weight[i], out)
+            out[n_scattered + j] += weight * panel[j * pitch + i]
+        if n_scattered:
+            add_scattered_row(tile, i, weight, out)
+
+
+cdef void write_entries(const Job* job, const Tile* tile) noexcept nogil:
+    """The places go to the first row of `out`, and the values to the second."""
+    cdef Py_ssize_t entry, n_factors = job.data.x.n_factors
+    cdef double* places = <double*>job.request.out + tile.start * n_factors
+    cdef double* values = places + job.data.x.n_rows * n_factors
+    for entry in range(tile.n_rows * n_factors):
+        places[entry], values[entry] = tile.index[entry], tile.value[entry]
 
 
 cdef inline bint touches_groups(const Request* request, const Tile* tile) noexcept nogil:
@@ -194,6 +207,8 @@ cdef void visit_tile(const Job* job, Tile* tile, double* sums) noexcept nogil:
     elif task == VARIANCES:
         find_variances(request, tile, tile.eta)
         write_result(request, tile, 0, tile.eta)
+    elif task == ENTRIES:
+        write_entries(job, tile)
     elif task == FLAGS:
         flag_rows(job, tile)
     else:

@@ -27,6 +27,8 @@ cdef struct Tile:
     double* raw            # the intercept and centred columns: the panel, unless there is a basis
     Py_ssize_t n_raw, n_dense
     Py_ssize_t row_pitch   # doubles between the rows of the panel, if it is PACKED_ROWS
+    float* rounded         # the panel by rows in float32, for a rough Hessian; or NULL
+    Py_ssize_t rounded_pitch
     double* strip          # room for three vectors of each of those rows
     const double* centre
     const double* coef     # of the panel's columns, for each equation and then for each step
@@ -109,6 +111,8 @@ cdef Py_ssize_t lay_out_tile(const Job* job, Tile* tile, double* scratch) noexce
     tile.n_raw = job.data.intercept + x.n_dense
     tile.n_panel = job.layout.width - x.n_scattered
     cdef Py_ssize_t least = 32
+    cdef bint rough = (job.request.rough and job.request.hessian == FULL_HESSIAN
+                       and tile.n_panel >= ROUGH_WIDTH)
     cdef bint by_rows = tile.access == PACKED_ROWS
     if job.request.hessian == FULL_HESSIAN:
         least = 128 if tile.n_raw > 64 else 64  # each tile adds to the whole Hessian
@@ -124,7 +128,10 @@ cdef Py_ssize_t lay_out_tile(const Job* job, Tile* tile, double* scratch) noexce
     tile.row_pitch = odd_lines(tile.n_panel)
     tile.raw = carve(scratch, &used, tile.height * tile.row_pitch if by_rows
                      else (tile.n_raw + 3) * tile.pitch * packs_columns(job, tile))
-    tile.strip = carve(scratch, &used, tile.height * 3 * LANES * by_rows)
+    tile.rounded, tile.rounded_pitch = NULL, 2 * odd_lines(round_up(tile.n_panel, 16) // 2)
+    if rough:
+        tile.rounded = <float*>carve(scratch, &used, tile.height * tile.rounded_pitch // 2)
+    tile.strip = carve(scratch, &used, tile.height * 3 * LANES * (by_rows or rough))
     tile.coef = carve(scratch, &used, copies_coef(job, tile) * tile.row_pitch
                       * equations * (1 + job.request.has_step))
     tile.one_row = carve(scratch, &used, equations)

@@ -31,7 +31,7 @@ cdef Layout lay_out_sums(const Job* job) noexcept nogil:
     layout.length = layout.hessian
     if request.hessian != NO_HESSIAN:
         layout.length += layout.size * (layout.stride if request.hessian == FULL_HESSIAN else 2)
-        layout.length += SLACK
+        layout.length += 2 * SLACK  # for a vector of floats
     return layout
 
 
@@ -48,7 +48,8 @@ cdef double row_cost(const Job* job, Hessian hessian) noexcept nogil:
         cost += dense * (dense / 8 + 2 * entries)
     if hessian == FULL_HESSIAN:
         cost += 0.5 * dense + classes * (classes + 1) / 2 * (
-            dense * (dense + 5) / 14 + 2 * entries * (dense + entries))
+            dense * (dense + 5) / (3.5 * max(kernels.lanes, 4))
+            + 2 * entries * (dense + entries))
     return cost
 
 

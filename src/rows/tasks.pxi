@@ -150,14 +150,15 @@ cdef class Sums:
     @property
     def hessian(self):
         """The whole symmetric matrix."""
-        matrix = self.values[self.layout.hessian:-SLACK].reshape(-1, self.layout.stride).copy()
+        cdef Py_ssize_t i, j, band, size = self.layout.size, stride = self.layout.stride
+        matrix = self.values[self.layout.hessian:][:size * stride].reshape(size, stride).copy()
         cdef double* entries = <double*>cnp.PyArray_DATA(matrix)
-        cdef Py_ssize_t i, j, stride = self.layout.stride
         mirror_blocks(entries, &self.layout)
-        for i in range(len(matrix)):
-            for j in range(i):
-                entries[j * stride + i] = entries[i * stride + j]
-        return matrix[:, :self.layout.size]
+        for band in range(0, size, 32):  # a band at a time, so that the lines written stay in cache
+            for j in range(min(band + 32, size)):
+                for i in range(max(band, j + 1), min(band + 32, size)):
+                    entries[j * stride + i] = entries[i * stride + j]
+        return matrix[:, :size]
 
 
 cdef void mirror_blocks(double* hessian, const Layout* layout) noexcept nogil:
@@ -190,7 +191,7 @@ TASKS = {"likelihood": LIKELIHOOD, "gram": GRAM, "presence": PRESENCE, "product"
 def sweep(Rows rows not None, task, *, centre=None, basis=None, double weight_scale=1, coef=None,
           vector=None, bint hessian=False, bint diagonal=False, bint extents=False,
           double floor=0, root=None, inner=None, double firth=0, bint interleaved=False,
-          int threads=0):
+          bint rough=False, int threads=0):
     """Sum one of TASKS over the rows, in the given coordinates.
 
     `coef` holds working coefficients, and in a second row it may hold the step that led to them.
@@ -204,7 +205,7 @@ def sweep(Rows rows not None, task, *, centre=None, basis=None, double weight_sc
         sweeper.job.data = &sweeper.own_data
     request.hessian = FULL_HESSIAN if hessian else DIAGONAL_HESSIAN if diagonal else NO_HESSIAN
     request.extents = extents
-    request.interleaved = interleaved
+    request.interleaved, request.rough = interleaved, rough
     if interleaved and (hessian or request.task != LIKELIHOOD):
         raise ValueError("only a likelihood without its full Hessian can be interleaved")
     request.floor = floor
@@ -283,19 +284,34 @@ def variances(Matrix matrix not None, bint intercept, root, inner, int threads=0
 
 
 def group_sums(Rows rows not None, const int64_t[::1] groups, Py_ssize_t first, Py_ssize_t count,
-               centre, basis):
+               centre, basis, bint dense_only=False):
     """X'w in working coordinates, within each of `count` groups from number `first` on."""
     if groups.shape[0] != rows.matrix.n_rows:
         raise ValueError("each row needs a group")
     cdef Sweeper sweeper = Sweeper.over(&rows.data, GROUPS, 1)
     cdef Request* request = &sweeper.job.request
     place(sweeper, centre, basis)
-    out = np.zeros((count, sweeper.job.layout.width))
+    request.dense_only = dense_only
+    out = np.zeros((count, sweeper.job.layout.width - dense_only * rows.data.x.n_scattered))
     request.groups, request.first_group, request.n_groups = &groups[0], first, count
-    request.out, request.out_stride = cnp.PyArray_BYTES(out), 8 * sweeper.job.layout.width
+    request.out, request.out_stride = cnp.PyArray_BYTES(out), 8 * out.shape[1]
     with nogil:
         sweeper.run_range(0, groups.shape[0])
     return out
+
+
+def scattered_entries(Matrix matrix not None):
+    """The scattered columns as a sparse part, in which a factor has an entry in every row."""
+    if matrix.sparse is not None:
+        return matrix.sparse
+    cdef Sweeper sweeper = sweeper_over(&matrix.x, False, ENTRIES, 1)
+    sweeper.own_data.x.n_dense = 0
+    out = np.empty((2, matrix.n_rows * matrix.x.n_factors))
+    sweeper.job.request.out = cnp.PyArray_BYTES(out)
+    with nogil:
+        sweeper.run_range(0, matrix.n_rows)
+    starts = matrix.x.n_factors * np.arange(matrix.n_rows + 1)
+    return out[1], out[0].astype(np.int32), starts, matrix.n_scattered
 
 
 def factorise(const double[:, :] matrix, const uint8_t[::1] absent, double floor, int threads=1):

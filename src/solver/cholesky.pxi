@@ -1,6 +1,7 @@
 # A Cholesky factor, and what the step rules do with one. The arithmetic is in the kernels.
 
 cdef double PIVOT_FLOOR = 1e-11  # below this share of its diagonal entry, a pivot is rounding
+cdef double ROUGH_PIVOT_FLOOR = 1e-5  # and below this, float32's rounding spoils its steps
 
 
 cdef struct Cholesky:
@@ -19,7 +20,7 @@ cdef Cholesky new_cholesky(Arena arena, Py_ssize_t size, bint invertible,
 
 
 cdef inline Py_ssize_t decompose(Cholesky* factor, const double* matrix, const uint8_t* left_out,
-                                 double floor) noexcept nogil:
+                                 double floor) except -1 nogil:
     return find_factor(Factorisation(matrix, factor.size, factor.stride, left_out, floor,
                                      factor.lower, factor.reciprocal), factor.threads)
 
@@ -28,9 +29,9 @@ cdef inline void substitute(const Cholesky* factor, double* vector) noexcept nog
     kernels.substitute(factor.lower, factor.reciprocal, factor.size, factor.stride, vector)
 
 
-cdef inline void invert(Cholesky* factor) noexcept nogil:
-    invert_factor(factor.lower, factor.reciprocal, factor.size, factor.stride, factor.upper,
-                  factor.threads)
+cdef inline int invert(Cholesky* factor) except -1 nogil:
+    return invert_factor(factor.lower, factor.reciprocal, factor.size, factor.stride, factor.upper,
+                         factor.threads)
 
 
 cdef double total_inflation(const Cholesky* factor) noexcept nogil:

@@ -25,7 +25,7 @@ cdef class ConjugateGradientRule(StepRule):
         self.product = arena.take(self.size)
         return 0
 
-    cdef bint adopt(self, double* hessian) noexcept nogil:
+    cdef bint adopt(self, double* hessian) except -1 nogil:
         if self.objective.kind == DIAGONAL_HESSIAN:
             self.preconditioner.adopt(hessian)
         return True

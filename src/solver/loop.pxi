@@ -70,6 +70,7 @@ cdef class Loop:
         if length == 0 and self.monitor.is_exact:
             return STUCK
         if length == 0:  # an approximate Hessian may be to blame, so try the exact one
+            self.planner.give_up_float32()
             self.objective.evaluate(&self.line.current, stride, True, False, INFINITY)
             return self.refresh(stride, stride)
 
@@ -122,6 +123,10 @@ cdef class Loop:
                 self.objective.sweep(&self.line.current, plan, True, False, False)
             if self.rule.adopt(self.objective.hessian):
                 break
+            if self.planner.give_up_float32():
+                if plan == stride:
+                    self.objective.sweep(&self.line.current, plan, True, False, False)
+                continue
             if plan == 1:
                 return ILL_CONDITIONED
             if plan == stride:  # a subsample carries on without the columns that it lacks

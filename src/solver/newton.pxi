@@ -15,7 +15,7 @@ cdef class StepRule:
         """Drop all that an earlier run has left."""
         self.forget()
 
-    cdef bint adopt(self, double* hessian) noexcept nogil:
+    cdef bint adopt(self, double* hessian) except -1 nogil:
         """Take the Hessian, which may be changed, as the model. Returns whether it is sound."""
         return True
 
@@ -57,14 +57,15 @@ cdef class Newton(StepRule):
         copy(self.constraints, constraints, count * self.size)
         return 0
 
-    cdef bint adopt(self, double* hessian) noexcept nogil:
+    cdef bint adopt(self, double* hessian) except -1 nogil:
         cdef Py_ssize_t j, weak
         cdef double shift = 1e-13
         cdef bint ridge = self.objective.l2 != NULL
+        cdef bint is_rough = self.objective.sweeper.job.request.rough
         if not self.objective.firth:  # Firth's matrix is never the true Hessian
             self.forget()
         weak = decompose(&self.factor, hessian, self.objective.fixed_at_zero,
-                         1e-14 if ridge else PIVOT_FLOOR)
+                         1e-14 if ridge else ROUGH_PIVOT_FLOOR if is_rough else PIVOT_FLOOR)
         while ridge and weak and shift < 1e-6:  # rounding has swamped the ridge, so restore some
             for j in range(self.size):
                 hessian[j * (self.factor.stride + 1)] *= 1 + shift

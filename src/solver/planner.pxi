@@ -31,19 +31,22 @@ cdef inline double steps_needed(double shrinkage, double rate) noexcept nogil:
 @cython.final
 cdef class Planner:
     cdef double sweep_cost, hessian_cost  # on all rows; the second includes the first
+    cdef Request* request                 # its `rough` is set for the Hessian that is planned
     cdef double n_rows, size
     cdef double rows_per_coefficient      # counting few rows if one class is rare
     cdef double tolerance
     cdef bint needs_hessian               # the run must end on an exact one
     cdef bint exact_newton                # every step on all rows gets an exact one
     cdef bint is_warm                     # the start is too good for a subsample to improve
+    cdef bint trusts_float32              # rough Hessians are cheaper here, and none has failed
+    cdef bint model_is_rough
     cdef Py_ssize_t widest                # the largest stride still trusted
     cdef Py_ssize_t model_stride          # of the rule's Hessian, or 0 while it has none
     cdef Py_ssize_t age                   # steps taken since that Hessian
     cdef double drift                     # and the sum of their moves
     cdef double rate, distance
 
-    cdef void reset(self, const Job* job, const double* totals, bint is_warm) noexcept nogil:
+    cdef void reset(self, Job* job, const double* totals, bint is_warm) noexcept nogil:
         """Start on new rows, with no model."""
         cdef const double* by_class = totals + N_TOTALS
         cdef Py_ssize_t c, classes = max(job.data.n_classes, 2)
@@ -56,6 +59,8 @@ cdef class Planner:
         self.rows_per_coefficient = self.n_rows / max(self.size, 1) * min(
             1, 2 * classes * rarest / totals[<int>WEIGHT])
         self.widest, self.model_stride, self.age, self.drift, self.rate = 1 << 20, 0, 0, 0, 0
+        self.request, self.model_is_rough, job.request.rough = &job.request, False, False
+        self.trusts_float32 = job.data.x.n_scattered == 0 and job.layout.width >= ROUGH_WIDTH
         self.is_warm, self.distance = is_warm, 0.05 if is_warm else 1
 
     cdef bint is_hessian_cheap(self) noexcept nogil:
@@ -75,6 +80,13 @@ cdef class Planner:
 
     cdef void note_refresh(self, Py_ssize_t stride) noexcept nogil:
         self.model_stride, self.age, self.drift = stride, 0, 0
+        self.model_is_rough = self.request.rough
+
+    cdef bint give_up_float32(self) noexcept nogil:
+        """Ask only for float64 Hessians from now on. Tells whether the one planned was not."""
+        cdef bint was_rough = self.request.rough
+        self.request.rough = self.trusts_float32 = False
+        return was_rough
 
     cdef void note_nearby_model(self) noexcept nogil:
         """The rule has taken the Hessian of a similar problem, which is expected to steer well."""
@@ -84,6 +96,7 @@ cdef class Planner:
         self.age += 1
         self.drift += move
         if model_has_misled:
+            self.trusts_float32 &= self.model_stride > 1
             self.widest = max(self.model_stride // 2, 1)
 
     cdef void note_stage(self, Py_ssize_t stride, double objective) noexcept nogil:
@@ -94,7 +107,7 @@ cdef class Planner:
         self.age += 1
 
     cdef bint is_exact(self, Py_ssize_t stride) noexcept nogil:
-        return self.age == 0 and self.model_stride == stride
+        return self.age == 0 and self.model_stride == stride and not self.model_is_rough
 
     cdef bint is_stale(self) noexcept nogil:
         """Whether the model could hide a direction gone flat, with no last Hessian to show it."""
@@ -131,12 +144,15 @@ cdef class Planner:
                          Py_ssize_t steps_left) noexcept nogil:
         """Plan for the next point, from which about this move will be left."""
         cdef double shrinkage = self.tolerance / move
+        self.request.rough = False
         if stride == 1 and (self.exact_newton or steps_left <= 10):
             return 1
         if stride > 1 or self.distance > 0.5:  # far off, plan only for the next few steps
             shrinkage = 0.05 if self.model_stride else 0.15
         elif self.needs_hessian and shrinkage > min(self.hessian_cost / self.sweep_cost - 0.5, 2):
             return 1  # the next point should be the last
+        # The exact Hessian that ends the run will show any direction that float32 has hidden.
+        self.request.rough = self.trusts_float32 and self.needs_hessian and not self.exact_newton
         cdef Py_ssize_t plan = self.cheapest_plan(stride, shrinkage)
         if plan == NO_REFRESH and stride == 1 and self.is_stale() and move < 0.1:
             return self.model_stride
@@ -147,10 +163,12 @@ cdef class Planner:
         cdef bint can_wait = self.model_stride and self.rate < SLOW_RATE
         cdef Py_ssize_t sample = stride, best = NO_REFRESH if can_wait else stride
         cdef double least = steps_needed(shrinkage, self.rate) if can_wait else INFINITY
-        cdef double price, noise, now, later
+        cdef double price, noise, now, later, cost = self.hessian_cost
+        if self.request.rough:
+            cost -= 0.45 * (cost - self.sweep_cost)
         while sample == stride or (sample <= self.widest and self.n_rows >= 2 * BLOCK * sample
                                    and self.rows_per_coefficient >= 4 * sample):
-            price = (self.hessian_cost / sample + factor_cost(self.size)) / (
+            price = (cost / sample + factor_cost(self.size)) / (
                 self.sweep_cost / stride) - (sample == stride)
             noise = self.sampling_rate(sample, stride)
             now = price + steps_needed(shrinkage, hypot(noise, 0.3 * self.distance))

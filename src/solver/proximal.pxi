@@ -35,7 +35,7 @@ cdef class ProximalNewton(StepRule):
         self.active = <Py_ssize_t*>arena.take(self.size)
         return 0
 
-    cdef bint adopt(self, double* hessian) noexcept nogil:
+    cdef bint adopt(self, double* hessian) except -1 nogil:
         cdef Py_ssize_t i, j, stride = self.stride
         cdef bint sound = True
         for i in range(self.size):
@@ -96,7 +96,7 @@ cdef class ProximalNewton(StepRule):
                 count += 1
         return count
 
-    cdef void factorise_active(self, Py_ssize_t count) noexcept nogil:
+    cdef int factorise_active(self, Py_ssize_t count) except -1 nogil:
         cdef Py_ssize_t a, b
         cdef const double* row
         cdef double shift = 4e-15

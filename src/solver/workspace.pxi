@@ -136,7 +136,7 @@ cdef class Workspace(Loop):
             return &self.objective.information
         return &(<Newton>self.rule).factor
 
-    cdef Status inspect_information(self) noexcept nogil:
+    cdef Status inspect_information(self) except? RUNNING nogil:
         """Invert the information's factor, and tell whether it needs a closer look.
 
         It does if collinearity inflates a variance too much, or if what a column adds to the

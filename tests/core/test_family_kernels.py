@@ -40,6 +40,9 @@ def test_multinomial_sweep_equals_numpy(classes, p, reference, layout, rng):
         if "diagonal" in options:
             assert_allclose(sums.diagonal, hessian.diagonal(), atol=1e-10)
     assert_allclose(sums.hessian, hessian, atol=1e-10)
+    rough = _core.sweep(rows, "likelihood", hessian=True, rough=True, **at)
+    assert_allclose(rough.gradient, sums.gradient, atol=1e-11)
+    assert_allclose(rough.hessian, hessian, atol=1e-6 * hessian.max())
     vector = rng.normal(size=len(hessian))
     product = _core.sweep(rows, "product", vector=vector, **at).gradient
     assert_allclose(product, hessian @ vector, atol=1e-9)
