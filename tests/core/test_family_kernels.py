@@ -113,6 +113,8 @@ def test_the_softmax_keeps_its_tails_and_passes_nan_on():
     assert_allclose(score(_core.LOG_PROBABILITY)[0], [-50, -tiny, -2050], rtol=1e-15)
     assert_allclose(score(_core.ODDS)[0], [tiny, 1 / tiny, 0], rtol=1e-15)
     assert np.isnan(score(_core.LOG_PROBABILITY)[2]).all()
+    infinite, slopes = np.array([[np.inf], [-np.inf]]), np.array([[1.0], [2], [3]])
+    assert np.isnan(_core.score(infinite, slopes, np.zeros(3), _core.PROBABILITY)).all()
 
 
 @pytest.mark.parametrize("largest", [3, 1000])

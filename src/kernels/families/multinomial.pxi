@@ -143,11 +143,11 @@ cdef void invert_multinomial_link(const Job* job, Tile* tile) noexcept nogil:
     cdef vec top, gap, odds, rest, ties, is_top, log_total
     for i from 0 <= i < tile.n_rows by LANES:
         top = largest_of_classes(tile.eta + i, classes, pitch)
-        rest = splat(0)
+        rest = top - top  # NaN if it is infinite, where several classes may seem to tie
         ties = splat(-1)
         for c in range(classes):
             is_top = equal(load(tile.eta + c * pitch + i), top)
-            gap = unless(is_top, top - load(tile.eta + c * pitch + i))  # which top = inf needs
+            gap = top - load(tile.eta + c * pitch + i)
             odds = exp_negative(gap)
             store(tile.eta + c * pitch + i, -gap if link == LINK_LOG_PROBABILITY else odds)
             rest += unless(is_top, odds)
