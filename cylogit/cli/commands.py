@@ -71,7 +71,8 @@ def _dialect(flags: dict[str, Any]) -> Dialect:
 
 def _set_up_polars(threads: int | None) -> None:
     """polars reads its settings when first imported, so the commands import it after this."""
-    os.environ["POLARS_MAX_THREADS"] = str(threads or default_threads())
+    for setting in ("POLARS_MAX_THREADS", "POLARS_ROW_GROUP_PREFETCH_SIZE"):
+        os.environ[setting] = str(threads or default_threads())
     os.environ["POLARS_IGNORE_TIMEZONE_PARSE_ERROR"] = "1"  # Or it panics at +05:30.
 
 
@@ -205,7 +206,7 @@ def score(
     flags = dict(locals())
     with _reported():
         _set_up_polars(threads)
-        from cylogit.cli.scoring import Scoring, score_files
+        from cylogit.cli.scoring import Job, score_files
 
         paths = expand(data)
         refuse_overwriting(output, [model, *paths])
@@ -213,5 +214,5 @@ def score(
         loaded = cylogit.load(model)
         if loaded.family == "conditional":  # It has no probability.
             scores = ["odds"] * odds + ["log_odds"]
-        job = Scoring(loaded, scores, prefix, keep, offset, unknown, progress)
+        job = Job(**flags | {"model": loaded, "scores": scores})
         score_files(job, paths, _dialect(flags), output)

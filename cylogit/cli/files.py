@@ -1,11 +1,11 @@
 """The one place that reads data files: CSV as text, and Parquet, Arrow and JSON Lines as typed."""
 
 import codecs
-import glob
 import io
 import json
 import os
 import re
+import shutil
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence, Set
 from concurrent.futures import ThreadPoolExecutor
@@ -13,21 +13,23 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import islice
 from tempfile import NamedTemporaryFile
-from typing import Any, NamedTuple, TextIO
+from typing import Any, NamedTuple, TextIO, TypeAlias
 
 import polars as pl
 
 from cylogit.cli.layout import HEAD_CHARACTERS, Dialect, Layout, find_layout, trimmed
 from cylogit.cli.paths import partition_keys, suffixes
-from cylogit.cli.records import read_blocks, scan_block, split_rows
+from cylogit.cli.records import BLOCK_CHARACTERS, read_blocks, scan_block, split_rows
 from cylogit.cli.values import Notation
 from cylogit.data.frames import Frame, read_column
 from cylogit.errors import InputError
 
 BATCH_ROWS = 1 << 17
-BATCH_CELLS = 1 << 21
 # The position of a column that holds each whole row, as a CSV file writes it.
 WHOLE_ROW = -1
+
+# Starts reading the columns at some positions afresh.
+Reader: TypeAlias = Callable[[list[int]], Iterable[pl.DataFrame]]
 
 _OTHER_FORMATS = {b"PK\x03\x04": "a zip archive or a workbook", b"\xd0\xcf\x11\xe0": "a workbook"}
 _NOT_TEXT = re.compile(r"[\ud800-\udfff]")  # How Python escapes bytes that it cannot decode.
@@ -96,13 +98,12 @@ class DataFile:
     out the `index` that pandas or R wrote, which is only a column to keep.
     """
 
-    n_rows: int | None = None
+    n_rows = 0  # Unless the file states it.
     delimiter: str | None = None  # Set if WHOLE_ROW can stand for all of the columns.
 
-    def __init__(self, label: str, dialect: Dialect, scan: Callable[[], pl.LazyFrame], pandas: Any):
-        self.label, self._dialect, self._scan = label, dialect, scan
-        index = json.loads(pandas or "{}").get("index_columns", ())
-        self._name_columns(scan().collect_schema().names(), index)
+    def __init__(self, label: str, dialect: Dialect, schema: pl.Schema, read: Reader, pandas: Any):
+        self.label, self._dialect, self._schema, self._tables = label, dialect, schema, read
+        self._name_columns(schema.names(), json.loads(pandas or "{}").get("index_columns", ()))
 
     def _name_columns(self, header: list[str], index: Collection[Any] = ()) -> None:
         self._n_stored, stored = len(header), set(map(trimmed, header))
@@ -150,15 +151,15 @@ class DataFile:
 
     def _read(self, columns: list[int], numbers: Set[int], find_empty: bool) -> Iterator[Any]:
         """The `columns` and `filled` of each batch of stored columns."""
-        rows, table = self._scan().select(pl.nth(columns)), None
-        for name, kind in rows.collect_schema().items():
+        kinds, rows = list(self._schema.items()), None
+        for name, kind in map(kinds.__getitem__, columns):
             if isinstance(kind, pl.Decimal) and kind.precision > 38:
                 raise InputError(f"decimals of over 38 digits in {name!r} cannot be read or kept.")
-        n_rows = min(BATCH_ROWS, max(BATCH_CELLS // len(columns), 2048))
-        for table in rows.collect_batches(chunk_size=n_rows, engine="streaming"):
-            yield table.get_columns(), None
-        if table is None:
-            yield rows.collect_schema().to_frame().get_columns(), None
+        for table in self._tables(columns):
+            for rows in table.iter_slices(BATCH_ROWS):
+                yield rows.get_columns(), None
+        if rows is None:
+            yield [pl.Series(dtype=kinds[j][1]) for j in columns], None
 
 
 class CsvFile(DataFile):
@@ -196,49 +197,56 @@ class CsvFile(DataFile):
 
 def _open_parquet(label: str, path: str, dialect: Dialect) -> DataFile:
     scan = partial(pl.scan_parquet, path, glob=False, hive_partitioning=False)
-    kinds, metadata = dict(scan().collect_schema()), pl.read_parquet_metadata(path)
-    if fine := [name for name, kind in kinds.items() if kind == pl.Datetime("ns", None)]:
+    schema = scan().collect_schema()
+    if pl.Datetime("ns") in schema.dtypes():
         import pyarrow.parquet as pq
 
         # In nanoseconds, the INT96 times of Spark and Hive would be clipped to 1677 to 2262.
-        old = {leaf.path for leaf in pq.read_metadata(path).schema if leaf.physical_type == "INT96"}
-        scan = partial(scan, schema=kinds | dict.fromkeys(old & set(fine), pl.Datetime("us")))
-    file = DataFile(label, dialect, scan, metadata.get("pandas"))
+        for leaf in pq.read_metadata(path).schema:
+            if leaf.physical_type == "INT96" and leaf.path in schema:
+                schema[leaf.path] = pl.Datetime("us")
+        scan = partial(scan, schema=schema)
+
+    def read(columns: list[int]) -> Iterable[pl.DataFrame]:
+        return scan().select(pl.nth(columns)).collect_batches(engine="streaming")
+
+    file = DataFile(label, dialect, schema, read, pl.read_parquet_metadata(path).get("pandas"))
     file.n_rows = scan().select(pl.len()).collect().item()
     return file
 
 
 def _open_arrow(label: str, path: str, dialect: Dialect, is_stream: bool) -> DataFile:
-    import pyarrow as pa
+    import pyarrow as pa  # polars would map the whole file into memory.
 
-    def scan() -> pl.LazyFrame:
-        if is_stream:
-            return pl.scan_arrow_c_stream(pa.ipc.open_stream(pa.OSFile(path)))
-        return pl.scan_ipc(path, glob=False, hive_partitioning=False)
+    start = pa.ipc.open_stream if is_stream else pa.ipc.open_file
 
-    with (pa.ipc.open_stream if is_stream else pa.ipc.open_file)(path) as reader:
-        return DataFile(label, dialect, scan, (reader.schema.metadata or {}).get(b"pandas"))
+    def read(columns: list[int]) -> Iterator[pl.DataFrame]:
+        file = start(pa.OSFile(path))
+        for batch in file if is_stream else map(file.get_batch, range(file.num_record_batches)):
+            yield pl.DataFrame(batch.select(columns))
+
+    schema = start(pa.OSFile(path)).schema
+    return DataFile(label, dialect, pl.Schema(schema), read, (schema.metadata or {}).get(b"pandas"))
 
 
-def _open_json_lines(label: str, path: str, dialect: Dialect) -> DataFile:
-    scan = partial(pl.scan_ndjson, glob.escape(path))
+def _open_json_lines(label: str, text: Callable[[], TextIO], dialect: Dialect) -> DataFile:
+    def read(**options: Any) -> Iterator[pl.DataFrame]:
+        with text() as stream:
+            blocks = iter(lambda: "".join(stream.readlines(BLOCK_CHARACTERS)).encode(), b"")
+            yield from map_ahead(partial(pl.read_ndjson, **options), filter(bytes.strip, blocks))
+
     try:
         # Any line may be the first to hold a key or a fraction, so all of them set the types.
-        schema = scan(infer_schema_length=None).collect_schema()
+        empties = [table.schema.to_frame() for table in read(infer_schema_length=None)]
+        schema = pl.concat(empties, how="diagonal_relaxed").schema
     except pl.exceptions.PolarsError as error:
         raise InputError(
             "it is not JSON Lines, which has one object on each line, null for a missing value, "
             f"and one type under each key: {str(error)[:200]}"
         ) from error
-    return DataFile(label, dialect, partial(scan, schema=schema), None)
-
-
-def _copy_aside(blocks: Iterable[bytes], cleanup: ExitStack) -> str:
-    """The path of a temporary file that holds these bytes."""
-    copy = cleanup.enter_context(NamedTemporaryFile(prefix="cylogit-"))  # noqa: SIM115
-    copy.writelines(blocks)
-    copy.flush()
-    return copy.name
+    return DataFile(
+        label, dialect, schema, lambda js: (t[:, js] for t in read(schema=schema)), None
+    )
 
 
 def open_file(name: str, dialect: Dialect, wanted: Set[str], cleanup: ExitStack) -> DataFile:
@@ -247,7 +255,10 @@ def open_file(name: str, dialect: Dialect, wanted: Set[str], cleanup: ExitStack)
     # A pipe can be read only once, and polars takes only names that are valid text.
     if name == "-" or not os.path.isfile(name) or _NOT_TEXT.search(path):
         with open(0 if name == "-" else name, "rb", closefd=name != "-") as stream:
-            path = _copy_aside(iter(partial(stream.read, 1 << 20), b""), cleanup)
+            copy = cleanup.enter_context(NamedTemporaryFile(prefix="cylogit-"))  # noqa: SIM115
+            shutil.copyfileobj(stream, copy)
+        copy.flush()
+        path = copy.name
     with open(path, "rb") as stream:
         magic = stream.read(8)
     suffix, compression = suffixes(name)
@@ -265,13 +276,4 @@ def open_file(name: str, dialect: Dialect, wanted: Set[str], cleanup: ExitStack)
             raise UnicodeError("it")
         if suffix not in (".jsonl", ".ndjson", ".json") and not head.startswith('{"'):
             return CsvFile(label, dialect, text, find_layout(head, dialect, wanted))
-        if not magic.startswith(b'{"') or dialect.encoding != "utf-8":
-            with text() as stream:
-                path = _copy_aside(map(str.encode, stream), cleanup)
-        return _open_json_lines(label, path, dialect)
-
-
-def count_rows(files: Sequence[DataFile]) -> int | None:
-    """The number of rows, if every file states its own."""
-    counts = [file.n_rows for file in files]
-    return None if None in counts else sum(filter(None, counts))
+        return _open_json_lines(label, text, dialect)

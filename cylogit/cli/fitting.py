@@ -11,7 +11,7 @@ from typing import Any
 
 import polars as pl
 
-from cylogit.cli.files import Batch, DataFile, count_rows, map_ahead, open_file
+from cylogit.cli.files import Batch, DataFile, map_ahead, open_file
 from cylogit.cli.kinds import Column, Use
 from cylogit.cli.layout import Dialect, trimmed
 from cylogit.cli.messages import rows_named
@@ -191,7 +191,7 @@ def fit_files(paths: Sequence[str], dialect: Dialect, flags: dict[str, Any]) -> 
         if not uses:
             raise InputError(f"the formula names no column of {files[0].label}.")
         tables = Tables(files, uses)
-        with Progress("reading", flags["progress"], count_rows(files)) as bar:
+        with Progress("reading", flags["progress"], sum(file.n_rows for file in files)) as bar:
             room = {None: MOST_BYTES_IN_MEMORY, True: -1, False: math.inf}[flags["stream"]]
             tables.survey(room, bar)
         fit = _fit_in_passes if tables.kept is None else _fit_in_memory

@@ -94,15 +94,14 @@ class _Line(NamedTuple):
     text: str
 
 
-def _split(head: str, delimiter: str, dialect: Dialect) -> list[_Line]:
+def _split(head: str, delimiter: str, is_aligned: bool, quote: str | None) -> list[_Line]:
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
     texts = list(islice(io.StringIO(head, newline=""), 10 * HEAD_LINES))
-    is_aligned = delimiter == " " and not dialect.delimiter
     reader = csv.reader(
         (text.rstrip(" \r\n") + "\n" for text in texts) if is_aligned else texts,
         delimiter=delimiter,
         skipinitialspace=is_aligned or delimiter != " ",
-        quoting=csv.QUOTE_NONE if dialect.quote == "" else csv.QUOTE_MINIMAL,
+        quoting=csv.QUOTE_NONE if quote == "" else csv.QUOTE_MINIMAL,
     )
     lines: list[_Line] = []
     for cells in islice(reader, HEAD_LINES):
@@ -120,7 +119,7 @@ def _find_header(head: str, dialect: Dialect, wanted: Set[str]) -> tuple[str, li
         if best and delimiter not in head:
             continue
         is_last_resort = delimiter == " " and not dialect.delimiter
-        lines = _split(head, delimiter, dialect)
+        lines = _split(head, delimiter, is_last_resort, dialect.quote)
         for place, line in enumerate(lines[first : last + 1], first):
             if is_last_resort and set(re.sub('"[^"]*"', "", line.text)) & set(DELIMITERS):
                 continue

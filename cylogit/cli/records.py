@@ -32,14 +32,14 @@ def _count_regular(block: bytes, layout: Layout) -> int | None:
         return None
     if layout.is_aligned and any(gap in block for gap in (b"  ", b"\n ", b" \n", b" \r")):
         return None
-    if layout.quote == "" and b'"' in block:
-        return None
     data = np.frombuffer(block, np.uint8)
     is_mark = data == _NEWLINE
     n_lines = int(np.count_nonzero(is_mark))
     is_mark |= data == ord(delimiter)
     if b'"' not in block:
         marks = data.compress(is_mark)
+    elif layout.quote == "":
+        return None
     else:
         places = np.flatnonzero(is_mark | (data == _QUOTE))
         marks = data[places]

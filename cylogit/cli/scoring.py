@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
-from typing import Any, NamedTuple, TypeAlias
+from types import SimpleNamespace
+from typing import Any, TypeAlias
 
 import numpy as np
 import polars as pl
 
-from cylogit.cli.files import WHOLE_ROW, Batch, DataFile, count_rows, map_ahead, open_file
+from cylogit.cli.files import WHOLE_ROW, Batch, DataFile, map_ahead, open_file
 from cylogit.cli.layout import Dialect, trimmed
 from cylogit.cli.messages import rows_named
 from cylogit.cli.values import Notation, cells_of, coded, is_text
@@ -19,23 +20,12 @@ from cylogit.data.levels import kind_of
 from cylogit.data.libraries import from_polars
 from cylogit.data.schema import Schema
 from cylogit.errors import InputError
-from cylogit.model import Model
 from cylogit.progress import Progress
 
 # The levels that a model knows for a variable, and their kind.
 Known: TypeAlias = tuple[set[Level], str]
-
-
-class Scoring(NamedTuple):
-    """What to compute. `scores` names methods of the model, and `offset` a column or a number."""
-
-    model: Model
-    scores: Sequence[str]
-    prefix: str
-    keep: Sequence[str] | None
-    offset: str | None
-    unknown: str
-    progress: bool | None
+# The flags of `cylogit score`, with the `model` loaded and its methods to call in `scores`.
+Job: TypeAlias = SimpleNamespace
 
 
 def _known_levels(schema: Schema) -> dict[str, Known]:
@@ -51,7 +41,7 @@ def _known_levels(schema: Schema) -> dict[str, Known]:
     return known
 
 
-def _score_names(job: Scoring, method: str) -> list[str]:
+def _score_names(job: Job, method: str) -> list[str]:
     """The columns that a method of the model gives: one, or one for each class."""
     model, name = job.model, job.prefix + method
     has_cutpoints = model.family == "ordinal"  # Its classes share one linear predictor.
@@ -93,13 +83,13 @@ def _read(column: pl.Series, name: str, notation: Notation, known: Known | None)
         codes = column.to_physical().reinterpret(signed=True).fill_null(-1).to_numpy()
         return Coded(codes, notation.levels(cells_of(column), *known))
     column = notation.numbers(column, name) if is_text(column) else notation.typed(column)
-    # NaN stands for null at no cost, where a mask would have to go through pyarrow.
-    column = column.fill_null(np.nan) if column.dtype == pl.Float64 else column
+    if column.has_nulls() and column.dtype == pl.Float64:
+        column = column.fill_null(np.nan)  # A mask would have to go through pyarrow.
     return from_polars(column.rechunk(), f"column {name!r}")
 
 
 def _score_file(
-    job: Scoring, known: dict[str, Known], file: DataFile, kept: list[int]
+    job: Job, known: dict[str, Known], file: DataFile, kept: list[int]
 ) -> Iterator[list[pl.Series]]:
     """The kept columns and the scores of each batch."""
     inputs = _input_columns(file, job.model.schema, job.offset)
@@ -134,7 +124,7 @@ def _score_file(
 
 
 def _score_files(
-    job: Scoring, files: list[DataFile], kept: list[list[int]], bar: Progress
+    job: Job, files: list[DataFile], kept: list[list[int]], bar: Progress
 ) -> Iterator[list[pl.Series]]:
     known, types = _known_levels(job.model.schema), None
     for file, positions in zip(files, kept, strict=True):
@@ -152,7 +142,7 @@ def _score_files(
             bar.advance(len(columns[0]))
 
 
-def score_files(job: Scoring, paths: list[str], dialect: Dialect, output: str) -> None:
+def score_files(job: Job, paths: list[str], dialect: Dialect, output: str) -> None:
     """Write the kept columns and the scores of every row, in order."""
     if job.model.needs_offset and job.offset is None:
         raise InputError(
@@ -173,5 +163,5 @@ def score_files(job: Scoring, paths: list[str], dialect: Dialect, output: str) -
         delimiter = output_delimiter(output)
         if delimiter and all(f.delimiter == delimiter and f.header == names for f in files):
             kept = [[WHOLE_ROW]] * len(files)  # Rows that stay as they are need no rewriting.
-        with Progress("scoring", job.progress, count_rows(files)) as bar:
+        with Progress("scoring", job.progress, sum(file.n_rows for file in files)) as bar:
             write_batches(output, names + added, _score_files(job, files, kept, bar))
