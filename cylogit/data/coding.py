@@ -274,7 +274,7 @@ def code_terms(
             types += map(type, (*part.seen, *part.order, part.missing))
     else:
         if len(outline) <= MOST_REMEMBERED:
-            return _remembered(tuple(outline.items()), named, intercept, penalised, *types)
+            return _remembered(tuple(outline.items()), named, intercept, penalised, *types)  # type: ignore[arg-type]
     return _code_outline(outline, named, intercept, penalised)
 
 

@@ -227,25 +227,30 @@ def from_array(array: NDArray[Any], what: str) -> Values:
         return coded(
             found[0], np.frombuffer(b"".join(found[1]), values.dtype), what, all_occur=True
         )
-    items = (values if mask is None else np.where(mask, np.array(None), values)).tolist()
+    return from_list(
+        (values if mask is None else np.where(mask, np.array(None), values)).tolist(), what
+    )
+
+
+def from_list(items: list[Any], what: str) -> Values:
+    """The column that some Python objects make: numeric if none of them is text."""
     kinds = set(map(type, items)) if items and type(items[0]) is not str else {str}
     if float in kinds and kinds <= {float, bool, type(None)}:
         return np.array(items, np.float64)
-    if kinds == {float, int} and (numbers := np.array(items)).dtype.kind == "f":
-        return numbers
+    # An id must keep every digit, even beside a NaN.
+    if kinds == {float, int} and not any(abs(item) >= 2**53 for item in items):
+        return np.array(items, np.float64)
     try:
         codes, levels = code_objects(items)
     except TypeError:
         raise InputError(f"{what} holds containers. Give one number or text a row.") from None
-    return from_objects(coded(codes, levels, what, all_occur=True), what)
-
-
-def from_objects(column: Coded, what: str) -> Values:
-    """Python objects that are all numbers make a numeric column, and not a factor."""
+    column = coded(codes, levels, what, all_occur=True)
     present = [level for level in column.levels if level is not None]
     if str in map(type, present) or (column.blanks and not present):
         return column
     dtype = np.array(present).dtype
+    if kinds == {float, int} and dtype.hasobject and max(map(abs, items)) < 1e308:
+        dtype = np.dtype(np.float64)  # Large floats are whole, so their levels are integers.
     if dtype.hasobject or (dtype.kind == "f" and present and float not in map(type, present)):
         raise InputError(f"{what} holds integers beyond 64 bits. Convert them to floats or text.")
     filled = [level or 0 for level in column.levels]

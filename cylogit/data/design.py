@@ -103,7 +103,7 @@ class Design:
             change = as_floats(values, repr(name))
             return schema.design(replace_column(self.source, schema.n_variables, position, change))
         factor = schema.factors.get(name)
-        if factor is not None and np.isscalar(value) and value not in factor.levels:
+        if factor and factor.other is None and np.isscalar(value) and value not in factor.levels:
             raise InputError(
                 f"{name!r} has no level {value!r}; it has {listing(factor.levels)}.", column=name
             )

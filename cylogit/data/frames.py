@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from copy import copy
-from functools import lru_cache
+from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,11 +20,12 @@ from cylogit.data.columns import (
     as_vector,
     count_rows,
     from_array,
+    from_list,
     is_masked,
     listing,
     readable,
 )
-from cylogit.data.libraries import from_arrow, from_pandas, from_polars, pandas_columns
+from cylogit.data.libraries import reader_of
 from cylogit.errors import InputError
 
 if TYPE_CHECKING:
@@ -140,11 +141,10 @@ class Frame:
         native = self.native if places is None else lambda j: self.native(places[j])
         return Frame(names, self.n_rows, native, self.read, self.index)
 
-    def set_aside(self, names: Collection[str]) -> Frame:
+    def set_aside(self, names: Collection[str]) -> None:
         """Take these columns out of `names`, so that only asking by name finds them."""
         self._places = [j for j, name in enumerate(self.names) if name not in names]
         self.names = [self.names[j] for j in self._places]
-        return self
 
     def replaced(self, name: str, values: Values) -> Frame:
         """A frame in which this column holds other values."""
@@ -155,21 +155,9 @@ class Frame:
         return frame
 
 
-@lru_cache(maxsize=256)
-def _library_of(cls: type) -> str:
-    homes = (base.__module__.partition(".")[0] for base in cls.__mro__)
-    return next((home for home in homes if home in ("pandas", "polars", "pyarrow", "narwhals")), "")
-
-
-def _library(data: object) -> str:
-    """The table library that this object's class comes from, if any."""
-    cls: Any = type(data)
-    return _library_of(cls)
-
-
 def index_of(data: Any) -> Any:
     """The index of a pandas Series or DataFrame; otherwise None."""
-    return getattr(data, "index", None) if _library(data) == "pandas" else None
+    return data.index if reader_of(data).has_index else None
 
 
 def _as_array(data: Any, what: str) -> NDArray[Any]:
@@ -190,22 +178,21 @@ def read_column(data: Any, what: str) -> Values:
     """One column, from an array, list, Series or one-column table. A scalar is one row."""
     if type(data) is np.ndarray and data.ndim == 1:
         return from_array(data, what)
-    if library := _library(data):
-        if library == "narwhals":
-            return read_column(data.to_native(), what)
-        if hasattr(data, "schema") or getattr(data, "ndim", 1) == 2:
-            frame = read_table(data)
-            if frame is None or len(frame.names) != 1:
-                raise InputError(f"{what} must be one column, but is a table of several.")
-            return frame.values(frame.names[0])
-        if library == "polars" and hasattr(data, "dtype"):
-            return from_polars(data, what)
-        if library == "pyarrow" and hasattr(data, "null_count"):
-            return from_arrow(data, what)
-        if library == "pandas" and hasattr(data, "dtype"):
-            plain = isinstance(data.dtype, np.dtype)
-            return from_pandas(data.to_numpy() if plain else getattr(data, "array", data), what)
+    reader = reader_of(data)
+    if reader.column is not None:
+        return reader.column(data, what)
+    if reader.table is not None and (frame := read_table(data)) is not None:
+        if len(frame.names) != 1:
+            raise InputError(f"{what} must be one column, but is a table of several.")
+        return frame.values(frame.names[0])
     array = _as_array(data, what)
+    if (
+        type(data) is list
+        and array.ndim == 1
+        and array.dtype.kind == "f"
+        and int in map(type, data)
+    ):
+        return from_list(data, what)  # NumPy may have rounded an id.
     if array.ndim != 1:
         if array.ndim and array.shape[1:] != (1,):
             raise InputError(f"{what} must be one column, but has shape {array.shape}.")
@@ -234,9 +221,7 @@ def fill_rows(data: Any, n_rows: int, what: str) -> Values:
 
 def is_series(data: object) -> bool:
     """Whether this is one column of pandas, polars or Arrow."""
-    if not _library(data) or hasattr(type(data), "columns"):
-        return False
-    return hasattr(type(data), "null_count") or getattr(data, "ndim", None) == 1
+    return reader_of(data).column is not None
 
 
 def named_row(row: Any) -> Mapping[Any, Any] | None:
@@ -246,9 +231,8 @@ def named_row(row: Any) -> Mapping[Any, Any] | None:
     if isinstance(row, np.ndarray | np.void):
         names = None if row.ndim else row.dtype.names
         return names and {name: row[name] for name in names}  # type: ignore[return-value]
-    if _library(row):
-        index = index_of(row) if is_series(row) else None
-        names = None if index is None else index.tolist()
+    if (reader := reader_of(row)).table or reader.column:
+        names = row.index.tolist() if reader.column and reader.has_index else None
         if names is None or names == list(range(len(names))):  # pandas' stand-in for no names.
             return None
     elif isinstance(row, Sequence):  # A named tuple, or a row from a database or from Spark.
@@ -267,7 +251,7 @@ def named_row(row: Any) -> Mapping[Any, Any] | None:
 
 def _has_keys(row: object) -> bool:
     cls = type(row)
-    return hasattr(cls, "keys") and not hasattr(cls, "shape") and not hasattr(cls, "columns")
+    return hasattr(cls, "keys") and not hasattr(cls, "shape")
 
 
 def _from_rows(rows: Sequence[Any]) -> Frame | None:
@@ -296,29 +280,22 @@ def read_table(data: Any) -> Frame | None:
         )
     if type(data) is dict:
         return _from_mapping(data)
-    library = _library(data)
-    if not library and (fields := named_row(data)) is not None:
-        return _from_mapping(fields)
-    if not library and isinstance(data, Sequence):
-        return None if isinstance(data, str | bytes) else _from_rows(data)
-    if library == "pandas" and hasattr(type(data), "columns"):
-        names, arrays = pandas_columns(data)
-        return Frame(names, len(index := data.index), arrays.__getitem__, from_pandas, index)
-    if library == "polars" and hasattr(data, "get_columns"):
-        frame = Frame(data.columns, data.height, data.to_series, from_polars)
-        return _without_index(frame, ())
-    if library == "pyarrow" and hasattr(data, "column_names"):
-        frame = Frame(data.column_names, data.num_rows, data.column, from_arrow)
-        return _without_index(frame, (data.schema.pandas_metadata or {}).get("index_columns", ()))
-    if is_series(data) or not (hasattr(type(data), "columns") or hasattr(data, "schema")):
+    reader = reader_of(data)
+    if reader.table is not None:
+        *native, listed = reader.table(data)
+        frame = Frame(*native)  # type: ignore[arg-type]
+        # pandas stores its index as columns, which are no predictors.
+        if listed or "__index_level_" in "".join(frame.names):
+            is_stored = (
+                name in listed or name.startswith("__index_level_") for name in frame.names
+            )
+            frame.set_aside(list(compress(frame.names, is_stored)))
+        return frame
+    if reader.column is not None or isinstance(data, str | bytes):
         return None
-    return read_table(_through_narwhals(data))
-
-
-def _without_index(frame: Frame, listed: Sequence[Any]) -> Frame:
-    """pandas stores its index as columns, which its metadata lists. They are not predictors."""
-    stored = [name for name in frame.names if name in listed or name.startswith("__index_level_")]
-    return frame.set_aside(stored) if stored else frame
+    if (fields := named_row(data)) is not None:
+        return _from_mapping(fields)
+    return _from_rows(data) if isinstance(data, Sequence) else None
 
 
 def hold(data: Any) -> Any:
@@ -328,28 +305,12 @@ def hold(data: Any) -> Any:
     """
     if isinstance(data, dict):
         return [hold(column) for column in data.values() if type(column) is not ndarray]
-    if _library(data) == "narwhals":
-        return hold(data.to_native())
-    if index_of(data) is None:
-        return None
+    if not reader_of(data).has_index:
+        return hold(data.to_native()) if hasattr(type(data), "to_native") else None
     # The blocks are what pandas counts the users of, and cost a fifth as much as the whole.
     return [
         block.copy(deep=False) for block in getattr(getattr(data, "_mgr", None), "blocks", [data])
     ]
-
-
-def _through_narwhals(data: Any) -> Any:
-    """Any other table, as one that `read_table` views."""
-    import narwhals as nw
-
-    table = nw.from_native(data, pass_through=True)
-    if isinstance(table, nw.DataFrame):
-        return table.to_native() if _library(table.to_native()) else table.to_arrow()
-    if not isinstance(table, nw.LazyFrame) and hasattr(data, "__arrow_c_stream__"):
-        return nw.from_arrow(data, backend="pyarrow").to_native()
-    raise InputError(
-        f"a {type(data).__name__} is not a table in memory. Collect it first, or use fit_batches."
-    )
 
 
 def _from_mapping(data: Mapping[Any, Any]) -> Frame:
@@ -364,7 +325,7 @@ def _from_mapping(data: Mapping[Any, Any]) -> Frame:
         return fill_rows(column, n_rows, what) if repeated else read_column(column, what)
 
     index = None
-    if "pandas" in map(_library_of, set(map(type, columns))):
+    if not set(map(type, columns)) <= {ndarray, list, str, float, int}:
         index = common_index({f"column {name!r}": column for name, column in data.items()})
     return Frame(list(map(str, data)), n_rows, columns.__getitem__, read, index)
 

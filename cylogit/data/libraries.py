@@ -1,21 +1,20 @@
-"""Zero-copy views of the columns of pandas, polars and Arrow.
+"""Zero-copy views of the tables and columns of pandas, polars and Arrow.
 
-narwhals recognises the tables, but its conversions copy nulls and chunks, so the buffers are
-reached through each library's own interface. A library is imported only once its data arrives.
+narwhals recognises them, but its conversions copy nulls and chunks, so the buffers are reached
+through each library's own interface. A library is imported only once its data arrives.
 """
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from operator import methodcaller
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from cylogit._core import code_texts
+from cylogit._core import code_objects, code_texts
 from cylogit.data.columns import (
     BLOCK,
     Coded,
@@ -23,6 +22,7 @@ from cylogit.data.columns import (
     code_two_levels,
     coded,
     from_array,
+    from_list,
     spread_out,
     unusable,
 )
@@ -35,25 +35,127 @@ if TYPE_CHECKING:
 
 # The bytes of an offset in Arrow's string and large string, by the ids of these types.
 _TEXT_OFFSETS = {13: 4, 34: 8}
-_to_list = methodcaller("to_list")
+# The dtypes of Arrow's numbers, by the same ids.
+_NUMBERS = dict(
+    enumerate(map(np.dtype, ["u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f2", "f4", "f8"]), 2)
+)
+FEW_ROWS = 1000
 _POLARS_READABLE = {"Boolean", "Float32", "Float64"}
 _POLARS_READABLE |= {f"{sign}Int{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)}
 
 
-def _list_index(index: Any) -> list[Any]:
-    """The items of a pandas Index. Arrow lists its text five times as fast as pandas does."""
-    array = index.array
-    if isinstance(array, sys.modules["pandas"].arrays.ArrowStringArray):
-        return array.__arrow_array__().to_pylist()  # type: ignore[no-any-return]
-    return index.tolist()  # type: ignore[no-any-return]
+class Native(NamedTuple):
+    """A library's table: `read` turns `column(j)` into Values.
+
+    `index` is the pandas index, and `stored_index` names the columns that hold one.
+    """
+
+    names: list[str]
+    n_rows: int
+    column: Callable[[int], Any]
+    read: Callable[[Any, str], Values]
+    pandas_index: Any = None
+    stored_index: Sequence[Any] = ()
 
 
-def pandas_columns(table: Any) -> tuple[list[str], list[Any]]:
-    """The names of a pandas table's columns, and their arrays."""
-    names = _list_index(table.columns)
+class Reader(NamedTuple):
+    """How to read objects of some type: as a `table`, as a `column`, or not at all."""
+
+    table: Callable[[Any], Native] | None = None
+    column: Callable[[Any, str], Values] | None = None
+    has_index: bool = False
+
+
+_NO_READER = Reader()
+_READERS: dict[type, Reader] = {}
+
+
+def reader_of(data: Any) -> Reader:
+    """The reader of a table or a column of any library."""
+    if (reader := _READERS.get(type(data))) is not None:
+        return reader
+    # Classes of rows are made afresh for each query, and would fill the cache.
+    if data is None or isinstance(data, np.ndarray | np.generic | Sequence | dict | int | float):
+        return _NO_READER
+    reader = _READERS[type(data)] = _recognise(data)
+    return reader
+
+
+def _recognise(data: Any) -> Reader:
+    import narwhals as nw
+    from narwhals import dependencies as known
+
+    if isinstance(data, nw.Series):
+        return Reader(column=_from_narwhals_series)
+    if isinstance(data, nw.DataFrame | nw.LazyFrame):
+        return Reader(_other_table)
+    pd, pa = known.get_pandas(), known.get_pyarrow()
+    if known.is_pandas_dataframe(data):
+        return Reader(_pandas_table, has_index=True)
+    if known.is_pandas_series(data) or known.is_pandas_index(data):
+        return Reader(column=_from_pandas_series, has_index=known.is_pandas_series(data))
+    if pd and isinstance(data, pd.api.extensions.ExtensionArray):
+        return Reader(column=from_pandas)
+    if known.is_polars_dataframe(data):
+        return Reader(lambda t: Native(t.columns, t.height, t.to_series, from_polars))
+    if known.is_polars_series(data):
+        return Reader(column=from_polars)
+    if pa and isinstance(data, pa.Table | pa.RecordBatch):
+        return Reader(_arrow_table)
+    if pa and isinstance(data, pa.Array | pa.ChunkedArray):
+        return Reader(column=from_arrow)
+    is_table = hasattr(type(data), "columns") or hasattr(data, "schema")
+    return Reader(_other_table) if is_table else _NO_READER
+
+
+def _other_table(data: Any) -> Native:
+    """Any other table, as one that we can view."""
+    import narwhals as nw
+
+    table = nw.from_native(data, pass_through=True)
+    if isinstance(table, nw.DataFrame):
+        native = table.to_native()
+        view = reader_of(native).table
+        return view(native) if view and view is not _other_table else _arrow_table(table.to_arrow())
+    if not isinstance(table, nw.LazyFrame) and hasattr(data, "__arrow_c_stream__"):
+        return _arrow_table(nw.from_arrow(data, backend="pyarrow").to_native())
+    raise InputError(
+        f"a {type(data).__name__} is not a table in memory. Collect it first, or use fit_batches."
+    )
+
+
+def _from_narwhals_series(series: Any, what: str) -> Values:
+    read = reader_of(series.to_native()).column
+    return read(series.to_native(), what) if read else from_arrow(series.to_arrow(), what)
+
+
+def _arrow_table(table: Any) -> Native:
+    schema = table.schema
+    stored = (schema.pandas_metadata or {}).get("index_columns", ())
+    return Native(schema.names, table.num_rows, table.column, from_arrow, None, stored)
+
+
+def _pandas_table(table: Any) -> Native:
+    names, index = list(map(str, _to_list(_unwrapped(table.columns)))), table.index
     # The public route builds a Series a column, which costs more than scoring a small table.
     column = getattr(table, "_get_column_array", None) or (lambda j: table.iloc[:, j].array)
-    return list(map(str, names)), list(map(column, range(len(names))))
+    arrays = list(map(column, range(len(names))))
+    return Native(names, len(index), arrays.__getitem__, from_pandas, index)
+
+
+def _unwrapped(index: Any) -> Any:
+    """A pandas Index, or the Arrow text in it, which is five times as fast to list."""
+    is_arrow_text = getattr(index.dtype, "storage", None) == "pyarrow"
+    return index.array.__arrow_array__() if is_arrow_text else index
+
+
+def _to_list(array: Any) -> list[Any]:
+    return array.to_pylist() if hasattr(array, "to_pylist") else array.to_list()  # type: ignore[no-any-return]
+
+
+def _from_pandas_series(series: Any, what: str) -> Values:
+    is_plain = isinstance(series.dtype, np.dtype)
+    return from_pandas(series.to_numpy() if is_plain else series.array, what)
 
 
 def from_pandas(array: Any, what: str) -> Values:
@@ -66,9 +168,8 @@ def from_pandas(array: Any, what: str) -> Values:
     dtype = array.dtype
     if isinstance(dtype, pd.CategoricalDtype):
         levels = dtype.categories
-        if isinstance(levels, pd.IntervalIndex):
-            levels = levels.astype(str)
-        return _categorical(array.codes, levels, levels.take, _list_index, what, declared=True)
+        levels = levels.astype(str) if isinstance(levels, pd.IntervalIndex) else levels
+        return _categorical(array.codes, _unwrapped(levels), what, declared=True)
     if isinstance(array, pd.arrays.IntegerArray | pd.arrays.FloatingArray | pd.arrays.BooleanArray):
         return [(array._data, array._mask)]
     if dtype.kind in "mM" or isinstance(dtype, pd.PeriodDtype):
@@ -79,6 +180,14 @@ def from_pandas(array: Any, what: str) -> Values:
 def from_polars(series: Any, what: str) -> Values:
     """The column that a polars Series holds."""
     pl = sys.modules["polars"]
+    # Even asking for an Enum's dtype takes as long as it has levels, so a few rows go without.
+    first = series.item(0) if 0 < len(series) <= FEW_ROWS else None
+    if type(first) is float:
+        return from_array(series.to_numpy(), what)
+    if type(first) is str:
+        column = from_list(series.to_list(), what)
+        order = partial(_enum_levels, series)
+        return column._replace(declared=True, all_levels=order) if type(column) is Coded else column
     dtype = series.dtype
     kind = type(dtype).__name__
     if kind in _POLARS_READABLE:
@@ -98,8 +207,7 @@ def from_polars(series: Any, what: str) -> Values:
                 return from_polars(series.cast(pl.Int64), what)
         return from_polars(series.cast(pl.Float64), what)
     if dtype == pl.Enum:
-        levels = dtype.categories
-        return _categorical(_codes(series), levels, levels.gather, _to_list, what, declared=True)
+        return _categorical(_codes(series), dtype.categories, what, declared=True)
     if dtype == pl.Categorical:
         # Its codes index a list that the whole process shares.
         used = series.unique().drop_nulls()
@@ -114,9 +222,14 @@ def from_polars(series: Any, what: str) -> Values:
     raise unusable(dtype, what)
 
 
+def _enum_levels(series: Any) -> list[str]:
+    dtype = series.dtype
+    return dtype.categories.to_list() if type(dtype).__name__ == "Enum" else []
+
+
 def _from_polars_text(series: Any, what: str) -> Values:
-    if len(series) <= 256:
-        return from_array(np.array(series.to_list(), dtype=object), what)
+    if not len(series):
+        return np.empty(0)
     n_present = len(series) - series.null_count()
     sample = series[spread_out(len(series))].to_list()
     if two := code_two_levels(sample, lambda v: series.eq_missing(v).to_numpy(), n_present, what):
@@ -143,9 +256,13 @@ def from_arrow(array: Any, what: str) -> Values:
     kind, types = array.type, pa.types
     if not len(array):
         return np.empty(0)
-    if kind.id in _TEXT_OFFSETS and not array.null_count:
+    if kind.id in _NUMBERS or kind.id in _TEXT_OFFSETS:
         chunks = array.chunks if isinstance(array, pa.ChunkedArray) else [array]
-        if len(chunks) == 1 and (column := _from_arrow_text(chunks[0], kind.id, what)):
+        if (dtype := _NUMBERS.get(kind.id)) is not None and dtype.char != "e":
+            pieces = [_piece(chunk, dtype) for chunk in chunks if len(chunk)]
+            return pieces[0] if len(pieces) == 1 and isinstance(pieces[0], np.ndarray) else pieces
+        is_plain_text = dtype is None and len(chunks) == 1 and not array.null_count
+        if is_plain_text and (column := _from_arrow_text(chunks[0], kind.id, what)):
             return column
     if not isinstance(array, pa.ChunkedArray):
         array = pa.chunked_array([array])
@@ -154,10 +271,6 @@ def from_arrow(array: Any, what: str) -> Values:
             return from_arrow(array.cast(pa.int64()), what)
     if types.is_decimal(kind) or types.is_null(kind) or types.is_float16(kind):
         return from_arrow(array.cast(pa.float64()), what)
-    if types.is_integer(kind) or types.is_floating(kind):
-        dtype = np.dtype(kind.to_pandas_dtype())
-        pieces = [_piece(chunk, dtype) for chunk in array.chunks if len(chunk)]
-        return pieces[0] if len(pieces) == 1 and isinstance(pieces[0], np.ndarray) else pieces
     if types.is_boolean(kind):
         values = array.fill_null(False).to_numpy()
         return (
@@ -174,8 +287,7 @@ def from_arrow(array: Any, what: str) -> Values:
     codes = array.indices
     if codes.null_count:
         codes = codes.cast(pa.int32()).fill_null(-1)
-    levels, to_list = array.dictionary, methodcaller("to_pylist")
-    return _categorical(codes.to_numpy(), levels, levels.take, to_list, what, array.type.ordered)
+    return _categorical(codes.to_numpy(), array.dictionary, what, array.type.ordered)
 
 
 def _from_arrow_text(chunk: Any, type_id: int, what: str) -> Coded | None:
@@ -185,22 +297,17 @@ def _from_arrow_text(chunk: Any, type_id: int, what: str) -> Coded | None:
     return found and coded(found[0], map(bytes.decode, found[1]), what, all_occur=True)
 
 
-def _categorical(
-    codes: NDArray[Any],
-    levels: Any,
-    take: Callable[[Any], Any],
-    to_list: Callable[[Any], list[Any]],
-    what: str,
-    declared: bool,
-) -> Coded:
+def _categorical(codes: NDArray[Any], levels: Any, what: str, declared: bool) -> Coded:
     """A library's codes and levels. Of far more levels than rows, only those used are read."""
-    if len(levels) <= max(len(codes), 64):
-        return coded(codes, to_list(levels), what, declared)
-    used = np.sort(codes[codes >= 0])
-    used = used[np.diff(used, prepend=-1) > 0]
-    renumbered = np.where(codes < 0, -1, used.searchsorted(codes))
-    column = coded(renumbered, to_list(take(used)), what, declared)
-    return column._replace(all_levels=partial(to_list, levels))
+    if len(levels) <= 2 * len(codes) + 64:
+        return coded(codes, _to_list(levels), what, declared)
+    renumbered, used = code_objects(codes.tolist())
+    take = getattr(levels, "gather", None) or levels.take
+    found = _to_list(take(np.array(used, np.intp).clip(0)))
+    if -1 in used:
+        found[used.index(-1)] = None
+    column = coded(renumbered, found, what, declared, all_occur=True)
+    return column._replace(all_levels=partial(_to_list, levels))
 
 
 def _piece(chunk: Any, dtype: np.dtype[Any]) -> Piece:

@@ -111,7 +111,7 @@ def _numeric(name: str) -> Numeric:
 def draft_column(frame: Frame, name: str, listed: Collection[str]) -> Numeric | Levels:
     """A column as a number, or as a factor if it is listed as one, categorical, or text."""
     values = frame.values(name)
-    if name in listed or (type(values) is Coded and values.declared):
+    if name in listed or (type(values) is Coded and values.order()):
         return Levels(name, ("column", name))
     if type(values) is not Coded:
         return _numeric(name)

@@ -31,9 +31,10 @@ def test_rows_with_names_are_matched_by_name():
     record = np.array([(2, 40)], [("debt", int), ("age", int)])[0]
     series = pd.Series({"debt": 2, "age": 40})
     rows = [namedtuple("Row", "debt age")(2, 40), fetched, record, series]
+    rows.append(next(series.to_frame().T.itertuples()))
     for X in (*rows, *([row] for row in rows)):
         assert model.log_odds(X).tolist() == [240]
-    assert model.log_odds([*rows, {"age": 40, "debt": 2}]).tolist() == [240] * 5
+    assert model.log_odds([*rows, {"age": 40, "debt": 2}]).tolist() == [240] * 6
     with pytest.raises(cl.InputError, match="row 1 has no names"):
         model.log_odds([rows[0], (40, 2)])
     with pytest.raises(cl.InputError, match="'age' is missing"):
@@ -93,6 +94,12 @@ def test_numbers_between_a_constant_and_its_rounding_are_themselves():
     x = [0.1 + 0.2, 0.3, 0.2]
     assert dense(schema_of("I(x > 0.3)", x=x).design({"x": x}))[:, 0].tolist() == [1, 0, 0]
     assert dense(schema_of("cut(x, [0, 0.3, 1])", x=x).design({"x": x}))[:, 0].tolist() == [1, 0, 0]
+
+
+def test_an_id_keeps_its_digits_beside_a_missing_value():
+    schema = schema_of("C(id)", id=[2**60, 2**60 + 1])
+    assert dense(schema.design({"id": [2**60 + 1, np.nan]}))[0].tolist() == [1]
+    assert dense(Schema(1).design({"x": [1e30, 2]}))[:, 0].tolist() == [1e30, 2]
 
 
 def test_blanks_are_what_python_strips():
