@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from itertools import compress
 from numbers import Number
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
@@ -249,9 +250,11 @@ def from_list(items: list[Any], what: str) -> Values:
     if str in map(type, present) or (column.blanks and not present):
         return column
     dtype = np.array(present).dtype
-    if kinds == {float, int} and dtype.hasobject and max(map(abs, items)) < 1e308:
-        dtype = np.dtype(np.float64)  # Large floats are whole, so their levels are integers.
-    if dtype.hasobject or (dtype.kind == "f" and present and float not in map(type, present)):
+    is_exact = not dtype.hasobject and (dtype.kind != "f" or float in map(type, present))
+    if present and not is_exact:
+        with suppress(OverflowError):  # Large floats are whole, so their levels are integers.
+            if float in kinds and kinds <= {float, int, type(None)}:
+                return np.array(items, np.float64)
         raise InputError(f"{what} holds integers beyond 64 bits. Convert them to floats or text.")
     filled = [level or 0 for level in column.levels]
     values: NDArray[Any] = column.spread(filled, 0, dtype)
