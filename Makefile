@@ -10,7 +10,7 @@ COMPILED := setup.py pyproject.toml $(CYTHON) $(shell find src cylogit -name '*.
 KERNEL_TESTS := tests/core/test_kernels.py tests/core/test_ufuncs.py
 
 .PHONY: run test test-quick lint docs bench test-kernels test-package test-sanitizers test-clang test-no-openmp \
-	test-wide-vectors test-other-architecture test-newest-python clean
+	test-wide-vectors test-other-architecture test-newest-python test-spark clean
 
 run: $(VENV)/.built
 	$(BIN)/python examples/quickstart.py
@@ -68,6 +68,11 @@ test-wide-vectors: $(VENV)/.dev
 
 test-other-architecture: $(VENV)/.dev
 	PATH="$(BIN):$$PATH" bash .ci/check-other-architecture $(KERNEL_TESTS) $(ARGS)
+
+# Runs the SQL exports in a local Spark, which needs Java.
+test-spark: $(VENV)/.dev
+	$(BIN)/python -m pip install -q pyspark
+	CYLOGIT_TEST_SPARK=1 $(BIN)/pytest -q tests/model -k spark $(ARGS)
 
 test-newest-python:
 	micromamba create -q -y -p $(abspath build/$@) -c conda-forge python pip

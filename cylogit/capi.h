@@ -18,6 +18,10 @@ struct cylogit_model {
     double (*probability)(const cylogit_model *, const double *, double);
     void (*probabilities)(const cylogit_model *, const double *, Py_ssize_t, const double *,
                           double *);
+    Py_ssize_t n_classes;
+    Py_ssize_t n_equations; /* linear predictors: n_classes if multinomial, and otherwise 1 */
+    void (*class_log_odds)(const cylogit_model *, const double *, double, double *);
+    void (*class_probabilities)(const cylogit_model *, const double *, double, double *);
 };
 
 /* The model inside the result of model.scorer(), valid for as long as that object lives.
@@ -39,7 +43,10 @@ static inline const cylogit_model *cylogit_model_of(PyObject *scorer) {
  *
  * A variable in scorer.codes is given as its level's code, or -1 for an unseen level; any other as
  * its number. A missing value is NaN, and scores NaN. So does an unseen level, unless the scorer
- * was made with unknown="zero". Pass 0 for no offset. */
+ * was made with unknown="zero". Pass 0 for no offset.
+ *
+ * A function with one result a row gives NaN for a model that has no such number: a probability
+ * needs a binomial model, and the log-odds any but a multinomial one. */
 
 static inline double cylogit_log_odds(const cylogit_model *model, const double *row,
                                       double offset) {
@@ -56,6 +63,18 @@ static inline double cylogit_probability(const cylogit_model *model, const doubl
 static inline void cylogit_probabilities(const cylogit_model *model, const double *rows,
                                          Py_ssize_t n_rows, const double *offsets, double *out) {
     model->probabilities(model, rows, n_rows, offsets, out);
+}
+
+/* Fills `out` with the row's n_equations linear predictors. */
+static inline void cylogit_class_log_odds(const cylogit_model *model, const double *row,
+                                          double offset, double *out) {
+    model->class_log_odds(model, row, offset, out);
+}
+
+/* Fills `out` with the probability of each of n_classes classes; NaN for a conditional model. */
+static inline void cylogit_class_probabilities(const cylogit_model *model, const double *row,
+                                               double offset, double *out) {
+    model->class_probabilities(model, row, offset, out);
 }
 
 #endif

@@ -10,6 +10,11 @@ cdef extern from "cylogit/capi.h":
         double (*probability)(const cylogit_model*, const double*, double) noexcept nogil
         void (*probabilities)(const cylogit_model*, const double*, Py_ssize_t, const double*,
                               double*) noexcept nogil
+        Py_ssize_t n_classes
+        Py_ssize_t n_equations
+        void (*class_log_odds)(const cylogit_model*, const double*, double, double*) noexcept nogil
+        void (*class_probabilities)(const cylogit_model*, const double*, double,
+                                    double*) noexcept nogil
 
     const cylogit_model* model_of "cylogit_model_of"(object scorer) except NULL
     double log_odds "cylogit_log_odds"(
@@ -19,3 +24,7 @@ cdef extern from "cylogit/capi.h":
     void probabilities "cylogit_probabilities"(
         const cylogit_model* model, const double* rows, Py_ssize_t n_rows, const double* offsets,
         double* out) noexcept nogil
+    void class_log_odds "cylogit_class_log_odds"(
+        const cylogit_model* model, const double* row, double offset, double* out) noexcept nogil
+    void class_probabilities "cylogit_class_probabilities"(
+        const cylogit_model* model, const double* row, double offset, double* out) noexcept nogil

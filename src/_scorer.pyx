@@ -18,6 +18,7 @@ from cylogit.capi cimport CYLOGIT_CAPSULE, cylogit_model
 from structs cimport BLOCK, SIGMOID, Kernels
 
 from operator import methodcaller
+from threading import Lock
 
 import numpy as np
 
@@ -27,5 +28,7 @@ cnp.import_array()
 cdef const Kernels* kernels = <Kernels*>PyCapsule_GetPointer(kernel_table, b"cylogit.kernels")
 
 include "scorer/arithmetic.pxi"
+include "scorer/links.pxi"
 include "scorer/program.pxi"
+include "scorer/capi.pxi"
 include "scorer/callable.pxi"

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cylogit import _core
-from cylogit._core import LOG_ODDS, LOG_PROBABILITY, ODDS, PROBABILITY, log_sigmoid, sigmoid
+from cylogit._core import LOG_ODDS, LOG_PROBABILITY, PROBABILITY, log_sigmoid, sigmoid
 from cylogit.errors import InputError
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ class Link:
     family = "binomial"
     constants_name = "intercept"
     scores_each_class = False
-    takes_offset = True
+    has_intercept = takes_offset = True
 
     def shapes(self, n_classes: int, n_columns: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
         """The shapes of `coef` and of the constants."""
@@ -43,6 +43,15 @@ class Link:
 
     def require_probability(self) -> None:
         """Refuse if the family gives a row no probability."""
+
+    def check_offset(self, offset: object) -> None:
+        """Refuse an offset, if there is one and the family takes none."""
+        if offset is not None and not self.takes_offset:
+            raise InputError(
+                f"a {self.family} model takes no offset: one that is added to every class changes "
+                "nothing.",
+                option="offset",
+            )
 
     def row_shape(self, constants: Any, scale: int) -> tuple[int, ...]:
         """The shape of one row's score."""
@@ -66,6 +75,7 @@ class ConditionalLink(Link):
     """Log-odds up to each stratum's own intercept, which conditioning leaves unknown."""
 
     family = "conditional"
+    has_intercept = False
 
     def check(self, n_classes: int, constants: Floats) -> None:
         super().check(n_classes, constants)
@@ -93,26 +103,6 @@ class MultinomialLink(Link):
     def row_shape(self, constants: Any, scale: int) -> tuple[int, ...]:
         return (len(constants),)
 
-    def score(
-        self,
-        X: Matrix | NDArray[Any],
-        coef: Floats,
-        constants: Any,
-        scale: int,
-        offset: Any,
-        out: NDArray[Any],
-        threads: int,
-    ) -> None:
-        z = np.empty(out.shape)
-        for k in range(len(coef)):
-            _core.score(X, coef[k], constants[k], LOG_ODDS, None, z[:, k], threads)
-        with np.errstate(all="ignore"):
-            if scale != LOG_ODDS:
-                z -= z.max(axis=1, keepdims=True)
-                z -= np.log(np.exp(z).sum(axis=1, keepdims=True))
-                z = z if scale == LOG_PROBABILITY else np.exp(z)
-            out[...] = z / (1 - z) if scale == ODDS else z
-
 
 class OrdinalLink(Link):
     """Proportional odds (McCullagh, 1980): P(y <= k) = sigmoid(cutpoints[k] - z).
@@ -124,6 +114,7 @@ class OrdinalLink(Link):
 
     family = "ordinal"
     constants_name = "cutpoints"
+    has_intercept = False
     scores_each_class = True
 
     def shapes(self, n_classes: int, n_columns: int) -> tuple[tuple[int, ...], tuple[int, ...]]:

@@ -2,29 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
-from cylogit.data.terms import Factor
+from cylogit.data.expressions import leaves
+from cylogit.data.levels import Kind, kind_of, spellings
+from cylogit.data.terms import Factor, Term
 from cylogit.errors import InputError
 
 if TYPE_CHECKING:
-    from cylogit.data import Schema
     from cylogit.data.columns import Level
     from cylogit.data.expressions import Expression
+    from cylogit.data.schema import Schema
 
 
-def _leaves(expression: Expression) -> Iterator[Expression]:
-    if expression[0] in ("column", "in", "python"):
-        yield expression
-    elif expression[0] != "constant":
-        for operand in expression[1:]:
-            yield from _leaves(operand)
+class Coding(NamedTuple):
+    """A variable that no float64 can hold, since it is text, a huge integer or hashed.
 
+    In a row of numbers it stands as the code of its level, or -1 for any other value of its
+    `kind`. If it has `n_buckets`, it stands as its bucket instead.
+    """
 
-def is_number(level: Level) -> bool:
-    """Whether a float64 can stand for this level, and for no other."""
-    return not isinstance(level, str) and abs(level) < 2**53
+    codes: dict[Level, int]
+    kind: Kind
+    n_buckets: int = 0
 
 
 def cannot_express(label: str, target: str, reason: str) -> InputError:
@@ -35,44 +36,69 @@ def cannot_express(label: str, target: str, reason: str) -> InputError:
     )
 
 
-class Inputs:
-    """The levels that each variable is compared with, and a number to stand for each.
+def is_number(level: Level) -> bool:
+    """Whether a float64 can stand for this level, and for no other."""
+    return not isinstance(level, str) and abs(level) < 2**53
 
-    A level stands for itself, unless one of its variable's levels is text or a huge integer. That
-    variable is then in `codes`, which numbers its levels from 0, and cannot enter arithmetic.
-    Terms that `target`, named in the error, cannot compute from such numbers are refused.
+
+def matched_levels(factor: Factor) -> Sequence[Level]:
+    """The levels that a value can be. A factor of numbers names its pooled levels with text."""
+    if factor.kind == "number":
+        return [level for level in factor.levels if not isinstance(level, str)]
+    return factor.levels
+
+
+def _uses(term: Term) -> Iterator[Expression]:
+    """The leaves of a term. Each "in" gains its kind, and a factor of a variable counts as one."""
+    for part in term.parts:
+        if isinstance(part, Factor) and part.expression[0] == "column":
+            yield "in", part.expression[1], matched_levels(part), part.kind
+        else:
+            for leaf in leaves(part.expression):
+                yield (*leaf, kind_of(leaf[2])) if leaf[0] == "in" else leaf
+
+
+class Inputs:
+    """The `levels` that each variable is matched with, and the `codings` of those that need one.
+
+    Terms that `target`, named in the error, cannot compute from one number for each variable are
+    refused.
     """
 
     def __init__(self, schema: Schema, target: str) -> None:
+        self._target = target
         self.levels: dict[str, dict[Level, None]] = {}
-        as_number: dict[str, str] = {}
+        self.codings: dict[str, Coding] = {}
+        uses: dict[str, list[tuple[str, Expression]]] = {}
         for term in () if schema.is_plain else schema.terms:
-            for part in (part for block in term.blocks for part in block):
-                leaves: Iterable[Expression] = _leaves(part.expression)
-                if isinstance(part, Factor) and part.expression[0] == "column":
-                    leaves = [("in", part.expression[1], part.levels)]
-                for kind, name, *levels in leaves:
-                    if kind == "python":
-                        raise cannot_express(term.label, target, "it needs Python code")
-                    if kind == "in":
-                        self.levels.setdefault(name, {}).update(dict.fromkeys(levels[0]))
-                    else:
-                        as_number[name] = term.label
-        self.codes = {
-            name: {level: code for code, level in enumerate(levels)}
-            for name, levels in self.levels.items()
-            if not all(map(is_number, levels))
-        }
-        for name in sorted(self.codes.keys() & as_number.keys()):
-            reason = f"it reads {name!r} as a number, which is also compared with text or ids"
-            raise cannot_express(as_number[name], target, reason)
+            for use in _uses(term):
+                if use[0] == "python":
+                    raise cannot_express(term.label, target, "it needs Python code")
+                uses.setdefault(use[1], []).append((term.label, use))
+        for name, found in uses.items():
+            self._read(name, found)
 
-    def keys(self, expression: Expression, levels: Iterable[Level]) -> dict[float, Level]:
-        """The levels that an expression can equal, under the numbers that stand for them."""
-        if expression[0] == "column" and (codes := self.codes.get(expression[1])):
-            return {float(codes[level]): level for level in levels}
-        return {
-            float(level): level
-            for level in levels
-            if not isinstance(level, str) and abs(level) < 1e308
-        }
+    def _read(self, name: str, uses: list[tuple[str, Expression]]) -> None:
+        levels: dict[Level, None] = {}
+        # Each way in which the variable is read, with a term that reads it so.
+        ways: dict[Kind | int, str] = {}
+        for label, (operation, _, *details) in uses:
+            if operation == "in" and details[0]:
+                levels.update(dict.fromkeys(spellings(details[0])))
+                ways[details[1]] = label
+            elif operation in ("hash", "column"):
+                ways[details[0] if details else "number"] = label
+        if len(ways) > 1:
+            reason = f"the model reads {name!r} in more than one way: as numbers, text or a hash"
+            raise cannot_express([*ways.values()][-1], self._target, reason)
+        way: Kind | int = next(iter(ways), "any")
+        if levels:
+            self.levels[name] = levels
+        if isinstance(way, int):
+            self.codings[name] = Coding({}, "any", way)
+        elif way != "number" or not all(map(is_number, levels)):
+            self.codings[name] = Coding({level: code for code, level in enumerate(levels)}, way)
+            for label, use in uses:
+                if use[0] == "column":
+                    reason = f"it reads {name!r} as a number, which is also matched with huge ids"
+                    raise cannot_express(label, self._target, reason)

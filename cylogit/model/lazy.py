@@ -1,20 +1,36 @@
-"""Dask collections, paired by partition and scored lazily."""
+"""Lazy data: Dask collections, which are paired by partition, and polars' LazyFrames."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
 from math import isnan
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from cylogit.errors import InputError
 
+if TYPE_CHECKING:
+    from cylogit.model.scoring import Scoring
+
 
 def is_lazy(data: object) -> bool:
     """Whether this is a Dask array, data frame or series."""
     return type(data).__module__.startswith(("dask.array", "dask.dataframe"))
+
+
+def is_lazy_frame(data: object) -> bool:
+    """Whether this is a polars LazyFrame."""
+    return type(data).__name__ == "LazyFrame" and type(data).__module__.startswith("polars")
+
+
+def exact_name(name: str) -> str:
+    """The way to select just this column in polars, which reads some names as patterns."""
+    from polars import escape_regex
+
+    is_pattern = name == "*" or (name.startswith("^") and name.endswith("$"))
+    return f"^{escape_regex(name)}$" if is_pattern else name
 
 
 def _by_rows(data: Any) -> Any:
@@ -125,3 +141,30 @@ def score_lazily(
     if sample.ndim == 2:
         options["new_axes"] = {"k": len(classes)}
     return blockwise(block, "ik"[: sample.ndim], X, "ij", offset, pairing, **options)
+
+
+def score_lazy_frame(
+    method: Callable[..., Any], name: str, model: Scoring, X: Any, offset: Any, threads: int | None
+) -> Any:
+    """A LazyFrame of the scores, under `name`; or of each class's, as in "probability_high"."""
+    import polars as pl
+
+    if not (offset is None or np.isscalar(offset)):
+        raise InputError(
+            "the offset of a LazyFrame must be a number or a column's name.", option="offset"
+        )
+    if model.schema.named and model.schema.n_variables:
+        wanted = {*model.schema.variables, offset}
+        X = X.select(exact_name(column) for column in X.collect_schema() if column in wanted)
+
+    def score_batch(batch: Any) -> Any:
+        values = method(batch, offset=offset, threads=1 if threads is None else threads)
+        if values.ndim == 1:
+            return pl.DataFrame({name: values})
+        names = [f"{name}_{label}" for label in model.classes]
+        return pl.DataFrame(values, names, orient="row")
+
+    # Scoring no rows finds the type of the result, and any fault in the columns or the options.
+    schema = score_batch(pl.DataFrame(schema=X.collect_schema())).schema
+    pushdowns = {"predicate_pushdown": False, "projection_pushdown": False, "slice_pushdown": True}
+    return X.map_batches(score_batch, schema=schema, streamable=True, **pushdowns)

@@ -1,66 +1,58 @@
-"""Coefficients, and the scoring of new rows."""
+"""The Model: how one is built, saved and exported."""
 
 from __future__ import annotations
 
 import copyreg
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from numpy import ndarray
 
-from cylogit import data
-from cylogit._core import LOG_ODDS, LOG_PROBABILITY, ODDS, PROBABILITY, is_readable, score
-from cylogit.arguments import check_choice, real_or_nan
-from cylogit.data.columns import first_row
-from cylogit.data.schema import UNKNOWN, Schema
+from cylogit.arguments import check_choice
+from cylogit.data.schema import Schema
 from cylogit.errors import InputError, ModelFileError
-from cylogit.families.links import LINKS, Link
-from cylogit.model.lazy import is_lazy, score_lazily
+from cylogit.families.links import LINKS
+from cylogit.model.scoring import Scoring
 
 if TYPE_CHECKING:
     from os import PathLike
 
-    from numpy.typing import ArrayLike, NDArray
+    from numpy.typing import ArrayLike
 
-    from cylogit._core import Floats
     from cylogit._scorer import Scorer
     from cylogit.data.columns import Level
-    from cylogit.data.labels import Labels
     from cylogit.model.description import Description
+    from cylogit.table import Table
 
-_BINOMIAL = LINKS["binomial"]
 
-
-class Model:
+class Model(Scoring):
     """A logistic model that scores new rows. It holds no training data.
 
-    Build one from published coefficients, without the intercept among them. With
-    `feature_names`, or coefficients in a dict or a pandas Series, tables are matched by name;
-    otherwise by position.
+    A fit gives one of any family. This constructor builds a binomial one from published numbers.
 
-    The scoring methods take an array, a sparse matrix, a table or a dict of columns, and give one
-    value a row: NaN where a predictor is missing, and float32 if the predictors are. A 1-D X is
-    one row, unless the model has one predictor. Dask data gives a lazy Dask collection. Their
-    options are:
+    Parameters
+    ----------
+    coef : array_like, dict or pandas Series
+        The coefficients, without the intercept.
+    intercept : float
+        The log-odds where every column is 0.
+    feature_names : sequence of str, optional
+        With these, or with names in `coef`, tables are matched by name; otherwise by position.
 
-    offset: added to the log-odds; values, one number, or the name of a column.
-    unknown: an unseen level is an error ("raise"), scores "nan", or adds "zero".
-    out: a float32 or float64 array to fill.
-    threads: the most threads to use.
+    Raises
+    ------
+    InputError
+        If a number is not finite, or the names do not fit the coefficients.
+
+    Examples
+    --------
+    >>> model = cl.Model({"age": 0.04, "smoker": 0.7}, intercept=-2.3)
+    >>> model.probability({"smoker": [1], "age": [40]}).round(2)
+    array([0.5])
     """
 
     __module__ = "cylogit"  # The name that pickles hold.
-    __slots__ = (
-        "_array_width",
-        "_classes",
-        "_coef",
-        "_constants",
-        "_link",
-        "_needs_offset",
-        "_schema",
-    )
+    __slots__ = ()
 
     def __init__(
         self,
@@ -68,10 +60,11 @@ class Model:
         intercept: float = 0.0,
         feature_names: Sequence[str] | None = None,
     ) -> None:
-        from cylogit.model.published import read_coefficients, read_intercept
+        from cylogit.model.published import read_coefficients, read_intercepts
 
         values, names = read_coefficients(coef, feature_names)
-        self._assign(Schema(len(values), names), values, read_intercept(intercept), (0, 1), False)
+        constant = float(read_intercepts(intercept, ()))
+        self._assign(Schema(len(values), names), values, constant, (0, 1), False)
 
     @staticmethod
     def from_schema(
@@ -127,201 +120,316 @@ class Model:
                 f"{constants.shape}."
             )
         link.check(len(classes), constants)
-        if needs_offset and not link.takes_offset:
-            raise _no_offset(family)
+        link.check_offset(needs_offset or None)
         constants.setflags(write=False)
         model = Model.__new__(Model)
         numbers = constants if constants.ndim else float(constants)
         model._assign(schema, coef, numbers, classes, needs_offset, family)
         return model
 
-    def _assign(
-        self,
-        schema: Schema,
-        coef: Floats,
-        constants: float | Floats,
-        classes: tuple[Level, ...],
-        needs_offset: bool,
-        family: str = "binomial",
-    ) -> None:
-        """Set every field, unchecked. `coef` is contiguous, and becomes read-only."""
-        coef.setflags(write=False)
-        self._schema = schema
-        self._coef = coef
-        self._constants: Any = constants
-        self._classes = classes
-        self._needs_offset = needs_offset
-        self._link: Link = LINKS[family]
-        # The width of an array that can go straight to the kernel.
-        self._array_width = schema.n_columns if schema.is_plain else -1
+    @staticmethod
+    def from_sklearn(estimator: Any) -> Model:
+        """Build the model that a scikit-learn estimator has fitted.
 
-    def _fields(self) -> tuple[Schema, Floats, Any, tuple[Level, ...], bool, str]:
-        """The arguments of `_assign` and `from_schema` that make this model again."""
-        numbers = (self._coef, self._constants)
-        return self._schema, *numbers, self._classes, self._needs_offset, self.family
+        Parameters
+        ----------
+        estimator : LogisticRegression, LogisticRegressionCV or SGDClassifier
+            A fitted one. An SGDClassifier must have two classes and ``loss="log_loss"``.
 
-    def _bare(self) -> Model:
-        """The Model alone, without a Fit's rows or statistics."""
-        model = Model.__new__(Model)
-        model._assign(*self._fields())
-        return model
+        Returns
+        -------
+        Model
+            Binomial for two classes, and multinomial for more.
 
-    @property
-    def family(self) -> str:
-        """The family's name: "binomial", "multinomial", "ordinal" or "conditional"."""
-        return self._link.family
+        Raises
+        ------
+        InputError
+            If the estimator is unfitted, or its probabilities are not those of a logistic model.
 
-    @property
-    def coef(self) -> Floats:
-        """The coefficients, without the intercept; a row for each class if multinomial."""
-        return self._coef
-
-    @property
-    def intercept(self) -> Any:
-        """The log-odds where every column is 0: a float, or an array of them if multinomial."""
-        return self._link.intercept(self._constants)
-
-    @property
-    def cutpoints(self) -> Floats:
-        """An ordinal model's K - 1 cutpoints: P(y <= k) is sigmoid(cutpoints[k] - log_odds)."""
-        if self._link.constants_name != "cutpoints":
-            raise AttributeError(f"a {self.family} model has no cutpoints.")
-        cutpoints: Floats = self._constants
-        return cutpoints
-
-    @property
-    def feature_names(self) -> tuple[str, ...]:
-        """The name of each coefficient in `coef`."""
-        return self._schema.names
-
-    @property
-    def schema(self) -> Schema:
-        """The input variables, and the terms made of them."""
-        return self._schema
-
-    @property
-    def classes(self) -> tuple[Level, ...]:
-        """The outcome's classes, in the order of the columns of `probability`."""
-        return self._classes
-
-    @property
-    def labels(self) -> Labels:
-        """The labels of an outcome of two classes: the non-event, then the event."""
-        if len(self._classes) != 2:
-            raise AttributeError(f"this model has {len(self._classes):,} classes. Use `classes`.")
-        return self._classes
-
-    @property
-    def needs_offset(self) -> bool:
-        """Whether it was fitted with an offset, and so cannot score without one."""
-        return self._needs_offset
-
-    def probability(
-        self,
-        X: Any,
-        *,
-        offset: Any = None,
-        unknown: str = "raise",
-        out: NDArray[Any] | None = None,
-        threads: int | None = None,
-    ) -> NDArray[Any]:
-        """The probability of the event in each row. The class describes the options."""
-        return self._score(X, PROBABILITY, offset, unknown, out, threads)
-
-    def odds(
-        self,
-        X: Any,
-        *,
-        offset: Any = None,
-        unknown: str = "raise",
-        out: NDArray[Any] | None = None,
-        threads: int | None = None,
-    ) -> NDArray[Any]:
-        """The odds p / (1 - p) of the event in each row."""
-        return self._score(X, ODDS, offset, unknown, out, threads)
-
-    def log_odds(
-        self,
-        X: Any,
-        *,
-        offset: Any = None,
-        unknown: str = "raise",
-        out: NDArray[Any] | None = None,
-        threads: int | None = None,
-    ) -> NDArray[Any]:
-        """The linear predictor of each row."""
-        return self._score(X, LOG_ODDS, offset, unknown, out, threads)
-
-    def log_probability(
-        self,
-        X: Any,
-        *,
-        offset: Any = None,
-        unknown: str = "raise",
-        out: NDArray[Any] | None = None,
-        threads: int | None = None,
-    ) -> NDArray[Any]:
-        """The logarithm of the probability, accurate where the probability underflows."""
-        return self._score(X, LOG_PROBABILITY, offset, unknown, out, threads)
-
-    def classify(
-        self,
-        X: Any,
-        threshold: float = 0.5,
-        *,
-        offset: Any = None,
-        unknown: str = "raise",
-        threads: int | None = None,
-    ) -> NDArray[Any]:
-        """The event's label where its probability is at least `threshold`, else the other label.
-
-        A row that scores NaN has no label, and is an error.
+        Examples
+        --------
+        >>> from sklearn.linear_model import LogisticRegression
+        >>> estimator = LogisticRegression().fit([[0], [1], [2], [3]], ["no", "yes", "no", "yes"])
+        >>> cl.Model.from_sklearn(estimator).classes
+        ('no', 'yes')
         """
-        if not 0 <= real_or_nan(threshold) <= 1:
-            raise InputError(f"threshold must be a probability from 0 to 1, not {threshold!r}.")
-        if self._link.scores_each_class and threshold != 0.5:
-            raise InputError(
-                f"a {self.family} model gives the likeliest class, so it takes no threshold. "
-                "Compare the columns of probability() yourself.",
-                option="threshold",
-            )
-        if is_lazy(X):
-            method = partial(self._bare().classify, threshold=threshold, unknown=unknown)
-            return score_lazily(method, self._classes, X, offset, threads)  # type: ignore[no-any-return]
-        probability = self._score(X, PROBABILITY, offset, unknown, None, threads)
-        each_class = self._link.scores_each_class
-        if (
-            row := first_row(np.isnan(probability[:, 0] if each_class else probability))
-        ) is not None:
-            raise InputError(
-                f"row {row} has a missing value (NaN) or an unseen level, so it has no class. "
-                "Remove such rows, or use probability(), which scores them NaN.",
-                row=row,
-            )
-        mixed = len({isinstance(label, str) for label in self._classes}) > 1
-        labels = np.array(self._classes, dtype=object if mixed else None)
-        return labels.take(probability.argmax(axis=1) if each_class else probability >= threshold)
+        from cylogit.model.foreign import read_sklearn
+
+        return Model.from_schema(*read_sklearn(estimator))
+
+    @staticmethod
+    def from_statsmodels(results: Any) -> Model:
+        """Build the model that statsmodels has fitted.
+
+        Parameters
+        ----------
+        results : statsmodels results
+            Of Logit, a binomial GLM with the logit link, MNLogit, ConditionalLogit, or
+            OrderedModel with ``distr="logit"``.
+
+        Returns
+        -------
+        Model
+            It scores the columns of `exog` but the constant; or if a formula was fitted, a table
+            of the formula's variables.
+
+        Raises
+        ------
+        InputError
+            If the model is of another kind, or cylogit cannot rebuild a formula's columns.
+
+        Examples
+        --------
+        >>> import statsmodels.api as sm
+        >>> results = sm.Logit([0, 1, 0, 1], sm.add_constant([0, 1, 2, 3])).fit(disp=0)
+        >>> cl.Model.from_statsmodels(results).probability([1.5]).round(2)
+        array([0.5])
+        """
+        from cylogit.model.foreign import read_statsmodels
+
+        return Model.from_schema(*read_statsmodels(results))
+
+    def with_intercept(self, value: ArrayLike) -> Model:
+        """Copy the model with another intercept, as for a population with another base rate.
+
+        Parameters
+        ----------
+        value : float or array_like
+            The intercept, or one for each class of a multinomial model.
+
+        Returns
+        -------
+        Model
+            Never a Fit, whose inference would no longer hold.
+
+        Raises
+        ------
+        InputError
+            If a value is not finite, or the model is ordinal or conditional and so has none.
+
+        Examples
+        --------
+        >>> cl.Model([1.0], intercept=-3).with_intercept(0).probability([0])
+        array([0.5])
+        """
+        from cylogit.model.published import read_intercepts
+
+        if not self._link.has_intercept:
+            raise InputError(f"the {self.family} family has no intercept to replace.")
+        intercept = read_intercepts(value, np.shape(self._constants))
+        details = (self._classes, self._needs_offset, self.family)
+        return Model.from_schema(self._schema, self._coef, intercept, *details)
+
+    def contributions(self, X: Any, *, offset: Any = None, unknown: str = "raise") -> Table:
+        """Split each row's log-odds into what each term adds, as for reason codes.
+
+        Parameters
+        ----------
+        X, offset, unknown
+            As for `probability`, but X may not be lazy.
+
+        Returns
+        -------
+        Table
+            The columns "Intercept", one for each term, and "offset" if there is one. A row sums
+            to its log-odds. A multinomial model's has a row for each row and class, which the
+            columns "row" and "class" give.
+
+        Raises
+        ------
+        InputError
+            If X cannot be scored, or the table would hold over a billion numbers.
+
+        Examples
+        --------
+        >>> model = cl.Model({"age": 0.25, "smoker": 0.5}, intercept=-8)
+        >>> model.contributions({"age": [40], "smoker": [1]})["age"]
+        array([10.])
+        """
+        from cylogit.model.contributions import contributions
+
+        return contributions(self, X, offset, unknown)
 
     def scorer(self, *, unknown: str = "raise") -> Scorer:
-        """A compiled, thread-safe function from one row to its probability.
+        """Make a compiled, thread-safe function from one row to its probability.
 
-        The row is a dict, or an array, list or tuple in the order of the scorer's `variables`.
+        Parameters
+        ----------
+        unknown : {"raise", "nan", "zero"}
+            Whether an unseen level is an error, scores NaN, or adds nothing.
+
+        Returns
+        -------
+        Scorer
+            It takes a dict, or an array, list or tuple in the order of its `variables`.
+
+        Examples
+        --------
+        >>> score = cl.Model({"dose": 0.5}, intercept=-1).scorer()
+        >>> score({"dose": 2})
+        0.5
         """
         from cylogit.model.scorer import make_scorer
 
         return make_scorer(self._bare(), unknown)
 
-    def to_onnx(self, *, unknown: str = "nan") -> Any:
-        """The model as an `onnx.ModelProto`, in float64. It needs the "onnx" extra.
+    def to_c(self, name: str = "model", *, unknown: str = "nan") -> str:
+        """Write the model as one header of C99, which is valid C++ too and needs only math.h.
 
-        A graph cannot raise an error, so an unseen level scores "nan" or adds "zero".
+        Parameters
+        ----------
+        name : str
+            The start of each name in the code: "loan" gives ``loan_probability``,
+            ``loan_log_odds``, ``loan_probabilities`` and ``loan_code``.
+        unknown : {"nan", "zero"}
+            Whether an unseen level gives NaN or adds nothing.
+
+        Returns
+        -------
+        str
+            The text of the header.
+
+        Raises
+        ------
+        InputError
+            If a term cannot be expressed, such as one that needs Python code.
+
+        Examples
+        --------
+        >>> "double loan_probability(const double *row)" in cl.Model([0.5, -2]).to_c("loan")
+        True
         """
-        from cylogit.model.export import to_onnx
+        from cylogit.model.exports.c import to_c
+
+        return to_c(self, name, unknown)
+
+    def to_sql(
+        self,
+        dialect: str = "duckdb",
+        *,
+        unknown: str = "nan",
+        offset: str | float | None = None,
+        output: str = "probability",
+    ) -> str | list[str]:
+        """Write the model as one SQL expression over a table's columns. It needs the "sql" extra.
+
+        Parameters
+        ----------
+        dialect : str
+            Any of sqlglot's, such as "duckdb", "postgres", "sqlite" or "spark".
+        unknown : {"nan", "zero"}
+            Whether an unseen level gives NULL or adds nothing.
+        offset : str or float, optional
+            The name of the offset's column, or a number.
+        output : {"probability", "log_odds"}
+            What the expression computes.
+
+        Returns
+        -------
+        str or list of str
+            A list, in the order of `classes`, if each class has its own value.
+
+        Raises
+        ------
+        InputError
+            If a term cannot be expressed, such as one that needs Python code.
+
+        Examples
+        --------
+        >>> import sqlite3
+        >>> sql = cl.Model({"dose": 0.5}, intercept=-1).to_sql("sqlite")
+        >>> database = sqlite3.connect(":memory:")
+        >>> database.execute(f"SELECT {sql} FROM (SELECT 2 AS dose)").fetchone()
+        (0.5,)
+        >>> database.close()
+        """
+        from cylogit.model.exports.sql import to_sql
+
+        return to_sql(self, dialect, unknown, offset, output)
+
+    def to_polars(
+        self,
+        *,
+        unknown: str = "nan",
+        offset: str | float | None = None,
+        output: str = "probability",
+    ) -> Any:
+        """Write the model as a native polars expression, for lazy and streaming queries.
+
+        Parameters
+        ----------
+        unknown : {"nan", "zero"}
+            Whether an unseen level gives NaN or adds nothing.
+        offset : str or float, optional
+            The name of the offset's column, or a number.
+        output : {"probability", "log_odds"}
+            What the expression computes.
+
+        Returns
+        -------
+        polars.Expr or list of polars.Expr
+            It is named as `output` is. If each class has its own value, there is a list in the
+            order of `classes`, with names such as "probability_high".
+
+        Raises
+        ------
+        InputError
+            If a term cannot be expressed, such as one that needs Python code.
+
+        Examples
+        --------
+        >>> import polars as pl
+        >>> model = cl.Model({"dose": 0.5}, intercept=-1)
+        >>> pl.DataFrame({"dose": [2]}).select(model.to_polars()).item()
+        0.5
+        """
+        from cylogit.model.exports.polars import to_polars
+
+        return to_polars(self, unknown, offset, output)
+
+    def to_onnx(self, *, unknown: str = "nan") -> Any:
+        """Write the model as an ONNX graph, in float64. It needs the "onnx" extra.
+
+        Parameters
+        ----------
+        unknown : {"nan", "zero"}
+            Whether an unseen level gives NaN or adds nothing.
+
+        Returns
+        -------
+        onnx.ModelProto
+
+        Raises
+        ------
+        InputError
+            If a term cannot be expressed, such as one that needs Python code.
+
+        Examples
+        --------
+        >>> [output.name for output in cl.Model([0.5, -2]).to_onnx().graph.output]
+        ['probability', 'log_odds']
+        """
+        from cylogit.model.exports.onnx import to_onnx
 
         return to_onnx(self, unknown)
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write it, without any training row, to a JSON file that `load` restores bit for bit."""
+        """Write it, without any training row, to a JSON file that `load` restores bit for bit.
+
+        Parameters
+        ----------
+        path : str or path-like
+            A file that is there already is replaced only once the new one is whole.
+
+        Raises
+        ------
+        InputError
+            If a term needs Python code, or the file would be over 256 MiB.
+
+        Examples
+        --------
+        >>> cl.Model([0.5, -2.0]).save("model.json")
+        """
         from cylogit.atomic import replacing
         from cylogit.model import file
 
@@ -338,65 +446,11 @@ class Model:
         with replacing(path) as draft, open(draft, "wb") as written:
             written.write(content)
 
-    def _score(
-        self,
-        X: Any,
-        scale: int,
-        offset: Any,
-        unknown: str,
-        out: NDArray[Any] | None,
-        threads: int | None,
-    ) -> NDArray[Any]:
-        link = self._link
-        if link is not _BINOMIAL:
-            if scale in (PROBABILITY, LOG_PROBABILITY):
-                link.require_probability()
-            if offset is not None and not link.takes_offset:
-                raise _no_offset(link.family)
-        if offset is None and self._needs_offset:
-            raise InputError(
-                "this model was fitted with an offset, so it needs one to score. Pass offset= "
-                "with values or a column's name, or offset=0 to leave it out."
-            )
-        n_threads = 0 if threads is None else data.read_threads(threads)
-        is_array = type(X) is ndarray and is_readable(X)
-        if is_array and X.ndim == 1:
-            X = X[:, None] if self._schema.n_variables == 1 else X[None] if len(X) else X
-        if (
-            is_array
-            and X.ndim == 2
-            and X.shape[1] == self._array_width
-            and type(unknown) is str
-            and unknown in UNKNOWN
-            and (offset is None or _is_column(offset, len(X)))
-        ):
-            if out is None and link is _BINOMIAL:
-                return score(X, self._coef, self._constants, scale, offset, None, n_threads)
-            matrix, n_rows, design = X, len(X), None
-        elif is_lazy(X):
-            if out is not None:
-                raise InputError("out= cannot hold the lazy scores of Dask data. Leave it out.")
-            method = partial(self._bare()._score, scale=scale, unknown=unknown, out=None)
-            return score_lazily(method, self._classes, X, offset, threads)  # type: ignore[no-any-return]
-        else:
-            design = self._schema.design(X, unknown)
-            matrix, n_rows = design.matrix, design.n_rows
-            if offset is not None:
-                offset = data.read_offset(offset, design)
-        shape = (n_rows, *link.row_shape(self._constants, scale))
-        if out is None:
-            is_float32 = X.dtype == np.float32 if design is None else design.is_float32
-            result = np.empty(shape, np.float32 if is_float32 else np.float64)
-        else:
-            _check_out(out, shape)
-            result = np.empty_like(out) if _overlaps(X, out) or _overlaps(offset, out) else out
-        link.score(matrix, self._coef, self._constants, scale, offset, result, n_threads)
-        if design is not None and (missing := design.missing_without_a_column()) is not None:
-            result[missing] = np.nan
-        if out is None or out is result:
-            return result
-        out[:] = result
-        return out
+    def _bare(self) -> Model:
+        """The Model alone, without a Fit's rows or statistics."""
+        model = Model.__new__(Model)
+        model._assign(*self._fields())
+        return model
 
     def _describe(self, schema: object) -> Description:
         """The versioned description, given that of the schema. A Fit adds its own part."""
@@ -453,28 +507,3 @@ __test__ = {"Model": Model}
 
 def _is_internal(cls: type) -> bool:
     return cls.__module__.startswith("cylogit.")
-
-
-def _no_offset(family: str) -> InputError:
-    return InputError(
-        f"a {family} model takes no offset: one that is added to every class changes nothing.",
-        option="offset",
-    )
-
-
-def _is_column(values: Any, n_rows: int) -> bool:
-    return type(values) is ndarray and values.shape == (n_rows,) and is_readable(values)
-
-
-def _overlaps(values: object, out: NDArray[Any]) -> bool:
-    return isinstance(values, ndarray) and np.may_share_memory(values, out)
-
-
-def _check_out(out: object, shape: tuple[int, ...]) -> None:
-    if not (
-        isinstance(out, ndarray)
-        and out.shape == shape
-        and out.dtype in (np.float32, np.float64)
-        and out.flags.writeable
-    ):
-        raise InputError(f"out must be a writeable float32 or float64 array of shape {shape}.")

@@ -1,153 +1,298 @@
-"""A model's terms as the flat program that src/scorer/program.pxi runs on one row.
+"""A model's terms, lowered to the one small program that the scorer runs and the exports print.
 
-The program works on an array of registers, which starts with the row. Its steps fill the other
-registers with transforms and the columns of parts; then each block adds to the log-odds.
+A program computes float64 values from one row, with NaN for a missing one. Its steps transform
+the variables and match their levels. Its summands then add to the linear predictor of each
+equation: a multinomial model has an equation for each class, and any other has one.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from math import nan, prod
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from cylogit._scorer import Operation
-from cylogit.data.encoding import NO_COLUMN
-from cylogit.data.terms import Basis, Block, Factor, Numeric, Part, block_width
-from cylogit.model.inputs import Inputs
+from cylogit.data.levels import index_levels, spellings
+from cylogit.data.terms import Basis, Block, Cells, Factor, Numeric, Term, block_width
+from cylogit.model.inputs import Coding, Inputs, cannot_express
 
 if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
+    from cylogit._core import Floats
+    from cylogit.data.columns import Level
     from cylogit.data.expressions import Expression
-    from cylogit.model import Model
+    from cylogit.model.model import Model
+
+MAX_WEIGHTS = 2**27  # Of one block: a gigabyte.
+# The position of an unseen level within the key of a cell. No sum of the others makes up for it.
+_OUTSIDE = -(2.0**60)
+
+
+class Lookup(NamedTuple):
+    """A function of a level: its entry in `table`, or else `default`.
+
+    A missing value gives `missing`, or stays missing if that is None. The keys are levels for a
+    variable that has a Coding, and otherwise floats. A result of NaN marks an unseen level.
+    """
+
+    table: dict[Any, float]
+    default: float
+    missing: float | None = None
+
+    def then(self, function: Callable[[float], float]) -> Lookup:
+        """The lookup of a function of these results."""
+        table = {key: function(value) for key, value in self.table.items()}
+        missing = None if self.missing is None else function(self.missing)
+        return Lookup(table, function(self.default), missing)
+
+
+class Intervals(NamedTuple):
+    """A step function: values[i], where i breaks are at or below x, or if `right`, below it."""
+
+    breaks: Sequence[float]
+    values: Sequence[float]
+    right: bool = False
+    missing: float | None = None
+
+    def then(self, function: Callable[[float], float]) -> Intervals:
+        """The step function of a function of these results."""
+        missing = None if self.missing is None else function(self.missing)
+        return self._replace(values=list(map(function, self.values)), missing=missing)
+
+    @property
+    def starts(self) -> Floats:
+        """The least float64 of each interval but the first."""
+        breaks = np.array(self.breaks, np.float64)
+        return np.nextafter(breaks, np.inf) if self.right else breaks
+
+
+def choice_table(
+    choice: Lookup | Intervals, coding: Coding | None
+) -> tuple[str, Sequence[float], list[float]]:
+    """A choice as numbers: the way to make it, the rising keys, and the results.
+
+    The results are that of a missing value, the default, and then one for each key. "index" has
+    no keys, since a code is its own position. An interval's key is its least value.
+    """
+    missing = nan if choice.missing is None else choice.missing
+    if isinstance(choice, Intervals):
+        return "intervals", choice.starts.tolist(), [missing, *choice.values]
+    table, default = choice.table, choice.default
+    if coding is not None and not coding.n_buckets:
+        return "index", (), [missing, default, *(table.get(key, default) for key in coding.codes)]
+    keys = sorted(table)
+    return "search", keys, [missing, default, *map(table.__getitem__, keys)]
 
 
 class Step(NamedTuple):
-    """An operation on register `a`, and on `b` and `c` if it has more operands.
+    """An operation on the results of earlier steps, first needed by the term `label`.
 
-    It writes to the registers from `out` on, and its constants start at `table`:
-
-    IN: `size` rising keys.
-    FACTOR: `size` rising keys, then the column of each. It writes an indicator and its column.
-    CONTRASTS: `size` values for each level. `a` holds the result of a FACTOR.
-    BASIS: `size` breaks, the origins, then for each piece `b` polynomials of `c` coefficients.
+    It is one of data.expressions.OPERATIONS, or one of these, with its `detail`:
+    "variable" (the name), "constant" (the number), "lookup" (Lookup) and "intervals" (Intervals).
     """
 
-    operation: int
-    out: int
-    a: int
-    b: int
-    c: int
-    table: int
-    size: int
+    operation: str
+    operands: tuple[int, ...]
+    detail: Any
+    label: str
 
 
-class Span(NamedTuple):
-    """The columns of one part that may be nonzero: `n_values` registers from `first` on.
+class Summand(NamedTuple):
+    """What one block adds: the step `multiplier` times a polynomial in the steps `arguments`.
 
-    They start at column 0, or else at the one named in register `column`. The block's coefficients
-    start at `coef`, lie `stride` apart along this part, and `n_after` more parts follow.
+    weights[c, e, i, j, ...] multiplies arguments[0]**i * arguments[1]**j * ... in equation e, for
+    a row whose step `cell` gives c. The model's coefficients, contrasts and spline bases are all
+    folded into these. No cell means cell 0, and no multiplier means 1.
     """
 
-    first: int
-    n_values: int
-    column: int = -1
-    stride: int = 0
-    n_after: int = 0
-    coef: int = 0
+    cell: int | None
+    arguments: tuple[int, ...]
+    multiplier: int | None
+    weights: Floats
+
+    def weights_of(self, powers: tuple[int, ...]) -> Floats:
+        """The weight of these powers of the arguments, by cell and equation."""
+        index: Any = (..., *powers)
+        weights: Floats = self.weights[index]
+        return weights
 
 
 class Program:
-    """The program of a model. Raises InputError for a term that only Python can compute.
+    """The program of a model. Raises InputError, naming `target`, for a term that has none.
 
-    `levels` has for each variable its codes if it has any, and else whether it has levels.
+    An unseen level adds nothing if `unknown` is "zero", and otherwise gives NaN. A plain model's
+    program is the product with `coef`, and has no steps or summands unless it is `written_out`.
     """
 
-    def __init__(self, model: Model) -> None:
-        schema = model.schema
-        self._inputs = inputs = Inputs(schema, "the C API")
-        self._coef = np.append(model.coef, 0.0)
-        self._steps: list[Step] = []
-        self._spans: list[Span] = []
-        self._tables: list[float] = []
-        self._parts: dict[Part, Span] = {}
-        variables = () if schema.is_plain else schema.variables
-        self._registers: dict[Expression, int] = {("column", v): j for j, v in enumerate(variables)}
-        self.n_registers = schema.n_variables
-        self.codes = inputs.codes
-        self.levels = [self.codes.get(name) or name in inputs.levels for name in variables]
-        for term in () if schema.is_plain else schema.terms:
-            start = term.columns.start
-            for block in term.blocks:
-                self._add_block(block, start)
-                start += block_width(block)
+    def __init__(self, model: Model, unknown: str, target: str, written_out: bool = False) -> None:
+        self.model, self.target = model, target
+        self.inputs = Inputs(model.schema, target)
+        self.coef = np.atleast_2d(model.coef)
+        self.intercepts = np.atleast_1d(model.intercept)
+        self.is_product = model.schema.is_plain and not written_out
+        self.steps: list[Step] = []
+        self.summands: list[Summand] = []
+        self._zero_if_unseen = unknown == "zero"
+        self._known: dict[object, int] = {}
+        self._label = ""
+        for term in () if self.is_product else model.schema.terms:
+            self._add_term(term)
 
-    def arrays(self) -> tuple[NDArray[Any], ...]:
-        """The coefficients, steps, spans and tables."""
-        steps, spans = np.array(self._steps, np.int64), np.array(self._spans, np.int64)
-        return self._coef, steps, spans, np.array(self._tables, np.float64)
+    def coding_of(self, number: int) -> Coding | None:
+        """The coding of a step that is a coded variable."""
+        step = self.steps[number]
+        return self.inputs.codings.get(step.detail) if step.operation == "variable" else None
 
-    def _add_block(self, block: Block, start: int) -> None:
-        # A block without columns still passes on a NaN, through the 0 after the last coefficient.
-        stride, start = (1, start) if block_width(block) else (0, len(self._coef) - 1)
-        for n_after, part in zip(reversed(range(len(block))), block, strict=True):
-            if part not in self._parts:
-                self._parts[part] = self._part(part)
-            span = self._parts[part]
-            self._spans.append(span._replace(stride=stride, n_after=n_after, coef=start))
-            stride *= part.width
+    def _step(self, operation: str, *operands: int, detail: Any = None, key: object = None) -> int:
+        """The number of a step, which is added unless one with these operands and key exists."""
+        identity = (operation, operands, key)
+        if identity not in self._known:
+            self._known[identity] = len(self.steps)
+            self.steps.append(Step(operation, operands, detail, self._label))
+        return self._known[identity]
 
-    def _step(
-        self,
-        operation: str,
-        operands: Sequence[int],
-        table: Sequence[float] = (),
-        size: int = 0,
-        n_results: int = 1,
-    ) -> int:
-        a, b, c = (*operands, operands[0], operands[0])[:3]
-        out, code = self.n_registers, Operation[operation.upper()]
-        self._steps.append(Step(code, out, a, b, c, len(self._tables), size))
-        self._tables.extend(table)
-        self.n_registers += n_results
-        return out
+    def _constant(self, value: float) -> int:
+        return self._step("constant", detail=float(value), key=float(value).hex())
 
-    def _register(self, expression: Expression) -> int:
-        if expression not in self._registers:
-            kind, *operands = expression
-            if kind == "constant":
-                out = self._step(kind, [0], operands)
-            elif kind == "in":
-                column = ("column", operands[0])
-                keys = sorted(self._inputs.keys(column, operands[1]))
-                out = self._step(kind, [self._register(column)], keys, len(keys))
+    def _value(self, expression: Expression) -> int:
+        operation, first, *others = expression
+        if operation == "constant":
+            return self._constant(first)
+        if operation in ("column", "hash"):  # A hashed variable is given as its bucket.
+            return self._step("variable", detail=first, key=first)
+        if operation == "missing":
+            return self._match(("column", first), Lookup({}, 0.0, 1.0), expression)
+        if operation == "in":
+            members = Lookup(dict.fromkeys(spellings(others[0]), 1.0), 0.0)
+            return self._match(("column", first), members, expression)
+        return self._step(operation, *map(self._value, (first, *others)))
+
+    def _match(self, expression: Expression, lookup: Lookup, key: object) -> int:
+        """The step that looks up the level of an expression."""
+        if expression[0] == "cut":
+            _, operand, breaks, levels, right = expression
+            missing = nan if lookup.missing is None else lookup.missing
+            results = {**lookup.table, None: missing}
+            values = [results.get(level, lookup.default) for level in levels]
+            intervals = Intervals(breaks, values, right, lookup.missing)
+            return self._step("intervals", self._value(operand), detail=intervals, key=key)
+        coding = self.inputs.codings.get(expression[1]) if expression[0] == "column" else None
+        table: dict[Any, float]
+        if coding is None:
+            entries = lookup.table.items()
+            table = {float(k): v for k, v in entries if not isinstance(k, str) and abs(k) < 1e308}
+        else:
+            # Blank text that another term has as a level is still missing here.
+            blanks = [text for text in coding.codes if isinstance(text, str) and not text.strip()]
+            table = dict.fromkeys(blanks, nan if lookup.missing is None else lookup.missing)
+            table |= {k: v for k, v in lookup.table.items() if k in coding.codes}
+        detail = lookup._replace(table=table)
+        return self._step("lookup", self._value(expression), detail=detail, key=key)
+
+    def _level(self, factor: Factor, results: Sequence[float], unseen: float) -> int:
+        """The step that gives results[i] for a factor's level i."""
+        index: dict[Level | None, int] = index_levels(factor.levels)
+        del index[None]
+        table = {value: float(results[position]) for value, position in index.items()}
+        default = table.get(factor.other, unseen if self._zero_if_unseen else nan)
+        missing = None if factor.missing is None else table.get(factor.missing, default)
+        return self._match(factor.expression, Lookup(table, default, missing), (factor, unseen))
+
+    def _key(self, steps: Sequence[int], sizes: Sequence[int]) -> int:
+        """One number for several positions, of which the first varies fastest."""
+        key = steps[0]
+        for j in range(1, len(steps)):
+            stride = self._constant(prod(sizes[:j]))
+            key = self._step("add", key, self._step("multiply", steps[j], stride))
+        return key
+
+    def _cell(self, cells: Cells, results: Sequence[float], default: float) -> tuple[int, int]:
+        """The steps of a row's key, which is negative for an unseen level, and of its result."""
+        positions = [self._level(f, range(len(f.levels)), _OUTSIDE) for f in cells.factors]
+        key = self._key(positions, [len(factor.levels) for factor in cells.factors])
+        table = dict(zip(map(float, cells.keys), map(float, results), strict=True))
+        detail = Lookup(table, float(default))
+        return key, self._step("lookup", key, detail=detail, key=(cells, default))
+
+    def _add_term(self, term: Term) -> None:
+        self._label, start = term.label, term.columns.start
+        gates = []
+        if term.seen is not None:
+            unseen = 0.0 if self._zero_if_unseen else nan
+            key, listed = self._cell(term.seen, [1.0] * term.seen.width, unseen)
+            if self._zero_if_unseen:  # A level that is itself unseen leaves the other blocks alone.
+                listed = self._step("maximum", listed, self._step("less", key, self._constant(0)))
+            gates.append(listed)
+        for block in term.blocks:
+            stop = start + block_width(block)
+            self._add_block(block, self.coef[:, start:stop], gates)
+            start = stop
+
+    def _add_block(self, block: Block, coef: Floats, gates: list[int]) -> None:
+        """Each part in turn replaces its axis of the coefficients by a choice and an order."""
+        weights = coef.reshape((len(coef), *(part.width for part in block)), order="F")
+        choices, arguments, multipliers = [], [], []
+        for part in block:
+            weights = np.moveaxis(weights, 1, -1)
+            if isinstance(part, Numeric):
+                multipliers.append(self._value(part.expression))
+                weights = weights[..., None]
+            elif isinstance(part, Basis):
+                weights = self._fold(weights, np.array(part.coefficients))
+                piece, distance = self._piece(part)
+                choices.append(piece)
+                arguments.append(distance)
             else:
-                out = self._step(kind, [self._register(operand) for operand in operands])
-            self._registers[expression] = out
-        return self._registers[expression]
+                choice, weights = self._indicator(part, weights)
+                choices.append(choice)
+                weights = weights[..., None]
+        choice_axes = [1 + 2 * j for j in range(len(block))]
+        order_axes = [axis + 1 for axis in choice_axes]
+        shape = dict(zip(block, np.reshape(weights.shape[1:], (-1, 2)).tolist(), strict=True))
+        sizes = [shape[part][0] for part in block if not isinstance(part, Numeric)]
+        orders = [shape[part][1] for part in block if isinstance(part, Basis)]
+        weights = weights.transpose(*reversed(choice_axes), 0, *order_axes)
+        multipliers += gates
+        multiply = partial(self._step, "multiply")
+        summand = Summand(
+            self._key(choices, sizes) if choices else None,
+            tuple(arguments),
+            reduce(multiply, multipliers) if multipliers else None,
+            np.ascontiguousarray(weights.reshape(prod(sizes), len(coef), *orders)),
+        )
+        self.summands.append(summand)
 
-    def _part(self, part: Part) -> Span:
-        x = self._register(part.expression)
-        if isinstance(part, Numeric):
-            return Span(x, 1)
-        return self._basis(part, x) if isinstance(part, Basis) else self._factor(part, x)
+    def _check_size(self, weights: Floats, new_size: int) -> None:
+        if prod(weights.shape[:-1]) * new_size > MAX_WEIGHTS:
+            reason = f"its table would hold more than {MAX_WEIGHTS:,} numbers"
+            raise cannot_express(self._label, self.target, reason)
 
-    def _basis(self, basis: Basis, x: int) -> Span:
-        pieces = np.array(basis.coefficients).transpose(1, 0, 2)
-        table = [*basis.breaks, *basis.origins, *pieces.ravel().tolist()]
-        first = self._step("basis", [x, *pieces.shape[1:]], table, len(basis.breaks), basis.width)
-        return Span(first, basis.width)
+    def _fold(self, weights: Floats, columns: Floats) -> Floats:
+        """The sum of a part's columns, each times its weights, which are on the last axis."""
+        self._check_size(weights, prod(columns.shape[1:]))
+        with np.errstate(all="ignore"):
+            return np.tensordot(weights, columns, 1)
 
-    def _factor(self, factor: Factor, x: int) -> Span:
-        levels = factor.levels if factor.contrasts else factor.indicated
-        column_of = {level: column for column, level in enumerate(levels)}
-        level_of = self._inputs.keys(factor.expression, factor.levels)
-        keys = sorted(level_of)
-        columns = [column_of.get(level_of[key], NO_COLUMN) for key in keys]
-        found = self._step("factor", [x], [*keys, *columns], len(keys), 2)
-        if not factor.contrasts:
-            return Span(found, 1, found + 1)
-        table = np.array(factor.contrasts).T.ravel().tolist()
-        first = self._step("contrasts", [found], table, factor.width, factor.width)
-        return Span(first, factor.width)
+    def _piece(self, basis: Basis) -> tuple[int, int]:
+        """The steps of the piece that a row falls in, and of its distance from the origin."""
+        x = self._value(basis.expression)
+        piece, origin = (
+            self._step("intervals", x, detail=Intervals(basis.breaks, v), key=(basis.breaks, v))
+            for v in (tuple(map(float, range(len(basis.origins)))), basis.origins)
+        )
+        return piece, self._step("subtract", x, origin)
+
+    def _indicator(self, part: Factor | Cells, weights: Floats) -> tuple[int, Floats]:
+        """The step of a row's choice, and the weights of each choice. The last adds nothing."""
+        if isinstance(part, Cells):
+            choice = self._cell(part, range(part.width), part.width)[1]
+        elif part.contrasts:
+            weights = self._fold(weights, np.array(part.contrasts))
+            choice = self._level(part, range(len(part.levels)), float(len(part.levels)))
+        else:
+            column_of = {level: column for column, level in enumerate(part.indicated)}
+            columns = [column_of.get(level, part.width) for level in part.levels]
+            choice = self._level(part, columns, float(part.width))
+        self._check_size(weights, weights.shape[-1] + 1)
+        return choice, np.concatenate((weights, np.zeros((*weights.shape[:-1], 1))), axis=-1)

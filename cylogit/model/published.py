@@ -15,12 +15,13 @@ if TYPE_CHECKING:
     from cylogit._core import Floats
 
 
-def read_intercept(intercept: Any) -> float:
-    """One finite number."""
+def read_intercepts(intercept: Any, shape: tuple[int, ...]) -> Floats:
+    """One finite number, or for a shape (K,), one for each class."""
     values = as_floats(read_column(intercept, "intercept"), "intercept")
-    if len(values) != 1 or not np.isfinite(values[0]):
-        raise InputError(f"intercept must be one finite number, not {intercept!r}.")
-    return float(values[0])
+    if values.shape != (shape or (1,)) or not np.isfinite(values).all():
+        each = f" for each of the {shape[0]:,} classes" if shape else ""
+        raise InputError(f"intercept must be one finite number{each}, not {intercept!r}.")
+    return values.reshape(shape)
 
 
 def read_coefficients(coef: Any, feature_names: Any) -> tuple[Floats, tuple[str, ...] | None]:

@@ -4,16 +4,22 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cylogit._scorer import Scorer
-from cylogit.data.columns import as_floats, is_masked, listing
+from cylogit._core import LOG_ODDS, PROBABILITY
+from cylogit._scorer import Coder, Scorer
+from cylogit.data.columns import as_floats, as_level, is_masked, listing
 from cylogit.data.design import match
-from cylogit.data.frames import Frame, index_of, read_column, read_table
+from cylogit.data.frames import Frame, index_of, named_row, read_column, read_table
+from cylogit.data.levels import bucket
 from cylogit.data.schema import check_unknown
 from cylogit.errors import InputError
+from cylogit.families.links import LINKS
+from cylogit.model.packing import Packed
 from cylogit.model.program import Program
 
 if TYPE_CHECKING:
@@ -23,8 +29,6 @@ if TYPE_CHECKING:
 def make_scorer(model: Model, unknown: str) -> Scorer:
     """The scorer of a model."""
     check_unknown(unknown)
-    if model.family != "binomial":
-        raise InputError(f"a {model.family} model has no scorer.")
     return Scorer(RowReader(model, unknown))
 
 
@@ -34,14 +38,33 @@ class RowReader:
     def __init__(self, model: Model, unknown: str) -> None:
         self.model = model
         self.unknown = unknown
-        try:
-            self.program: Program | None = Program(model)
-        except InputError:
-            self.program = None
+        self.packed: Packed | None = None
+        with suppress(InputError):
+            self.packed = self.require_packed()
 
-    def require_program(self) -> Program:
-        """The program, or the error that names the term in its way."""
-        return self.program or Program(self.model)
+    def require_packed(self) -> Packed:
+        """The packed program, or the error that names the term in its way."""
+        return self.packed or Packed(Program(self.model, self.unknown, "the C API"))
+
+    def require_probability(self) -> None:
+        """Refuse if the model's family gives none."""
+        LINKS[self.model.family].require_probability()
+
+    def too_many_functions(self, limit: int) -> InputError:
+        """The error when every slot for a `function` is taken."""
+        return InputError(
+            f"at most {limit} scorers can have a function at one time. Delete some of them and "
+            "their functions, or use the C API, which takes the model as an argument."
+        )
+
+    def coders(self) -> tuple[Coder | bool, ...]:
+        """For each variable, its Coder if it has a coding, and else whether it has levels."""
+        inputs = self.require_packed().inputs
+        coders = {
+            name: Coder(codes, kind, partial(_bucket, n_buckets) if n_buckets else None)
+            for name, (codes, kind, n_buckets) in inputs.codings.items()
+        }
+        return tuple(coders.get(v, v in inputs.levels) for v in self.model.schema.variables)
 
     def keys(self) -> tuple[str, ...]:
         """The variables, interned so that a dict written in code matches them by identity."""
@@ -72,6 +95,7 @@ class RowReader:
 
     def offset(self, row: Any, offset: Any) -> float:
         """An offset that is not a plain number."""
+        LINKS[self.model.family].check_offset(offset)
         if offset is None:
             raise InputError(
                 "this model was fitted with an offset, so it needs one to score. Call "
@@ -84,11 +108,26 @@ class RowReader:
             offset = fields.native(fields.position(offset))
         return float(as_floats(read_column(_single(offset, "offset"), "offset"), "offset")[0])
 
-    def log_odds(self, values: list[Any]) -> float:
-        """The log-odds, without an offset, of what `values` gave."""
-        pairs = zip(self.model.schema.variables, values, strict=True)
+    def score(self, row: Any, offset: float, wants_probability: bool) -> Any:
+        """The scorer's result, from the row as a table."""
+        model = self.model
+        pairs = zip(model.schema.variables, self.values(row), strict=True)
         table = {name: _single(value, repr(name)) for name, value in pairs}
-        return float(self.model.log_odds(table, offset=0, unknown=self.unknown, out=np.empty(1))[0])
+        link, method = (
+            LINKS[model.family],
+            model.probability if wants_probability else model.log_odds,
+        )
+        out = np.empty(
+            (1, *link.row_shape(model._constants, PROBABILITY if wants_probability else LOG_ODDS))
+        )
+        method(table, offset=offset if link.takes_offset else None, unknown=self.unknown, out=out)
+        return tuple(out[0].tolist()) if out.ndim == 2 else out.item()
+
+
+def _bucket(n_buckets: int, value: Any) -> int:
+    level = as_level(value, "a hashed variable")
+    assert level is not None
+    return bucket(level, n_buckets)
 
 
 def _single(value: Any, what: str) -> list[Any]:
@@ -103,24 +142,19 @@ def _single(value: Any, what: str) -> list[Any]:
 
 def _fields(row: Any, wanted: Sequence[str]) -> Frame | None:
     """A row's values under their names, if it has names."""
-    if isinstance(row, np.ndarray | np.void) and row.dtype.names and not row.ndim:
-        names, values = row.dtype.names, [row[name] for name in row.dtype.names]
-    elif isinstance(row, Sequence) and hasattr(row, "_fields"):  # A named tuple.
-        names, values = row._fields, list(row)
-    elif isinstance(row, Mapping):
-        names, values = tuple(row), list(row.values())
-    elif read_table(row) is not None:
-        raise InputError("a scorer takes one row, not a table. For tables, use model.probability.")
-    elif (index := index_of(row)) is not None:
-        names, values = index.tolist(), row.tolist()
-        if not any(isinstance(n, str) for n in names) and set(wanted) - set(map(str, names)):
-            return None
-    elif hasattr(row, "keys"):  # A database row.
-        names = tuple(row.keys())
-        values = [row[name] for name in names]
-    else:
+    fields = named_row(row._asdict() if hasattr(row, "_asdict") else row)
+    if fields is None:
+        if read_table(row) is not None:
+            raise InputError(
+                "a scorer takes one row, not a table. For tables, use model.probability."
+            )
         return None
-    return Frame([str(name) for name in names], 1, values.__getitem__, read_column)
+    # A pandas row whose labels are numbers, and not the model's, is read by position.
+    is_numbered = index_of(row) is not None and not any(isinstance(name, str) for name in fields)
+    names = list(map(str, fields))
+    if is_numbered and set(wanted) - set(names):
+        return None
+    return Frame(names, 1, list(fields.values()).__getitem__, read_column)
 
 
 def _in_order(row: Any) -> list[Any]:

@@ -12,7 +12,6 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from cylogit._core import LOG_ODDS, log_sigmoid, score, sigmoid
-from cylogit.data import Schema
 from cylogit.data.sparse import check_structure, is_sparse
 from cylogit.model import Model
 from cylogit.sklearn import inputs, parameters
@@ -44,15 +43,9 @@ class DropIn(Mixin):  # type: ignore[misc]
     def model_(self) -> Model:
         """The fitted coefficients as a `cylogit.Model`, for its scorer, model file and exports."""
         check_is_fitted(self, "coef_")
-        classes = np.asarray(self.classes_).tolist()
-        if parameters.is_older_scheme(self, len(classes)):
+        if parameters.is_older_scheme(self, len(self.classes_)):
             raise AttributeError("model_ needs a binomial or multinomial fit, not one-versus-rest.")
-        coef = self.coef_.toarray() if is_sparse(self.coef_) else np.asarray(self.coef_)
-        names = tuple(self.feature_names_in_) if hasattr(self, "feature_names_in_") else None
-        schema = Schema(coef.shape[1], names)
-        if len(classes) == 2:
-            return Model.from_schema(schema, coef[0], np.ravel(self.intercept_)[0], classes)
-        return Model.from_schema(schema, coef, self.intercept_, classes, family="multinomial")
+        return Model.from_sklearn(self)
 
     def to_sklearn(self) -> Any:
         """Copy this estimator into scikit-learn's own class, for tools that know only that one.

@@ -2,11 +2,11 @@
 
 cpdef enum Operation:
     NEGATIVE, ABSOLUTE, SIGN, SQRT, EXP, EXPM1, LOG, LOG1P, LOG2, LOG10, SIN, COS, TAN, TANH
-    ARCTAN, ARCSINH, FLOOR, CEIL
+    ARCTAN, ARCSINH, FLOOR, CEIL, RINT
     ADD, SUBTRACT, MULTIPLY, DIVIDE, FLOOR_DIVIDE, REMAINDER, MINIMUM, MAXIMUM, POWER
     LESS, LESS_EQUAL, GREATER, GREATER_EQUAL, EQUAL, NOT_EQUAL, LOGICAL_AND, LOGICAL_OR
-    # These are more than arithmetic: see `run`.
-    WHERE, CONSTANT, IN, FACTOR, CONTRASTS, BASIS
+    # These are more than arithmetic: see `run_steps`.
+    WHERE, ISNAN, CONSTANT, INDEX, SEARCH, INTERVALS
 
 
 cdef inline double remainder(double a, double b) noexcept nogil:
@@ -65,6 +65,8 @@ cdef inline double calculate(Operation operation, double a, double b) noexcept n
         return math.floor(a)
     elif operation == CEIL:
         return math.ceil(a)
+    elif operation == RINT:
+        return math.rint(a)
     elif operation == ADD:
         return a + b
     elif operation == SUBTRACT:

@@ -37,66 +37,118 @@ cdef inline bint is_whole(double x) noexcept:
     return x == math.floor(x) and math.fabs(x) < 2**24
 
 
-cdef inline bint read_code(value, dict codes, double* out) except -1:
-    if value is None or isinstance(value, float) and isnan(PyFloat_AS_DOUBLE(value)):
-        out[0] = NAN
+@cython.final
+@cython.auto_pickle(False)
+cdef class Coder:
+    """Reads a variable that has a Coding. `bucket` is the function of a hashed one."""
+
+    cdef dict codes
+    cdef object bucket
+    cdef bint takes_text, takes_numbers
+
+    def __init__(self, codes, kind, bucket):
+        self.codes, self.bucket = codes, bucket
+        self.takes_text, self.takes_numbers = kind != "number", kind != "text"
+
+    cdef inline bint read(self, value, double* out) except -1:
+        if value is None or isinstance(value, float) and isnan(PyFloat_AS_DOUBLE(value)):
+            out[0] = NAN
+            return True
+        cdef bint is_text = type(value) is str or type(value) is numpy_text
+        if not (is_text or isinstance(value, (int, float))):
+            return False
+        cdef PyObject* code = PyDict_GetItemWithError(self.codes, value)
+        if code != NULL:
+            out[0] = <Py_ssize_t><object>code
+        elif is_text and not value.strip():
+            out[0] = NAN
+        elif self.takes_text if is_text else self.takes_numbers:
+            out[0] = -1 if self.bucket is None else self.bucket(value)
+        else:
+            return False
         return True
-    if not (type(value) is str or type(value) is numpy_text or isinstance(value, (int, float))):
-        return False
-    cdef PyObject* code = PyDict_GetItemWithError(codes, value)
-    out[0] = -1 if code == NULL else <Py_ssize_t><object>code
-    return True
 
 
 @cython.final
 cdef class Scorer:
     """A model as a compiled function of one row. Any number of threads may share it.
 
-    `score(row, *, offset=None)` is the probability, as a float. The row is a dict, or an array,
-    list or tuple in the order of `variables`. `offset` is a number, or the name of a field.
+    ``score(row, *, offset=None)`` is the probability as a float, or for a multinomial or ordinal
+    model a tuple with that of each class. The row is a dict, or an array, list or tuple in the
+    order of `variables`. `offset` is a number, or the name of a field.
     """
 
     cdef void* vectorcall
     cdef Program program
-    cdef object reader, arrays
+    cdef object reader, packed
+    cdef object closure         # the value of `function`, once it has been asked for
     cdef tuple keys             # the variables, interned; None until the first dict
-    cdef tuple levels           # Program.levels; None for a plain model
+    cdef tuple coders           # for each variable, a Coder or whether it has levels; None if plain
     cdef bint is_compiled, has_codes, has_levels, refuses_unseen
 
     def __init__(self, reader):
         if self.reader is not None:
             raise TypeError("a scorer cannot be changed")
-        model, program = reader.model, reader.program
-        self.reader = reader
+        model, packed = reader.model, reader.packed
+        self.reader, self.packed = reader, packed
         self.refuses_unseen = reader.unknown == "raise"
-        self.program.model = cylogit_model(model.schema.n_variables, model.needs_offset,
-                                           row_log_odds, row_probability, row_probabilities)
-        self.program.intercept = model.intercept
-        self.program.is_plain = model.schema.is_plain
-        self.program.unseen = 0 if reader.unknown == "zero" else NAN
-        if program is None:
+        cdef Program* program = &self.program
+        program.family = FAMILIES[model.family]
+        program.n_equations = np.size(model.intercept)
+        program.model = cylogit_model(
+            model.schema.n_variables, model.needs_offset, row_log_odds, row_probability,
+            row_probabilities, len(model.classes), program.n_equations, row_class_log_odds,
+            row_class_probabilities)
+        if packed is None:
             return
-        self.arrays = coef, steps, spans, tables = program.arrays()
-        self.program.coef = <double*>cnp.PyArray_DATA(coef)
-        self.program.steps, self.program.n_steps = <Step*>cnp.PyArray_DATA(steps), len(steps)
-        self.program.spans, self.program.n_spans = <Span*>cnp.PyArray_DATA(spans), len(spans)
-        self.program.tables = <double*>cnp.PyArray_DATA(tables)
-        self.program.n_registers = program.n_registers
-        if not self.program.is_plain:
-            self.levels = tuple(program.levels)
-            self.has_levels = any(program.levels)
-            self.has_codes = bool(program.codes)
+        program.is_product = model.schema.is_plain
+        program.tables = <double*>cnp.PyArray_DATA(packed.tables)
+        program.coef = program.tables + <Py_ssize_t>packed.coef
+        program.intercepts = program.tables + <Py_ssize_t>packed.intercepts
+        program.cutpoints = program.tables + <Py_ssize_t>packed.cutpoints
+        program.widths = program.tables + <Py_ssize_t>packed.widths
+        program.steps = <Step*>cnp.PyArray_DATA(packed.steps)
+        program.summands = <Summand*>cnp.PyArray_DATA(packed.summands)
+        program.axes = <Axis*>cnp.PyArray_DATA(packed.axes)
+        program.n_steps, program.n_summands = len(packed.steps), len(packed.summands)
+        program.n_registers = packed.n_registers
+        if not program.is_product:
+            self.coders = reader.coders()
+            self.has_levels = any(self.coders)
+            self.has_codes = bool(packed.inputs.codings)
         self.is_compiled = True
 
     def __cinit__(self):
         self.vectorcall = <void*>call
 
     def __call__(self, row, /, *, offset=None):
-        return sigmoid(self.score(row, offset))
+        return self.score(row, offset, True)
 
     def log_odds(self, row, /, *, offset=None):
-        """The linear predictor of one row."""
-        return self.score(row, offset)
+        """Compute the linear predictor of one row.
+
+        Parameters
+        ----------
+        row : dict, array, list or tuple
+        offset : float or str, optional
+            A number to add, or the name of a field of the row.
+
+        Returns
+        -------
+        float or tuple of float
+            A tuple, with one value for each class, if the model is multinomial.
+
+        Raises
+        ------
+        InputError
+            If the row lacks a variable, or holds a value that the model cannot read.
+
+        Examples
+        --------
+        >>> cl.Model([2.0, 1.0]).scorer().log_odds([1, 3])
+        5.0
+        """
+        return self.score(row, offset, False)
 
     @property
     def variables(self):
@@ -106,12 +158,27 @@ cdef class Scorer:
     @property
     def codes(self):
         """For the C API, the variables that hold text, each with the code of every level."""
-        codes = self.reader.require_program().codes
-        return {name: dict(codes[name]) for name in codes}
+        codings = self.reader.require_packed().inputs.codings
+        return {name: dict(c.codes) for name, c in codings.items() if not c.n_buckets}
+
+    @property
+    def function(self):
+        """The probability as a ctypes function, which Numba's nopython code can call.
+
+        It takes the address of a contiguous float64 row as in the C API, such as ``row.ctypes``;
+        then the offset, if the model needs one; and for a multinomial or ordinal model, the
+        address of an array to fill with each class's probability. It is valid while it is kept.
+        """
+        self.reader.require_packed()
+        self.reader.require_probability()
+        if self.closure is None:
+            # A twin, since a cycle with this scorer would hold the slot until a collection.
+            self.closure = function_of(Scorer(self.reader))
+        return self.closure
 
     @property
     def _capsule(self):
-        self.reader.require_program()
+        self.reader.require_packed()
         return PyCapsule_New(&self.program.model, CYLOGIT_CAPSULE, NULL)
 
     def __reduce__(self):
@@ -121,12 +188,12 @@ cdef class Scorer:
         return f"<cylogit scorer of {self.program.model.n_variables:,} variables>"
 
     cdef inline bint read_value(self, Py_ssize_t j, value, double* row) except -1:
-        if self.levels is None:
+        if self.coders is None:
             return read_number(value, False, row + j)
-        cdef PyObject* levels = <PyObject*>self.levels[j]
-        if type(<object>levels) is dict:
-            return read_code(value, <dict>levels, row + j)
-        return read_number(value, <object>levels is True, row + j)
+        cdef PyObject* coder = <PyObject*>self.coders[j]
+        if type(<object>coder) is Coder:
+            return (<Coder>coder).read(value, row + j)
+        return read_number(value, <object>coder is True, row + j)
 
     cdef bint read_dict(self, dict source, double* row) except -1:
         cdef PyObject* value
@@ -187,44 +254,62 @@ cdef class Scorer:
         cdef Py_ssize_t i
         for i in range(self.program.n_steps):
             step = self.program.steps + i
-            if step.operation == FACTOR and isnan(registers[step.out]):
-                if not isnan(registers[step.a]):
+            if step.operation >= INDEX and isnan(registers[step.out]):
+                if step.c or not isnan(registers[step.a]):
                     return False
         return True
 
-    cdef double score(self, row, offset) except? -1:
-        cdef double[ON_STACK] stack
-        cdef double* registers
-        cdef double total, shift = 0
+    cdef inline object score(self, row, offset, bint wants_probability):
+        cdef double z, shift = 0
         if offset is not None or self.program.model.needs_offset:
-            if offset is None or not read_number(offset, False, &shift):
+            if offset is None or self.program.family == MULTINOMIAL or not read_number(
+                    offset, False, &shift):
                 shift = self.reader.offset(row, offset)
-        if not self.is_compiled:
-            return self.reader.log_odds(self.reader.values(row)) + shift
-        if (self.program.is_plain and type(row) is cnp.ndarray and self.fits(<cnp.ndarray>row)
+        if (self.program.is_product and self.program.family == BINOMIAL
+                and type(row) is cnp.ndarray and self.fits(<cnp.ndarray>row)
                 and cnp.PyArray_TYPE(<cnp.ndarray>row) == cnp.NPY_DOUBLE
                 and cnp.PyArray_IS_C_CONTIGUOUS(<cnp.ndarray>row)):
-            return run(&self.program, <double*>cnp.PyArray_DATA(<cnp.ndarray>row)) + shift
-        registers = borrow_registers(&self.program, stack)
+            z = predictor(&self.program, 0, <double*>cnp.PyArray_DATA(<cnp.ndarray>row)) + shift
+            return sigmoid(z) if wants_probability else z
+        return self.read_and_score(row, shift, wants_probability)
+
+    cdef object read_and_score(self, row, double shift, bint wants_probability):
+        if not self.is_compiled or wants_probability and self.program.family == CONDITIONAL:
+            return self.reader.score(row, shift, wants_probability)
+        cdef double[ON_STACK] stack
+        cdef double* registers = borrow_registers(&self.program, stack)
         if registers == NULL:
             raise MemoryError()
+        cdef double* scores = registers + self.program.model.n_variables
         try:
             if self.read(row, registers) or self.read(self.reader.values(row), registers):
-                total = run(&self.program, registers)
-                if not (isnan(total) and self.refuses_unseen) or self.knew_every_level(registers):
-                    return total + shift
+                run(&self.program, registers, shift, scores)
+                if not (isnan(scores[0]) and self.refuses_unseen
+                        and not self.knew_every_level(registers)):
+                    return self.result(scores, wants_probability)
         finally:
             return_registers(registers, stack)
-        return self.reader.log_odds(self.reader.values(row)) + shift
+        return self.reader.score(row, shift, wants_probability)
+
+    cdef inline object result(self, double* scores, bint wants_probability):
+        """A float or a tuple, from the linear predictors."""
+        cdef Py_ssize_t k
+        if wants_probability:
+            if self.program.family == BINOMIAL:
+                return sigmoid(scores[0])
+            to_probabilities(&self.program, scores)
+        elif self.program.family != MULTINOMIAL:
+            return scores[0]
+        return tuple([scores[k] for k in range(self.program.model.n_classes)])
 
 
 cdef object call(Scorer scorer, PyObject** arguments, size_t flags, PyObject* names):
     """Scorer.__call__ by the vectorcall protocol, which builds no tuple or dict."""
     if PyVectorcall_NARGS(flags) == 1:
         if names == NULL:
-            return sigmoid(scorer.score(<object>arguments[0], None))
+            return scorer.score(<object>arguments[0], None, True)
         if len(<tuple>names) == 1 and (<tuple>names)[0] == "offset":
-            return sigmoid(scorer.score(<object>arguments[0], <object>arguments[1]))
+            return scorer.score(<object>arguments[0], <object>arguments[1], True)
     return PyObject_Vectorcall(getattr(scorer, "__call__"), arguments, flags, names)
 
 

@@ -6,8 +6,7 @@ from numpy.testing import assert_allclose
 from scipy.special import expit
 
 import cylogit as cl
-from cylogit.data.expressions import OPERATIONS
-from support.models import FORMULAS, awkward_people, fitted, model_of_operation, people
+from support.models import FORMULAS, awkward_people, fitted, people
 
 onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -44,25 +43,11 @@ def test_formulas_match_the_batch_route(terms, unknown, l2):
     assert_allclose(probability, model.probability(table, unknown=unknown), rtol=1e-11)
 
 
-@pytest.mark.parametrize("name", sorted(OPERATIONS.keys() - {"arctan"}))
-def test_every_operation_matches_numpy(name):
-    n_operands, function = OPERATIONS[name]
-    model, table = model_of_operation(name, n_operands)
-    with np.errstate(all="ignore"):
-        assert_allclose(run(model.to_onnx(), table)[1], function(*table.values()), rtol=1e-14)
-
-
 def test_an_offset_is_an_input_and_clashing_names_give_way():
     table = people().rename(columns={"x": "offset", "town": "probability"})
     model = cl.fit(table[["offset", "probability"]], table.y, offset=table.z)
     feed = {"offset_": table.offset, "probability_": table.probability, "offset": table.z}
     assert_allclose(run(model.to_onnx(), feed)[0], model.probability(table, offset="z"), rtol=1e-12)
-
-
-@pytest.mark.parametrize("function", ["cbrt", "arctan"])
-def test_a_term_that_cannot_be_expressed_is_named(function):
-    with pytest.raises(cl.InputError, match=rf"'np.{function}\(x\)' cannot be expressed in ONNX"):
-        fitted(f"z + np.{function}(x)").to_onnx()
 
 
 def test_levels_that_are_the_same_as_text_are_refused():

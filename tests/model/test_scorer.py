@@ -17,9 +17,8 @@ from numpy.testing import assert_allclose
 from scipy.special import expit
 
 import cylogit as cl
-from cylogit.data.expressions import OPERATIONS
 from cylogit.model.scorer import RowReader
-from support.models import FORMULAS, awkward_people, fitted, model_of_operation, people
+from support.models import FORMULAS, awkward_people, fitted, people
 
 MODEL = cl.Model([0.5, -0.25, 2.0], 0.125, ["a", "b", "c"])
 EXPECTED = expit(0.125 + 0.5 * 1 - 0.25 * 2 + 2.0 * 3)
@@ -27,7 +26,7 @@ EXPECTED = expit(0.125 + 0.5 * 1 - 0.25 * 2 + 2.0 * 3)
 
 def compiled_only():
     """Fails the test if a row is scored as a table, which would hide faults in compiled code."""
-    return mock.patch.object(RowReader, "log_odds", side_effect=AssertionError)
+    return mock.patch.object(RowReader, "score", side_effect=AssertionError)
 
 
 def database_row():
@@ -93,17 +92,6 @@ def test_formulas_match_the_batch_route(terms, l2, unknown):
             assert_allclose([score(row) for row in rows], expected, rtol=1e-11)
 
 
-@pytest.mark.parametrize("name", OPERATIONS)
-def test_every_operation_matches_numpy(name):
-    n_operands, function = OPERATIONS[name]
-    model, table = model_of_operation(name, n_operands)
-    with np.errstate(all="ignore"):
-        expected = function(*table.values())
-    with compiled_only():
-        found = list(map(model.scorer().log_odds, np.column_stack(list(table.values()))))
-    assert_allclose(found, expected, rtol=1e-14)
-
-
 def test_a_program_too_large_for_the_stack(rng):
     table = pd.DataFrame(rng.integers(0, 3, (50, 300))).add_prefix("v")
     model = cl.fit(table, np.arange(50) % 2, categorical=list(table), l2=1)
@@ -123,7 +111,7 @@ def test_a_float32_level_is_the_level_that_it_prints_as():
 
 
 def test_numbers_are_never_taken_for_the_codes_of_text():
-    with pytest.raises(cl.InputError, match="'town' has the unseen level 1"):
+    with pytest.raises(cl.InputError, match="'town' has the number 1"):
         fitted("town").scorer()(np.array([1.0]))
 
 

@@ -72,12 +72,12 @@ def awkward_people():
     return table
 
 
-def model_of_operation(name, n_operands):
+def model_of_operation(name, n_operands, more=()):
     """A model whose log-odds is one operation, and a table of operands that are easy to miss."""
     variables = "abc"[:n_operands]
     expression = (name, *(("column", variable) for variable in variables))
     schema = Schema.from_terms(lay_out([(name, ((Numeric(name, expression),),))]))
     values = [0, 1, -1, 2, 0.1, -0.3, 7.5, -6, 1000, 1e-12, 1e-20, np.inf, -np.inf, np.nan]
-    grid = np.meshgrid(*[values] * n_operands)
+    grid = np.meshgrid(*[[*values, *more]] * n_operands)
     table = {variable: column.ravel() for variable, column in zip(variables, grid, strict=True)}
     return cl.Model.from_schema(schema, [1.0], 0.0), table

@@ -1,0 +1,73 @@
+"""What each term adds to a row's log-odds."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cylogit._core import LOG_ODDS, score
+from cylogit.data import read_offset
+from cylogit.data.schema import Schema
+from cylogit.errors import InputError
+from cylogit.model.lazy import is_lazy, is_lazy_frame
+from cylogit.model.scoring import Scoring, missing_offset
+from cylogit.table import Table
+
+if TYPE_CHECKING:
+    from cylogit._core import Floats
+    from cylogit.data import Design, Term
+
+MAX_NUMBERS = 10**9
+
+
+def contributions(model: Scoring, X: Any, offset: Any, unknown: str) -> Table:
+    """The table that Model.contributions describes."""
+    model._link.check_offset(offset)
+    if offset is None and model.needs_offset:
+        raise missing_offset()
+    if is_lazy(X) or is_lazy_frame(X):
+        raise InputError("contributions needs its rows in memory. Collect or compute X first.")
+    schema, coef = model.schema, np.atleast_2d(model.coef)
+    design = schema.design(X, unknown, compact=True)
+    n_rows, n_terms = design.n_rows, schema.n_columns if schema.is_plain else len(schema.terms)
+    if n_rows * len(coef) * n_terms > MAX_NUMBERS:
+        raise InputError(
+            f"the contributions of {n_terms:,} terms to {n_rows:,} rows would be over "
+            f"{MAX_NUMBERS:,} numbers. Ask for fewer rows at a time."
+        )
+    if schema.is_plain:
+        values = design.matrix.take(np.arange(n_rows))
+        with np.errstate(all="ignore"):
+            products = (values[:, None] * coef).reshape(n_rows * len(coef), n_terms)
+        terms = dict(zip(schema.variables, products.T, strict=True))
+    else:
+        terms = {term.label: _of_term(term, coef, design, unknown) for term in schema.terms}
+    before: dict[str, Any] = {}
+    if model.coef.ndim == 2:
+        before["row"] = np.arange(n_rows).repeat(len(coef))
+        before["class"] = np.tile(np.array(model.classes, object), n_rows)
+    before["Intercept"] = np.tile(model.intercept, n_rows)
+    after = {} if offset is None else {"offset": read_offset(offset, design).astype(np.float64)}
+    return Table({**_beside(before, terms), **terms, **_beside(after, terms)})
+
+
+def _of_term(term: Term, coef: Floats, design: Design, unknown: str) -> Floats:
+    """The term's part of each row's predictors, as the score of a model of that term alone."""
+    alone = Schema.from_terms((term._replace(columns=range(len(term.columns))),))
+    own = alone.design(design.source, unknown, compact=True)
+    coef = coef[:, term.columns.start : term.columns.stop]
+    values = np.empty((design.n_rows, len(coef)))
+    for equation, row in enumerate(coef if own.columns is None else coef.take(own.columns, 1)):
+        score(own.matrix, row, 0.0, LOG_ODDS, own.scoring_offset(None), values[:, equation])
+    return values.ravel()
+
+
+def _beside(columns: dict[str, Any], terms: dict[str, Any]) -> dict[str, Any]:
+    """Our own columns, with underscores after any name that a term has."""
+    renamed = {}
+    for name, values in columns.items():
+        while name in terms:
+            name += "_"
+        renamed[name] = values
+    return renamed

@@ -1,0 +1,255 @@
+"""The fixed text of an exported C header, with "$" for the model's name."""
+
+from math import floor, sin
+from textwrap import fill
+
+from cylogit.data.levels import BLANKS
+
+HEADER = """\
+/* A {family} logistic model, exported by cylogit. It is C99 and C++, and needs only math.h.
+
+   A row is $_n_variables doubles, with NAN for a missing value. Text is given as its code, from
+   $_code. A row that cannot be scored gives NAN.
+{variables}
+
+   The classes:
+{classes}
+*/
+#ifndef CYLOGIT_MODEL_$_H
+#define CYLOGIT_MODEL_$_H
+
+#include <math.h>
+{strictness}
+enum {{ $_n_variables = {n_variables}, $_n_classes = {n_classes} }};
+
+{helpers}
+{tables}
+
+{functions}
+#endif
+"""
+
+NEEDS_NAN = """
+#if defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__
+#error "This model marks missing values with NAN. Compile it without -ffast-math."
+#endif
+"""
+
+LOG_ODDS = """\
+/* The linear predictor of a row. */
+static inline double $_log_odds(const double *row{offset}) {{
+{body}
+}}
+"""
+
+CLASS_LOG_ODDS = """\
+/* Fills `out` with the linear predictor of each class. */
+static inline void $_log_odds(const double *row, double *out) {{
+{shared}
+    for (long k = 0; k < $_n_classes; k++) {{
+{loop}
+    }}
+}}
+"""
+
+_CLASS_BATCH = """
+/* Scores rows that lie one after another. `out` gets $_n_classes values for each. */
+static inline void $_probabilities(const double *rows, long long n_rows{offsets}, double *out) {{
+    for (long long i = 0; i < n_rows; i++)
+        $_probability(rows + i * $_n_variables{pass_offsets}, out + i * $_n_classes);
+}}
+"""
+
+LINKS = {
+    "binomial": """\
+/* The probability that a row is of class 1. */
+static inline double $_probability(const double *row{offset}) {{
+    return $_sigmoid($_log_odds(row{pass_offset}));
+}}
+
+/* Scores rows that lie one after another. */
+static inline void $_probabilities(const double *rows, long long n_rows{offsets}, double *out) {{
+    for (long long i = 0; i < n_rows; i++)
+        out[i] = $_probability(rows + i * $_n_variables{pass_offsets});
+}}
+""",
+    "multinomial": """\
+/* Fills `out` with the probability of each class. */
+static inline void $_probability(const double *row, double *out) {{
+    double largest = -HUGE_VAL, total = 0;
+    $_log_odds(row, out);
+    for (long k = 0; k < $_n_classes; k++)
+        largest = out[k] > largest ? out[k] : largest;
+    for (long k = 0; k < $_n_classes; k++)
+        total += out[k] = exp(out[k] - largest);
+    for (long k = 0; k < $_n_classes; k++)
+        out[k] /= total;
+}}
+"""
+    + _CLASS_BATCH,
+    "ordinal": """\
+/* Fills `out` with the probability of each class, as a product that is accurate in both tails. */
+static inline void $_probability(const double *row{offset}, double *out) {{
+    const double z = $_log_odds(row{pass_offset});
+    double above = 1;
+    for (long k = 0; k < $_n_classes - 1; k++) {{
+        out[k] = {widths}[k] * above * $_sigmoid({cutpoints}[k] - z);
+        above = $_sigmoid(z - {cutpoints}[k]);
+    }}
+    out[$_n_classes - 1] = above;
+}}
+"""
+    + _CLASS_BATCH,
+    "conditional": "/* It has no probability: log-odds only compare the rows of one stratum. */\n",
+}
+
+CODE = """\
+/* The number that stands in a row for a variable's level. Both are UTF-8 text. It is -1 for an
+   unseen level, and NAN for a null pointer, blank text, or a variable that takes numbers. */
+static inline double $_code(const char *variable, const char *level) {{
+{cases}
+    return (double)NAN;
+}}
+"""
+
+_BLANKS = ", ".join('"' + "".join(f"\\{b:o}" for b in blank.encode()) + '"' for blank in BLANKS)
+_SINES = ", ".join(f"{floor(abs(sin(i + 1)) * 2**32):#x}" for i in range(64))
+
+
+def _indented(entries: str) -> str:
+    return fill(entries, 100, initial_indent=" " * 8, subsequent_indent=" " * 8)
+
+
+# Each may call those before it. A table of choices is as model.program.choice_table lays it out.
+_HELPERS = {
+    "sigmoid": """\
+static inline double $_sigmoid(double z) { return 1 / (1 + exp(-z)); }
+""",
+    "dot": """\
+static inline double $_dot(const double *a, const double *b, long n) {
+    double sums[4] = {0, 0, 0, 0};
+    for (long j = 0; j < n - n % 4; j += 4)
+        for (int lane = 0; lane < 4; lane++)
+            sums[lane] += a[j + lane] * b[j + lane];
+    for (long j = n - n % 4; j < n; j++)
+        sums[0] += a[j] * b[j];
+    return (sums[0] + sums[1]) + (sums[2] + sums[3]);
+}
+""",
+    "count": """\
+/* How many of n rising keys are at or below x. */
+static inline long $_count(double x, const double *keys, long n) {
+    long low = 0;
+    for (; n > 1; n -= n / 2)
+        low += keys[low + n / 2 - 1] <= x ? n / 2 : 0;
+    return low + (n == 1 && keys[low] <= x);
+}
+""",
+    "index": """\
+/* The table holds the results for a missing value, for an unseen one, and for each of n codes. */
+static inline double $_index(double x, const double *table, long n) {
+    return table[x >= 0 && x < (double)n && x == floor(x) ? 2 + (long)x : isnan(x) ? 0 : 1];
+}
+""",
+    "search": """\
+/* The table holds the results for a missing value, an unseen one and n keys, then the keys. */
+static inline double $_search(double x, const double *table, long n) {
+    const long passed = $_count(x, table + 2 + n, n);
+    return table[passed && table[1 + n + passed] == x ? 1 + passed : isnan(x) ? 0 : 1];
+}
+""",
+    "intervals": """\
+/* The table holds the results for a missing value and n + 1 intervals, then n starts of those. */
+static inline double $_intervals(double x, const double *table, long n) {
+    return table[isnan(x) ? 0 : 1 + $_count(x, table + 2 + n, n)];
+}
+""",
+    "compare": """\
+static inline int $_compare(const char *a, const char *b) {
+    for (; *a && *a == *b; a++, b++) {
+    }
+    return (unsigned char)*a - (unsigned char)*b;
+}
+""",
+    "is_blank": f"""\
+static inline int $_is_blank(const char *text) {{
+    static const char *const blanks[] = {{
+{_indented(_BLANKS)}}};
+    for (int i = 0; *text && i < {len(BLANKS)}; i++) {{
+        int n = 0;
+        while (blanks[i][n] && blanks[i][n] == text[n])
+            n++;
+        if (!blanks[i][n])
+            text += n, i = -1;
+    }}
+    return !*text;
+}}
+""",
+    "find": """\
+struct $_level {
+    const char *text;
+    long code;
+};
+
+/* The code of some text among n levels, which are in the order of their bytes. */
+static inline double $_find(const char *text, const struct $_level *levels, long n) {
+    for (long low = 0; text && low < n;) {
+        const long middle = low + (n - low) / 2;
+        const int order = $_compare(text, levels[middle].text);
+        if (order == 0)
+            return (double)levels[middle].code;
+        if (order < 0)
+            n = middle;
+        else
+            low = middle + 1;
+    }
+    return !text || $_is_blank(text) ? (double)NAN : -1;
+}
+""",
+    "bucket": f"""\
+/* The MD5 digest (RFC 1321) of some text, as a big-endian number, modulo n. */
+static inline double $_bucket(const char *text, unsigned long long n) {{
+    static const unsigned long sines[] = {{
+{_indented(_SINES)}}};
+    static const int shifts[] = {{7, 12, 17, 22, 5, 9, 14, 20, 4, 11, 16, 23, 6, 10, 15, 21}};
+    static const int first_word[] = {{0, 1, 5, 0}}, word_step[] = {{1, 5, 3, 7}};
+    unsigned long state[] = {{0x67452301, 0xefcdab89, 0x98badcfe, 0x10325476}};
+    unsigned long long length = 0, rest = 0;
+    while (text[length])
+        length++;
+    const unsigned long long end = (length + 72) / 64 * 64;
+    for (unsigned long long start = 0; start < end; start += 64) {{
+        unsigned long words[16] = {{0}}, a = state[0], b = state[1], c = state[2], d = state[3];
+        for (unsigned long long i = start; i < start + 64; i++) {{
+            const unsigned long long byte = i < length    ? (unsigned char)text[i]
+                                            : i == length ? 0x80
+                                            : i < end - 8 ? 0
+                                                          : length * 8 >> i % 8 * 8;
+            words[i % 64 / 4] |= (unsigned long)(byte & 255) << i % 4 * 8;
+        }}
+        for (int i = 0; i < 64; i++) {{
+            const unsigned long mixes[] = {{(b & c) | (~b & d), (d & b) | (~d & c), b ^ c ^ d,
+                                           c ^ (b | ~d)}};
+            const int stage = i / 16, shift = shifts[4 * stage + i % 4];
+            const unsigned long word = words[(first_word[stage] + word_step[stage] * i) % 16];
+            const unsigned long sum = (a + mixes[stage] + sines[i] + word) & 0xffffffff;
+            a = d, d = c, c = b;
+            b += sum << shift | sum >> (32 - shift);
+        }}
+        state[0] += a, state[1] += b, state[2] += c, state[3] += d;
+    }}
+    for (int i = 0; i < 16; i++)
+        rest = (rest * 256 + (state[i / 4] >> i % 4 * 8 & 255)) % n;
+    return (double)rest;
+}}
+""",
+}
+
+
+def helpers_of(code: str) -> str:
+    """The helper functions that some code needs."""
+    needed = ""
+    for name, helper in reversed(_HELPERS.items()):
+        if f"$_{name}(" in code or f"$_{name}(" in needed:
+            needed = f"{helper}\n{needed}"
+    return needed

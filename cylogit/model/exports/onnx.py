@@ -1,0 +1,219 @@
+"""A model as ONNX, in float64. Inside the graph, a value is a matrix with a row for each row.
+
+It uses only operators that onnxruntime has run in float64 since version 1.19.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from functools import partial
+from math import nan
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cylogit.extras import needs_extra
+from cylogit.families.links import class_widths
+from cylogit.model.exports.printer import BLANK_PATTERN, Printer
+from cylogit.model.program import Intervals, Lookup, Summand
+
+with needs_extra("onnx"):
+    from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
+
+if TYPE_CHECKING:
+    from cylogit.model.inputs import Coding
+    from cylogit.model.model import Model
+
+# The oldest versions in which LabelEncoder takes float64 keys.
+IR_VERSION, OPSETS = 9, {"": 20, "ai.onnx.ml": 4}
+DOUBLE, INT64, STRING = TensorProto.DOUBLE, TensorProto.INT64, TensorProto.STRING
+
+_DIRECT = {name: name.title() for name in ("sqrt", "exp", "log", "sin", "tanh", "floor", "ceil")}
+_DIRECT |= {"negative": "Neg", "absolute": "Abs", "rint": "Round"}
+_DIRECT |= {"add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div"}
+# These need not pass on a NaN.
+_LENIENT = {"sign": "Sign", "minimum": "Min", "maximum": "Max", "power": "Pow"}
+_TESTS = {"less": "Less", "less_equal": "LessOrEqual", "equal": "Equal"}
+_TESTS |= {"greater": "Greater", "greater_equal": "GreaterOrEqual"}
+
+
+def to_onnx(model: Model, unknown: str) -> ModelProto:
+    """The model's graph, with the inputs and outputs that docs/deployment.md describes."""
+    graph = _Graph(model, unknown)
+    z = graph.predictors()
+    outputs = []
+    if model.family != "conditional":
+        width = len(model.classes) if model._link.scores_each_class else 0
+        outputs.append(graph.output("probability", graph.probabilities(z), width))
+    outputs.append(graph.output("log_odds", z, len(model.coef) if model.coef.ndim == 2 else 0))
+    result = helper.make_model(
+        helper.make_graph(graph.nodes, "logistic_regression", graph.inputs, outputs, graph.tensors),
+        ir_version=IR_VERSION,
+        opset_imports=[helper.make_opsetid(*opset) for opset in OPSETS.items()],
+        producer_name="cylogit",
+    )
+    properties = {"labels": json.dumps(model.classes)}
+    if model.schema.named:
+        properties["variables"] = json.dumps(model.schema.variables)
+    helper.set_model_props(result, properties)
+    return result
+
+
+class _Graph(Printer[str]):
+    """Its values are the names of tensors."""
+
+    target = "ONNX"
+
+    def __init__(self, model: Model, unknown: str) -> None:
+        super().__init__(model, unknown)
+        self.nodes: list[NodeProto] = []
+        self.tensors: list[TensorProto] = []
+        self.inputs: list[ValueInfoProto] = []
+        self._taken = {"probability", "log_odds", *["offset"] * model.needs_offset}
+        self._variables = {}
+        for name in () if self.program.is_product else model.schema.variables:
+            kind = STRING if name in self.program.inputs.codings else DOUBLE
+            self._variables[name] = self._input(self._new_name(name), kind)
+
+    def _new_name(self, name: str) -> str:
+        """The name, with underscores added until no other tensor has it."""
+        while not name or name in self._taken:
+            name += "_"
+        self._taken.add(name)
+        return name
+
+    def _input(self, name: str, kind: int, *shape: int) -> str:
+        self.inputs.append(helper.make_tensor_value_info(name, kind, ["rows", *shape]))
+        return name
+
+    def _tensor(self, values: Any) -> str:
+        """The name of a tensor: this one, or a new constant of these numbers."""
+        if isinstance(values, str):
+            return values
+        name = self._new_name(f"cylogit/constant{len(self.tensors)}")
+        self.tensors.append(numpy_helper.from_array(np.asarray(values), name))
+        return name
+
+    def _node(self, operator: str, *operands: Any, out: str = "", **attributes: Any) -> str:
+        out = out or self._new_name(f"cylogit/{operator}{len(self.nodes)}")
+        inputs = list(map(self._tensor, operands))
+        self.nodes.append(helper.make_node(operator, inputs, [out], **attributes))
+        return out
+
+    def _unless_missing(self, result: str, *operands: str) -> str:
+        for operand in operands:
+            result = self._node("Where", self._node("IsNaN", operand), nan, result)
+        return result
+
+    def _encode(self, x: str, table: dict[Any, float], default: float, key_type: type) -> str:
+        """table.get(x, default). The operator needs at least one key."""
+        table = table or {"" if key_type is object else 0.0: default}
+        return self._node(
+            "LabelEncoder",
+            x,
+            domain="ai.onnx.ml",
+            keys_tensor=numpy_helper.from_array(np.array(list(table), key_type)),
+            values_tensor=numpy_helper.from_array(np.array(list(table.values()), float)),
+            default_tensor=numpy_helper.from_array(np.array([default], float)),
+        )
+
+    def constant(self, number: float) -> str:
+        return self._tensor([[float(number)]])
+
+    def variable(self, name: str, coding: Coding | None) -> str:
+        self.refuse_hash(coding)
+        node, x = self._node, self._variables[name]
+        if coding is not None:
+            code = self._encode(x, self.as_text(coding.codes), -1, object)
+            is_blank = node("RegexFullMatch", x, pattern=BLANK_PATTERN)
+            x = node("Where", node("And", is_blank, node("Less", code, 0.0)), nan, code)
+        return node("Unsqueeze", x, [1])
+
+    def apply(self, operation: str, operands: Sequence[str]) -> str | None:
+        node = self._node
+        if operation in _DIRECT:
+            return node(_DIRECT[operation], *operands)
+        if operation in _LENIENT:
+            return self._unless_missing(node(_LENIENT[operation], *operands), *operands)
+        if operation in _TESTS:
+            truth = node("Cast", node(_TESTS[operation], *operands), to=DOUBLE)
+            return self._unless_missing(truth, *operands)
+        if operation == "not_equal":
+            return self("subtract", 1, self("equal", *operands))
+        if operation == "isnan":
+            return node("Cast", node("IsNaN", *operands), to=DOUBLE)
+        if operation == "fmod":
+            return node("Mod", *operands, fmod=1)
+        if operation == "where":
+            test, if_true, if_false = operands
+            chosen = node("Where", node("Equal", test, 0.0), if_false, if_true)
+            return self._unless_missing(chosen, test)
+        return None
+
+    def choose(self, x: str, choice: Lookup | Intervals, coding: Coding | None) -> str:
+        node = self._node
+        if isinstance(choice, Intervals):
+            passed = node("GreaterOrEqual", x, [[*choice.starts, nan]])
+            interval = node("ReduceSum", node("Cast", passed, to=INT64), [1])
+            result = node("Gather", np.array(choice.values, float), interval)
+        else:
+            table = {coding.codes[key] if coding else key: v for key, v in choice.table.items()}
+            result = self._encode(x, table, choice.default, float)
+        missing = nan if choice.missing is None else choice.missing
+        return node("Where", node("IsNaN", x), missing, result)
+
+    def _weight(self, summand: Summand, cell: str | None, powers: tuple[int, ...]) -> str:
+        weights = summand.weights_of(powers)
+        if cell is None:
+            return self._tensor(weights)
+        return self._node("Gather", np.vstack((weights, np.full_like(weights[:1], nan))), cell)
+
+    def _cell(self, summand: Summand) -> str | None:
+        """A vector of each row's cell, with -1 for the row of NaN that `_weight` appends."""
+        if summand.cell is None:
+            return None
+        node, cell = self._node, self.value(summand.cell)
+        known = node("Where", node("IsNaN", cell), -1.0, cell)
+        return node("Squeeze", node("Cast", known, to=INT64), [1])
+
+    def predictors(self) -> str:
+        """The linear predictors, with a column for each equation."""
+        program = self.program
+        addends = [self._tensor(program.intercepts[None])]
+        if program.is_product:
+            X = self._input(self._new_name("X"), DOUBLE, program.coef.shape[1])
+            addends.append(self._node("MatMul", X, program.coef.T))
+        for summand in program.summands:
+            weight = partial(self._weight, summand, self._cell(summand))
+            addends.append(self.summand(summand, weight))
+        if self.model.needs_offset:
+            addends.append(self._node("Unsqueeze", self._input("offset", DOUBLE), [1]))
+        return self.total(addends)
+
+    def _sigmoid(self, z: str) -> str:
+        """The sigmoid, accurate in the lower tail, which ONNX's own need not be."""
+        node, t = self._node, self("exp", self("negative", self("absolute", z)))
+        return node("Div", node("Where", node("Less", z, 0.0), t, 1.0), node("Add", t, 1.0))
+
+    def probabilities(self, z: str) -> str:
+        """The inverse link of the linear predictors."""
+        node = self._node
+        if self.model.family == "multinomial":
+            odds = node("Exp", node("Sub", z, node("ReduceMax", z, [1])))
+            return node("Div", odds, node("ReduceSum", odds, [1]))
+        if self.model.family == "ordinal":
+            cutpoints = self.model.cutpoints
+            margins = node("Sub", cutpoints, z)
+            at_most = node("Pad", self._sigmoid(margins), [0, 0, 0, 1], 1.0)
+            above = node("Pad", self._sigmoid(node("Neg", margins)), [0, 1, 0, 0], 1.0)
+            return node("Mul", node("Mul", at_most, above), class_widths(cutpoints))
+        return self._sigmoid(z)
+
+    def output(self, name: str, values: str, width: int) -> ValueInfoProto:
+        """An output with this many columns, or for 0, a vector."""
+        if width:
+            self._node("Identity", values, out=name)
+        else:
+            self._node("Squeeze", values, [1], out=name)
+        return helper.make_tensor_value_info(name, DOUBLE, ["rows", *[width] * bool(width)])

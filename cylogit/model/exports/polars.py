@@ -1,0 +1,147 @@
+"""A model as a native polars expression. Inside it, a missing value is NaN and never null."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from math import nan
+from typing import TYPE_CHECKING
+
+from cylogit.data.levels import BLANKS
+from cylogit.extras import needs_extra
+from cylogit.families.links import class_widths
+from cylogit.model.exports.printer import Printer, check_query
+from cylogit.model.lazy import exact_name
+from cylogit.model.program import Intervals, Lookup
+
+with needs_extra("polars"):
+    import polars as pl
+    from polars import Expr, selectors
+
+if TYPE_CHECKING:
+    from cylogit.model.inputs import Coding
+    from cylogit.model.model import Model
+
+_SAME_NAME = "sqrt exp log log1p log10 sin cos tan tanh arctan arcsinh floor ceil sign"
+_DIRECT: dict[str, Callable[..., Expr]] = {name: getattr(Expr, name) for name in _SAME_NAME.split()}
+_DIRECT |= {"negative": Expr.neg, "absolute": Expr.abs, "add": Expr.add}
+_DIRECT |= {"subtract": Expr.sub, "multiply": Expr.mul}
+_DIRECT |= {"rint": lambda x: x.round(0, "half_to_even"), "isnan": lambda x: x.is_nan().cast(float)}
+# These need not pass on a NaN, which polars orders above every number.
+_LENIENT: dict[str, Callable[..., Expr]] = {"power": Expr.pow, "equal": Expr.eq, "less": Expr.lt}
+_LENIENT |= {"less_equal": Expr.le, "greater": Expr.gt, "greater_equal": Expr.ge}
+_LENIENT |= {"not_equal": Expr.ne, "minimum": pl.min_horizontal, "maximum": pl.max_horizontal}
+
+
+def to_polars(
+    model: Model, unknown: str, offset: str | float | None, output: str
+) -> Expr | list[Expr]:
+    """The expression of the output, or a list with one for each class."""
+    check_query(model, output, offset)
+    printer = _Expressions(model, unknown, written_out=True)
+    z = [printer.predictor(equation, offset) for equation in range(len(printer.program.coef))]
+    results = printer.probabilities(z) if output == "probability" else z
+    if len(results) == 1:
+        return results[0].alias(output)
+    return [r.alias(f"{output}_{label}") for r, label in zip(results, model.classes, strict=True)]
+
+
+def _sigmoid(z: Expr) -> Expr:
+    return 1 / (1 + (-z).exp())
+
+
+class _Expressions(Printer[Expr]):
+    target = "polars"
+    has_fmod = False
+
+    def constant(self, number: float) -> Expr:
+        return pl.lit(float(number), pl.Float64)
+
+    def variable(self, name: str, coding: Coding | None) -> Expr:
+        self.refuse_hash(coding)
+        column = pl.col(exact_name(name))
+        if coding is None:
+            return column.cast(pl.Float64, strict=False).fill_null(nan)
+        if coding.kind == "any" and coding.codes:
+            raise self.refusal("its levels mix text and numbers, which no one column can hold")
+        return column.cast(pl.String)
+
+    def apply(self, operation: str, operands: Sequence[Expr]) -> Expr | None:
+        if operation in _DIRECT:
+            return _DIRECT[operation](*operands)
+        if operation in _LENIENT:
+            result = _LENIENT[operation](*operands).cast(pl.Float64)
+            return pl.when(operands[0].is_nan() | operands[1].is_nan()).then(nan).otherwise(result)
+        if operation == "divide":
+            # polars divides by a scalar by multiplying with its reciprocal, which rounds twice.
+            a, b = operands
+            return a / (b if b.meta.root_names() else a.is_nan().cast(pl.Float64) * 0 + b)
+        if operation == "where":
+            test, a, b = operands
+            return pl.when(test.is_nan()).then(nan).when(test != 0).then(a).otherwise(b)
+        return None
+
+    def choose(self, x: Expr, choice: Lookup | Intervals, coding: Coding | None) -> Expr:
+        missing = nan if choice.missing is None else choice.missing
+        if isinstance(choice, Intervals):
+            found = _bisect(x, choice.starts.tolist(), choice.values)
+            return pl.when(x.is_nan()).then(missing).otherwise(found)
+        if coding is None:
+            table, key_type, is_missing = choice.table, pl.Float64(), x.is_nan()
+        else:
+            table, key_type = self.as_text(choice.table), pl.String()  # type: ignore[assignment]
+            is_missing = x.fill_null("").str.strip_chars(BLANKS) == ""
+        keys, values = pl.Series(list(table), dtype=key_type), pl.Series(list(table.values()))
+        otherwise = pl.when(is_missing).then(missing).otherwise(self.constant(choice.default))
+        if not table:
+            return otherwise
+        found = x.replace_strict(keys, values, default=None, return_dtype=pl.Float64)
+        return found.fill_null(otherwise)
+
+    def predictor(self, equation: int, offset: str | float | None) -> Expr:
+        """One linear predictor. It is NaN where a value is of the wrong kind for its variable."""
+        addends, codings = self.addends(equation), self.program.inputs.codings
+        numbers = [name for name in self.model.schema.variables if name not in codings]
+        if isinstance(offset, str):
+            addends.append(self.variable(offset, None))
+            numbers.append(offset)
+        elif offset is not None:
+            addends.append(self.constant(offset))
+        total = self.total(addends)
+        if not numbers and not codings:
+            return pl.repeat(total, pl.len())
+        numeric = selectors.numeric() | selectors.boolean()
+        wrong = (
+            (_named(numbers) - numeric)
+            | (_named(n for n, c in codings.items() if c.kind == "text") & numeric)
+            | (_named(n for n, c in codings.items() if c.kind == "number") - selectors.integer())
+        )
+        return pl.when(pl.any_horizontal(wrong.is_not_null(), False)).then(nan).otherwise(total)
+
+    def probabilities(self, z: list[Expr]) -> list[Expr]:
+        """The inverse link of the linear predictors."""
+        if self.model.family == "multinomial":
+            largest = pl.max_horizontal(z)
+            odds = [(each - largest).exp() for each in z]
+            total = self.total(odds)
+            return [each / total for each in odds]
+        if self.model.family == "ordinal":
+            cutpoints, one = self.model.cutpoints, self.constant(1)
+            at_most = [*(_sigmoid(cutpoint - z[0]) for cutpoint in cutpoints.tolist()), one]
+            above = [one, *(_sigmoid(z[0] - cutpoint) for cutpoint in cutpoints.tolist())]
+            factors = zip(at_most, above, class_widths(cutpoints).tolist(), strict=True)
+            return [a * b * width for a, b, width in factors]
+        return [_sigmoid(z[0])]
+
+
+def _named(names: Iterable[str]) -> selectors.Selector:
+    return selectors.by_name(list(map(exact_name, names)))
+
+
+def _bisect(x: Expr, starts: Sequence[float], values: Sequence[float]) -> Expr:
+    """values[i], where i of the rising `starts` are at or below x."""
+    if not starts:
+        return pl.lit(values[0], pl.Float64)
+    middle = len(starts) // 2
+    below = _bisect(x, starts[:middle], values[: middle + 1])
+    above = _bisect(x, starts[middle + 1 :], values[middle + 1 :])
+    return pl.when(x < starts[middle]).then(below).otherwise(above)

@@ -1,0 +1,405 @@
+"""A model as one SQL expression, which follows IEEE arithmetic and never raises an error.
+
+A missing value is NULL. Engines raise errors where IEEE gives NaN or an infinity, so each function
+is guarded by a CASE. PostgreSQL also raises them on overflow and underflow. For such an engine,
+each value carries bounds on its size, and arithmetic is guarded wherever those allow either.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from math import frexp, inf, isnan, nan
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from cylogit.data.levels import BLANKS
+from cylogit.families.links import class_widths
+from cylogit.model.exports.printer import Printer, check_query
+from cylogit.model.exports.sql_dialects import Writer, fill
+from cylogit.model.program import Intervals, Lookup
+
+if TYPE_CHECKING:
+    from cylogit.model.inputs import Coding
+    from cylogit.model.model import Model
+
+MAX_LENGTH = 2**25  # Characters. SQL cannot name a result, so nested guards repeat their operands.
+_LARGEST, _LEAST = sys.float_info.max, 5e-324
+# Guards act a little inside the range of a double, so that their own rounding cannot matter.
+_HUGE, _TINY = 1.79e308, 1e-300
+
+
+class Sql(NamedTuple):
+    """A double. If it is finite and not 0, its size is from `low` to `high`."""
+
+    text: str
+    low: float = _LEAST
+    high: float = _LARGEST
+    may_be_nan: bool = False
+    number: float | None = None  # Its value, if it is a constant.
+
+
+def _whole(rounded: str) -> str:
+    """Doubles from 2**52 on are whole already, and too large for the engines that give integers."""
+    return f"CASE WHEN ABS(a) < 4503599627370496 THEN CAST({rounded} AS DOUBLE) ELSE a END"
+
+
+def _logarithm(base: int) -> str:
+    """Exact at powers of the base, where a floor or a comparison would show the rounding."""
+    quotient = f"LN(a) / LN({base})"
+    whole = f"CAST(FLOOR({quotient} + 0.5) AS DOUBLE)"
+    return (
+        f"CASE WHEN a = 0 THEN -inf WHEN a < 0 THEN NULL WHEN a < 1e-300 OR a > 1e300 "
+        f"THEN {quotient} WHEN POWER({base}, {whole}) = a THEN {whole} ELSE {quotient} END"
+    )
+
+
+def _test(truth: str, opposite: str) -> tuple[str, float, float]:
+    return f"CASE WHEN a {truth} b THEN 1 WHEN a {opposite} b THEN 0 END", 1, 1
+
+
+# Each operation on the operands a, b and c, none of them NaN, with the bounds of its result.
+_FUNCTIONS: dict[str, tuple[str, float, float]] = {
+    "sign": ("CAST(SIGN(a) AS DOUBLE)", 1, 1),
+    "sqrt": ("CASE WHEN a >= 0 THEN SQRT(a) END", 1e-162, 1.4e154),
+    "exp": ("CASE WHEN a > 709.78 THEN inf WHEN a < -744 THEN 0 ELSE EXP(a) END", _LEAST, _LARGEST),
+    "log": ("CASE WHEN a > 0 THEN LN(a) WHEN a = 0 THEN -inf END", 1e-17, 745),
+    "log2": (_logarithm(2), 1e-17, 1075),
+    "log10": (_logarithm(10), 1e-17, 324),
+    # Kahan's form: a / ((1 + a) - 1) undoes the rounding of 1 + a.
+    "log1p": (
+        "CASE WHEN ABS(a) < 1e-15 THEN a WHEN ABS(a) < 0.5 THEN LN(1 + a) * (a / ((1 + a) - 1)) "
+        "WHEN a > -1 THEN LN(1 + a) WHEN a = -1 THEN -inf END",
+        _LEAST,
+        745,
+    ),
+    "sin": (f"CASE WHEN ABS(a) <= {_LARGEST} THEN SIN(a) END", _LEAST, 1),
+    "cos": (f"CASE WHEN ABS(a) <= {_LARGEST} THEN COS(a) END", 1e-20, 1),
+    "tan": (f"CASE WHEN ABS(a) <= {_LARGEST} THEN TAN(a) END", _LEAST, 1e20),
+    "tanh": ("TANH(a)", _LEAST, 1),
+    "arctan": ("ATAN(a)", _LEAST, 2),
+    "arcsinh": ("ASINH(a)", _LEAST, 711),
+    "floor": (_whole("FLOOR(a)"), 1, _LARGEST),
+    "ceil": (_whole("CEIL(a)"), 1, _LARGEST),
+    # Adding 2**52 leaves no bits for a fraction, and rounds a half to even.
+    "rint": (_whole("SIGN(a) * ((ABS(a) + 4503599627370496) - 4503599627370496)"), 1, _LARGEST),
+    "isnan": ("CASE WHEN a IS NULL THEN 1 ELSE 0 END", 1, 1),
+    "less": _test("<", ">="),
+    "less_equal": _test("<=", ">"),
+    "greater": _test(">", "<="),
+    "greater_equal": _test(">=", "<"),
+    "equal": _test("=", "<>"),
+    "not_equal": _test("<>", "="),
+}
+# The size of these results is that of an operand.
+_SELECTIONS = {
+    "minimum": "CASE WHEN a <= b THEN a WHEN a > b THEN b END",
+    "maximum": "CASE WHEN a >= b THEN a WHEN a < b THEN b END",
+    "where": "CASE WHEN a <> 0 THEN b WHEN a = 0 THEN c END",
+}
+# ATAN2(b, -1) has the sign of a zero b.
+_BY_ZERO = "CASE WHEN b = 0 THEN a * inf * ATAN2(b, -1)"
+_GUARDED_QUOTIENT = (
+    f"{_BY_ZERO} WHEN ABS(b) < 1 AND ABS(a) > {_HUGE} * LEAST(ABS(b), 1) THEN a * inf * SIGN(b) "
+    f"WHEN ABS(b) > 1 AND ABS(a) < {_TINY} * GREATEST(ABS(b), 1) THEN 0 * SIGN(b) ELSE a / b END"
+)
+_GUARDED_POWER = (
+    "CASE WHEN a = 0 AND b < 0 THEN inf WHEN a = 0 OR b = 0 THEN POWER(a, b) "
+    f"WHEN a < 0 AND b <> FLOOR(b) THEN CASE WHEN a < -{_LARGEST} THEN POWER(-a, b) END "
+    "WHEN ABS(LN(ABS(a))) * LEAST(GREATEST(ABS(b), 1e-100), 1e100) > 709.78 "
+    "THEN POWER(SIGN(a), b) * CASE WHEN SIGN(ABS(a) - 1) = SIGN(b) THEN inf ELSE 0 END "
+    "ELSE POWER(a, b) END"
+)
+_GUARDED_PRODUCT = (
+    f"(a * CASE WHEN ABS(a) > {_HUGE} / GREATEST(ABS(b), 1) THEN inf "
+    f"WHEN ABS(a) < {_TINY} / LEAST(GREATEST(ABS(b), {_TINY}), 1e20) THEN 0 ELSE 1 END) * b"
+)
+
+
+def _exact_fmod() -> str:
+    """C's remainder, as in derived.py, within a range where no step needs a guard of its own."""
+
+    def split(x: str) -> tuple[str, str]:
+        high = f"({x} * 134217729 - ({x} * 134217729 - {x}))"
+        return high, f"({x} - {high})"
+
+    quotient = "FLOOR(ABS(a) / ABS(b))"
+    products = " + ".join(f"{q} * {d}" for q in split(quotient) for d in split("ABS(b)"))
+    rest = f"(ABS(a) - {quotient} * ABS(b) - (-{quotient} * ABS(b) + {products}))"
+    return (
+        "CASE WHEN ABS(a) < ABS(b) THEN a WHEN ABS(b) < 1e-100 OR ABS(b) > 1e100 THEN NULL "
+        f"WHEN ABS(a) < 9e15 * ABS(b) THEN SIGN(a) * ({rest} + CASE WHEN {rest} < 0 THEN ABS(b) "
+        "ELSE 0 END) END"
+    )
+
+
+def to_sql(
+    model: Model, dialect: str, unknown: str, offset: str | float | None, output: str
+) -> str | list[str]:
+    """The expression of the output, or a list with one for each class."""
+    check_query(model, output, offset)
+    query = _Query(model, unknown, Writer(dialect), offset)
+    z = [query.predictor(equation) for equation in range(len(query.program.coef))]
+    if output == "probability":
+        results = query.probabilities(z)
+    else:
+        results = [query("multiply", each, 1 / query.scale) for each in z]
+    texts = list(map(query.finish, results))
+    return texts[0] if len(texts) == 1 else texts
+
+
+class _Query(Printer[Sql]):
+    target = "SQL"
+
+    def __init__(self, model: Model, unknown: str, write: Writer, offset: str | float | None):
+        super().__init__(model, unknown, written_out=True)
+        self._write, self._engine, self._offset = write, write.engine, offset
+        self._is_strict = write.engine.raises_on_overflow
+        self.has_fmod = write.engine.fmod is not None
+        self._wrong_kinds: dict[str, None] = {}
+        # A strict engine sums the predictors times a power of two so small that none overflows.
+        self.scale = 1.0
+        if self._is_strict:
+            reach = sum(float(np.abs(each.weights).max()) for each in self.program.summands)
+            self.scale = 2.0 ** -min(frexp(4 * (reach + 1))[1], 300)
+
+    def _sql(self, template: str, *operands: Sql) -> str:
+        text = self._write(template, **{n: x.text for n, x in zip("abc", operands, strict=False)})
+        return self._checked(text)
+
+    def _checked(self, text: str, copies: int = 1) -> str:
+        if copies * len(text) > MAX_LENGTH:
+            raise self.refusal(f"the expression would have over {MAX_LENGTH:,} characters")
+        return text
+
+    def _without_nan(self, x: Sql) -> Sql:
+        if x.may_be_nan and self._engine.nan:
+            return x._replace(text=f"NULLIF({x.text}, {self._engine.nan})", may_be_nan=False)
+        return x
+
+    def constant(self, number: float) -> Sql:
+        size = abs(number)
+        low, high = (size, size) if 0 < size < inf else (inf, 0.0)
+        return Sql(self._write.number(float(number)), low, high, number=number)
+
+    def variable(self, name: str, coding: Coding | None) -> Sql:
+        self.refuse_hash(coding)
+        engine, column = self._engine, Sql(self._write.column(name, self.refusal))
+        kind = "number" if coding is None else coding.kind
+        if coding is not None and kind == "any" and coding.codes:
+            raise self.refusal("its levels mix text and numbers, which no one column can hold")
+        if engine.holds_number and kind != "any":
+            wrong = engine.holds_number if kind == "text" else engine.holds_text
+            test = f"({{x}} IS NOT NULL AND {wrong or 'NOT ' + engine.holds_number})"
+            self._wrong_kinds[fill(test, x=column.text)] = None
+        if coding is not None:
+            return column if kind == "number" else Sql(self._sql("CAST(a AS TEXT)", column))
+        if engine.number:
+            return Sql(fill(engine.number, x=column.text), may_be_nan=True)
+        number = Sql(self._sql("CAST(a AS DOUBLE)", column), may_be_nan=True)
+        if engine.infinity == "NULL":
+            return Sql(self._sql(f"CASE WHEN ABS(a) <= {_LARGEST} THEN a END", number))
+        return number
+
+    def choose(self, x: Sql, choice: Lookup | Intervals, coding: Coding | None) -> Sql:
+        x, missing = self._without_nan(x), nan if choice.missing is None else choice.missing
+        if isinstance(choice, Intervals):
+            results = [*choice.values, missing]
+            text = self._intervals(x.text, choice, missing)
+        else:
+            results = [*choice.table.values(), choice.default, missing]
+            text = self._lookup(x, choice, missing, coding)
+        sizes = [abs(result) for result in results if 0 < abs(result) < inf]
+        return Sql(self._checked(text), min(sizes, default=inf), max(sizes, default=0.0))
+
+    def _intervals(self, x: str, choice: Intervals, missing: float) -> str:
+        number = self._write.number
+        values = list(map(number, choice.values))
+        if self._engine.bucket and choice.breaks and not np.isnan(choice.values).any():
+            starts = ", ".join(map(number, choice.starts.tolist()))
+            found = fill(self._engine.bucket, x=x, starts=starts, values=", ".join(values))
+            return f"COALESCE({found}, {number(missing)})"
+        sign, pairs = "<=" if choice.right else "<", zip(choice.breaks, values, strict=False)
+        self._checked(x, len(values))
+        arms = [f"WHEN {x} {sign} {number(at)} THEN {value}" for at, value in pairs]
+        return " ".join(
+            ["CASE", *arms, f"WHEN {x} IS NULL THEN", number(missing), "ELSE", values[-1], "END"]
+        )
+
+    def _lookup(self, x: Sql, choice: Lookup, missing: float, coding: Coding | None) -> str:
+        number = self._write.number
+        otherwise = number(missing)
+        if not (isnan(missing) and isnan(choice.default)):
+            is_missing = self._is_missing(x, coding)
+            otherwise = f"CASE WHEN {is_missing} THEN {otherwise} ELSE {number(choice.default)} END"
+        keys, values = [*map(self._level, choice.table)], [*map(number, choice.table.values())]
+        if coding is None and len(keys) > 2 and self._engine.look_up:
+            lists = {"keys": ", ".join(keys), "values": ", ".join(values)}
+            return f"COALESCE({fill(self._engine.look_up, x=x.text, **lists)}, {otherwise})"
+        arms = [f"WHEN {key} THEN {value}" for key, value in zip(keys, values, strict=True)]
+        return " ".join(["CASE", x.text, *arms, "ELSE", otherwise, "END"]) if arms else otherwise
+
+    def _level(self, level: str | float) -> str:
+        if isinstance(level, str):
+            return self._write.text(level, self.refusal)
+        return self._write.number(level) if isinstance(level, float) else str(int(level))
+
+    def _is_missing(self, x: Sql, coding: Coding | None) -> str:
+        if coding is None or coding.kind == "number":
+            return f"{x.text} IS NULL"
+        if self._engine.is_blank:
+            return f"{x.text} IS NULL OR {fill(self._engine.is_blank, x=x.text)}"
+        return self._sql("a IS NULL OR TRIM(a, b) = ''", x, Sql(self._level(BLANKS)))
+
+    def apply(self, operation: str, operands: Sequence[Sql]) -> Sql | None:
+        if operation in ("add", "subtract"):
+            return self._sum("+" if operation == "add" else "-", *operands)
+        if operation == "multiply":
+            return self._product(*operands)
+        if operation == "power" and operands[1].number == 2:
+            return self._product(operands[0], operands[0])
+        if operation == "divide" and (quotient := self._safe_quotient(*operands)):
+            return quotient
+        if operation in ("negative", "absolute"):
+            template = "-1 * a" if operation == "negative" else "ABS(a)"
+            return operands[0]._replace(text=self._sql(template, *operands), number=None)
+        operands = list(map(self._without_nan, operands))
+        if operation in _FUNCTIONS:
+            template, low, high = _FUNCTIONS[operation]
+            return Sql(self._sql(template, *operands), low, high)
+        if operation in _SELECTIONS:
+            sources = operands[1:] if operation == "where" else operands
+            low, high = min(x.low for x in sources), max(x.high for x in sources)
+            return Sql(self._sql(_SELECTIONS[operation], *operands), low, high)
+        if operation == "divide":
+            template = _GUARDED_QUOTIENT if self._is_strict else f"{_BY_ZERO} ELSE a / b END"
+        elif operation == "power":
+            template = _GUARDED_POWER if self._is_strict else "POWER(a, b)"
+        elif operation == "fmod":
+            a, b = operands
+            if self._engine.fmod:
+                return Sql(fill(self._engine.fmod, a=a.text, b=b.text), may_be_nan=True)
+            return Sql(self._sql(_exact_fmod(), a, b), high=min(a.high, b.high))
+        else:
+            return None
+        return Sql(self._sql(template, *operands), may_be_nan=True)
+
+    def _capped(self, x: Sql, high: float) -> Sql:
+        """x, or an infinity of its sign if it is larger than `high`."""
+        if x.high <= high:
+            return x
+        text = self._sql("a * CASE WHEN ABS(a) > b THEN inf ELSE 1 END", x, self.constant(high))
+        return Sql(text, x.low, high, True)
+
+    def _flushed(self, x: Sql, low: float) -> Sql:
+        """x rounded to a multiple of about `low`, by adding and taking away a larger number."""
+        if x.low >= low:
+            return x
+        text = self._sql("(a + b) - b", x, self.constant(2.0 ** (frexp(low)[1] + 54)))
+        return Sql(text, low, max(x.high, 8 * low), x.may_be_nan)
+
+    def _sum(self, sign: str, a: Sql, b: Sql) -> Sql:
+        template = f"a {sign} b"
+        if self._is_strict and a.high + b.high == inf:
+            half = f"(a / 2 {sign} b / 2)"
+            template = (
+                f"CASE WHEN ABS(a) < 1e290 OR ABS(b) < 1e290 THEN {template} "
+                f"WHEN ABS({half}) > {_HUGE / 2} THEN {half} * inf ELSE {template} END"
+            )
+        low, high = max(min(a.low, b.low) * 2.0**-53, _LEAST), min(a.high + b.high, _LARGEST)
+        return Sql(self._sql(template, a, b), low, high, True)
+
+    def _product(self, a: Sql, b: Sql) -> Sql:
+        if b.number == 1:
+            return a
+        if self._is_strict and not (a.high * b.high < inf and a.low * b.low >= _TINY):
+            if a.low < b.low:
+                a, b = b, a
+            if a.low < 1e-100 or a.high > 1e100:  # Neither has a modest range.
+                return Sql(self._sql(_GUARDED_PRODUCT, a, b), _LEAST, _LARGEST, True)
+            b = self._flushed(b, _TINY / a.low) if a.low < 1 else b
+            b = self._capped(b, _HUGE / a.high) if a.high > 1 else b
+        low, high = max(a.low * b.low, _LEAST), min(a.high * b.high, _LARGEST)
+        return Sql(self._sql("a * b", a, b), low, high, True)
+
+    def _safe_quotient(self, a: Sql, b: Sql) -> Sql | None:
+        """The quotient by a constant of modest size, which needs no test of the divisor."""
+        if b.number is None or not 1e-100 < abs(b.number) < 1e100:
+            return None
+        if self._is_strict:
+            a = self._flushed(a, _TINY * b.high) if b.high > 1 else self._capped(a, _HUGE * b.low)
+        low, high = max(a.low / b.high, _LEAST), min(a.high / b.low, _LARGEST)
+        return Sql(self._sql("a / b", a, b), low, high, True)
+
+    def polynomial(self, t: Sql, coefficients: Sequence[Sql]) -> Sql:
+        """Horner's rule. A strict engine holds each product to 1e300, which repeats only t."""
+        if not self._is_strict:
+            return super().polynomial(t, coefficients)
+        t, total = self._flushed(t, 1e-150), self.constant(0.0)
+        limit = Sql(self._sql("1e300 / GREATEST(ABS(a), 1)", self._without_nan(t)))
+        for coefficient in reversed(coefficients):
+            if total.number is None:
+                # If LEAST drops a NULL here, t or the coefficient brings it back.
+                total = self._flushed(total, 1e-150)
+                total = Sql(self._sql("GREATEST(LEAST(a, b), -b)", total, limit))
+            product = Sql(self._sql("a * b", total, t), high=1.1e300, may_be_nan=True)
+            total = self("add", product, coefficient)
+        return total
+
+    def total(self, values: Sequence[Sql]) -> Sql:
+        """A sum without brackets, in runs that stay within every engine's limit on depth."""
+        if len(values) > 64:
+            return self.total([self.total(values[j : j + 64]) for j in range(0, len(values), 64)])
+        if self._is_strict and sum(x.high for x in values) > _HUGE:
+            values = [self._capped(x, _HUGE / len(values)) for x in values]
+        high = min(sum(x.high for x in values), _LARGEST)
+        return Sql(self._checked(f"({' + '.join(x.text for x in values)})"), _LEAST, high, True)
+
+    def predictor(self, equation: int) -> Sql:
+        """One linear predictor, times `scale`."""
+        addends, offset = self.addends(equation, self.scale), self._offset
+        if offset is not None:
+            self._label = "offset"
+            shift = self.variable(offset, None) if isinstance(offset, str) else offset
+            addends.append(self("multiply", shift, self.scale))
+        return self.total(addends)
+
+    def _exp(self, scaled: Sql) -> Sql:
+        """The exponential of a value over `scale`. A strict engine holds that to 700 in size."""
+        if not self._is_strict:
+            return Sql(self._sql("EXP(a)", scaled))
+        limit, scale = self.constant(700 * self.scale), self.constant(self.scale)
+        if self._engine.nan:  # GREATEST passes over a NULL, but keeps a NaN.
+            scaled = Sql(f"COALESCE({scaled.text}, {self._engine.nan})")
+            template = "EXP(-GREATEST(-GREATEST(a, -b), -b) / c)"
+        else:
+            template = "CASE WHEN a IS NOT NULL THEN EXP(LEAST(GREATEST(a, -b), b) / c) END"
+        return Sql(self._sql(template, scaled, limit, scale), high=1.1e304)
+
+    def probabilities(self, z: list[Sql]) -> list[Sql]:
+        """The inverse link of the scaled predictors."""
+
+        def over_odds(top: Sql, a: Sql | float, b: Sql | float) -> Sql:
+            """top * sigmoid(b - a)."""
+            return Sql(self._sql("a / (1 + b)", top, self._exp(self("subtract", a, b))))
+
+        if self.model.family == "multinomial":
+            sums = [self.total([self._exp(self("subtract", j, k)) for j in z]) for k in z]
+            results = [Sql(self._sql("1 / a", each)) for each in sums]
+        elif self.model.family == "ordinal":
+            results = list(map(self.constant, class_widths(self.model.cutpoints).tolist()))
+            for k, cutpoint in enumerate((self.model.cutpoints * self.scale).tolist()):
+                results[k] = over_odds(results[k], z[0], cutpoint)
+                results[k + 1] = over_odds(results[k + 1], cutpoint, z[0])
+        else:
+            results = [Sql(self._sql("1 / (1 + a)", self._exp(self("negative", z[0]))))]
+        # What is left of a log-odds that was held to -700 becomes 0.
+        results = [self._flushed(p, 1e-303) if self._is_strict else p for p in results]
+        return [p._replace(may_be_nan=True) for p in results]
+
+    def finish(self, result: Sql) -> str:
+        """The result, or NULL where it is NaN or a value is of the wrong kind for its variable."""
+        text = self._without_nan(result).text
+        arms = [f"WHEN {test} THEN NULL" for test in self._wrong_kinds]
+        return " ".join(["CASE", *arms, "ELSE", text, "END"]) if arms else text

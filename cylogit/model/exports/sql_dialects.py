@@ -1,0 +1,159 @@
+"""Writing SQL through sqlglot, and the facts about each engine's numbers that it does not hold."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from math import isfinite, isnan
+from typing import Any, NamedTuple
+
+from cylogit.data.levels import BLANKS
+from cylogit.errors import InputError
+from cylogit.extras import needs_extra
+from cylogit.model.exports.printer import BLANK_PATTERN
+
+with needs_extra("sql"):
+    import sqlglot
+    from sqlglot import exp
+
+
+class Engine(NamedTuple):
+    """How one engine computes. Its pieces of SQL are in its own dialect, with {x} for a column.
+
+    The defaults promise nothing: overflow may raise an error, and there may be no infinity, so a
+    row that would need one gives NULL.
+    """
+
+    raises_on_overflow: bool = True
+    literal: str = "{x}"
+    infinity: str = "NULL"
+    nan: str | None = None  # If there is a NaN, it equals itself and exceeds every number.
+    fmod: str | None = None  # C's remainder of {a} and {b}, or NULL.
+    # The entry of {values} where {keys} has {x}, or NULL, where a CASE would copy x for each key.
+    look_up: str | None = None
+    # The entry of {values} that follows as many {starts} as are at or below {x}, or NULL.
+    bucket: str | None = None
+    number: str | None = None  # A column as a double, where a cast will not do.
+    holds_number: str | None = None
+    holds_text: str | None = None
+    is_blank: str | None = None
+
+
+_NAMED_LIKE_NUMBERS = "('tiny', 'smal', 'int', 'inte', 'bigi', 'huge', 'utin', 'usma', 'uint', "
+_NAMED_LIKE_NUMBERS += "'ubig', 'uhug', 'floa', 'doub', 'deci', 'bool')"
+_POSTGRES_NUMBERS = "('int2', 'int4', 'int8', 'float4', 'float8', 'numeric', 'bool')"
+_POSTGRES_BLANKS = "".join(f"\\u{ord(blank):04x}" for blank in sorted(BLANKS))
+
+_DUCKDB = Engine(
+    raises_on_overflow=False,
+    infinity="CAST('Infinity' AS DOUBLE)",
+    nan="CAST('NaN' AS DOUBLE)",
+    fmod="({a} % NULLIF({b}, 0e0))",
+    look_up="[{values}][LIST_POSITION([{keys}], {x} + 0e0)]",
+    holds_number=f"LOWER(LEFT(TYPEOF({{x}}), 4)) IN {_NAMED_LIKE_NUMBERS}",
+    is_blank=f"REGEXP_FULL_MATCH({{x}}, '{BLANK_PATTERN}')",
+)
+_SPARK = _DUCKDB._replace(
+    look_up="TRY_ELEMENT_AT(MAP_FROM_ARRAYS(ARRAY({keys}), ARRAY({values})), {x} + 0e0)",
+    is_blank="{x} RLIKE '^" + BLANK_PATTERN.replace("\\", "\\\\") + "$'",
+)
+ENGINES = {
+    "duckdb": _DUCKDB,
+    "spark": _SPARK,
+    "databricks": _SPARK,
+    "sqlite": Engine(
+        raises_on_overflow=False,
+        infinity="9e999",
+        fmod="MOD({a}, {b})",
+        holds_number="TYPEOF({x}) IN ('integer', 'real')",
+        holds_text="TYPEOF({x}) IN ('text', 'blob')",
+        is_blank=f"TRIM({{x}}, CHAR({', '.join(str(ord(blank)) for blank in BLANKS)})) = ''",
+    ),
+    "postgres": Engine(
+        literal="{x}::float8",
+        infinity="'Infinity'::float8",
+        nan="'NaN'::float8",
+        bucket="(ARRAY[{values}])[WIDTH_BUCKET({x}, ARRAY[{starts}]) + 1]",
+        # A boolean has no cast to a double, so a column of unknown type goes by way of its text.
+        number="CASE PG_TYPEOF({x}) WHEN 'bool'::regtype THEN {x}::text::bool::int::float8 "
+        "WHEN 'float4'::regtype THEN {x}::text::float4::float8 ELSE {x}::text::float8 END",
+        holds_number=f"PG_TYPEOF({{x}}) = ANY(ARRAY[{_POSTGRES_NUMBERS[1:-1]}]::regtype[])",
+        is_blank=f"{{x}} ~ '^[{_POSTGRES_BLANKS}]*$'",
+    ),
+}
+
+
+def fill(template: str, **operands: str) -> str:
+    """The template with its {names} replaced. What is put in is never searched in its turn."""
+    return re.sub(r"\{([a-z]+)\}", lambda found: operands.get(found[1], found[0]), template)
+
+
+class Writer:
+    """Pieces of SQL in one dialect. Each can stand as an operand without more brackets."""
+
+    def __init__(self, dialect: str) -> None:
+        try:
+            if not isinstance(dialect, str):
+                raise ValueError(f"It is {dialect!r}.")
+            self._dialect = sqlglot.Dialect.get_or_raise(dialect)
+        except ValueError as error:
+            raise InputError(
+                f'dialect must be one of sqlglot\'s, such as "duckdb" or "postgres". {error}',
+                option="dialect",
+            ) from None
+        self._name = type(self._dialect).__name__.lower()
+        self.engine = ENGINES.get(self._name, Engine())
+        # Spark and Hive expand ${...} anywhere in a query, before they parse it.
+        self._expands_variables = isinstance(
+            self._dialect, type(sqlglot.Dialect.get_or_raise("hive"))
+        )
+        self._templates: dict[str, str] = {}
+
+    def __call__(self, template: str, **operands: str) -> str:
+        """Standard SQL in this dialect. Its columns are the operands, and `inf` is infinity."""
+        if template not in self._templates:
+            tree = sqlglot.parse_one(template).transform(self._adapt)
+            text = tree.sql(self._dialect)
+            self._templates[template] = f"({text})" if isinstance(tree, exp.Binary) else text
+        return fill(self._templates[template], inf=self.engine.infinity, **operands)
+
+    def _adapt(self, node: Any) -> Any:
+        if isinstance(node, exp.Column):
+            return exp.var(f"{{{node.name}}}")
+        if isinstance(node, exp.Literal) and not node.is_string:
+            return exp.var(self.number(float(node.name)))
+        if isinstance(node, exp.Div):  # Its operands are doubles, and its divisor is not 0.
+            node.set("typed", self._dialect.TYPED_DIVISION)
+            node.set("safe", self._dialect.SAFE_DIVISION)
+        return node
+
+    def number(self, value: float) -> str:
+        """A double. Without an exponent, most engines would read it as a decimal."""
+        if isnan(value):
+            return self("CAST(NULL AS DOUBLE)")
+        # The shortest digits may lie almost halfway between two doubles, where SQLite can err.
+        digits = repr(abs(value)) if float(f"{value:.14g}") == value else f"{abs(value):.17g}"
+        digits = digits if "e" in digits else digits.removesuffix(".0") + "e0"
+        text = fill(self.engine.literal, x=digits) if isfinite(value) else self.engine.infinity
+        return f"(-{text})" if value < 0 else text
+
+    def column(self, name: str, refusal: Callable[[str], Exception]) -> str:
+        """A quoted name."""
+        _check_text(name, refusal)
+        if not name or (self._expands_variables and "${" in name):
+            raise refusal(f"no column can have the name {name!r}")
+        if self._name == "sqlite":  # It reads an unknown name in double quotes as a string.
+            return "`" + name.replace("`", "``") + "`"
+        return exp.to_identifier(name, quoted=True).sql(self._dialect)
+
+    def text(self, text: str, refusal: Callable[[str], Exception]) -> str:
+        """A string."""
+        _check_text(text, refusal)
+        pieces = re.split(r"(?<=\$)(?=\{)", text) if self._expands_variables else [text]
+        quoted = [exp.Literal.string(piece).sql(self._dialect) for piece in pieces]
+        return quoted[0] if len(quoted) == 1 else f"CONCAT({', '.join(quoted)})"
+
+
+def _check_text(text: str, refusal: Callable[[str], Exception]) -> None:
+    if re.search("[\0\ud800-\udfff]", text):
+        raise refusal(f"a query cannot hold the NUL or surrogate character in {text!r}")

@@ -1,0 +1,150 @@
+"""Models that scikit-learn and statsmodels have fitted, as the arguments of Model.from_schema."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cylogit.data import read_formula_sample
+from cylogit.data.columns import as_level
+from cylogit.data.schema import Schema
+from cylogit.errors import InputError
+
+if TYPE_CHECKING:
+    from cylogit._core import Floats
+
+_STATSMODELS_FAMILIES = {
+    "Logit": "binomial",
+    "GLM": "binomial",
+    "MNLogit": "multinomial",
+    "OrderedModel": "ordinal",
+    "ConditionalLogit": "conditional",
+}
+
+
+def _ancestry(value: object) -> list[str]:
+    return [cls.__name__ for cls in type(value).__mro__]
+
+
+def _check_finite(*arrays: Floats) -> None:
+    if not all(np.isfinite(array).all() for array in arrays):
+        raise InputError("some of the fitted coefficients are not finite. Fit the model again.")
+
+
+def read_sklearn(estimator: Any) -> tuple[Any, ...]:
+    """A fitted logistic estimator."""
+    ancestry = _ancestry(estimator)
+    is_sgd = "SGDClassifier" in ancestry and estimator.loss == "log_loss"
+    if not (is_sgd or {"LogisticRegression", "LogisticRegressionCV"} & set(ancestry)):
+        raise InputError(
+            "from_sklearn takes a LogisticRegression, a LogisticRegressionCV or an SGDClassifier "
+            f'with loss="log_loss", not this {ancestry[0]}. Of a pipeline, pass the last step, '
+            "and score what the other steps make."
+        )
+    if not hasattr(estimator, "coef_"):
+        raise InputError(f"this {ancestry[0]} is not fitted. Call its fit method first.")
+    coef = estimator.coef_.toarray() if hasattr(estimator.coef_, "toarray") else estimator.coef_
+    intercept = np.broadcast_to(estimator.intercept_, len(coef))
+    _check_finite(coef, intercept)
+    names = getattr(estimator, "feature_names_in_", None)
+    schema = Schema(coef.shape[1], None if names is None else tuple(map(str, names)))
+    classes = [as_level(label, "classes_") for label in estimator.classes_]
+    # Releases before 1.8 have this option, and fit each class against the rest with liblinear.
+    strategy = getattr(estimator, "multi_class", None)
+    if len(coef) == 1:
+        factor = 2 if strategy == "multinomial" else 1  # The softmax of -z and z.
+        return schema, factor * coef[0], factor * intercept[0], classes
+    if is_sgd or strategy == "ovr" or (strategy and estimator.solver == "liblinear"):
+        raise InputError(
+            f"this {ancestry[0]} fits each class against the rest, which is no multinomial "
+            "model. Fit a multinomial LogisticRegression."
+        )
+    return schema, coef, intercept, classes, False, "multinomial"
+
+
+def _family_of(results: Any) -> str:
+    """The family of statsmodels' results, which must have the logit link."""
+    model = getattr(results, "model", None)
+    kind = next((name for name in _ancestry(model) if name in _STATSMODELS_FAMILIES), None)
+    if kind == "GLM":  # The other links are subclasses of Logit, so only its own name will do.
+        names = type(model.family).__name__, type(model.family.link).__name__.lower()  # type: ignore[union-attr]
+        kind = kind if names == ("Binomial", "logit") else None
+    if kind is None or (kind == "OrderedModel" and model.distr.name != "logistic"):  # type: ignore[union-attr]
+        raise InputError(
+            "from_statsmodels takes the results of Logit, MNLogit, ConditionalLogit, a binomial "
+            'GLM with the logit link, or an OrderedModel with distr="logit", not this '
+            f"{type(results if model is None else model).__name__}."
+        )
+    return _STATSMODELS_FAMILIES[kind]
+
+
+def read_statsmodels(results: Any) -> tuple[Any, ...]:
+    """The results of a logistic model."""
+    family, model = _family_of(results), results.model
+    if model.exog is None:
+        raise InputError(
+            "these results have had their data removed, so their constant cannot be told from "
+            "their other columns. Convert them before remove_data."
+        )
+    params, exog = np.asarray(results.params, np.float64), np.asarray(model.exog, np.float64)
+    _check_finite(params)
+    coef, labels = params[: exog.shape[1]].T, [0, 1]
+    if family == "multinomial":
+        coef = np.vstack((np.zeros(exog.shape[1]), coef))
+        labels = _multinomial_labels(model)
+    is_constant = (exog == 1).all(axis=0)
+    constants = coef[..., is_constant].sum(axis=-1)
+    if family == "ordinal":
+        constants, labels = model.transform_threshold_params(params)[1:-1], model.labels
+    coef, exog = coef[..., ~is_constant], exog[:, ~is_constant]
+    if isinstance(getattr(model, "formula", None), str):
+        schema, order = _rebuild_formula(model, exog)
+        coef = coef[..., order]
+    else:
+        names = np.array(model.exog_names[: len(is_constant)], object)[~is_constant]
+        is_named = hasattr(model.data.orig_exog, "iloc")
+        schema = Schema(len(names), tuple(map(str, names)) if is_named else None)
+    classes = [as_level(label, "the outcome") for label in labels]
+    return schema, coef, constants, classes, getattr(model, "offset", None) is not None, family
+
+
+def _multinomial_labels(model: Any) -> list[Any]:
+    """The outcome's own values, of which statsmodels keeps only the text."""
+    outcome = np.asarray(model.data.orig_endog).squeeze()
+    if outcome.ndim == 1:
+        return list(outcome[np.unique(model.endog, return_index=True)[1]])
+    # A formula has made a column such as "y[high]" of each level.
+    names = list(map(str, model._ynames_map.values()))
+    is_formula = hasattr(model, "formula")
+    return [name.partition("[")[2].removesuffix("]") if is_formula else name for name in names]
+
+
+def _rebuild_formula(model: Any, exog: Floats) -> tuple[Schema, list[int]]:
+    """Our terms for a formula, and for each of their columns the one of `exog` that equals it.
+
+    The two libraries order and name their columns differently, so the values decide, in every row.
+    """
+    table, advice = model.data.frame, "Fit statsmodels on a table of columns, without a formula."
+    formula = "cylogit_outcome ~" + model.formula.partition("~")[2]
+    try:
+        columns = {name: table[name] for name in table}
+        n_rows = len(next(iter(columns.values())))
+        columns["cylogit_outcome"] = np.arange(n_rows) % 2
+        sample = read_formula_sample(formula, columns, missing="drop", context={"np": np})
+    except InputError as error:
+        raise InputError(f"cylogit cannot rebuild this formula: {error} {advice}") from None
+    schema = sample.design.schema
+    dropped = getattr(model.data, "missing_row_idx", [])
+    ours = sample.design.matrix.take(np.delete(np.arange(n_rows), dropped))
+    order: list[int] = []
+    if ours.shape == exog.shape:
+        mixture = np.random.default_rng(0).normal(size=len(exog))
+        prints = mixture @ exog
+        for column in ours.T:
+            distances = abs(prints - mixture @ column)
+            distances[order] = np.inf
+            order.append(int(distances.argmin()))
+    if ours.shape != exog.shape or (abs(ours - exog[:, order]) > 1e-10 * abs(ours).max(0)).any():
+        raise InputError(f"cylogit makes other columns of this formula than statsmodels. {advice}")
+    return schema, order

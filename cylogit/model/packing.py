@@ -1,0 +1,83 @@
+"""A program as the flat arrays that src/scorer/program.pxi runs.
+
+It runs on an array of registers: the row, a score for each class, and the steps' results.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cylogit._scorer import Operation
+from cylogit.families.links import class_widths
+from cylogit.model.program import choice_table
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from cylogit.model.program import Program, Step, Summand
+
+NONE = -1  # In place of a register.
+
+
+class Packed:
+    """The fields of the struct Program. Every offset is into `tables`."""
+
+    def __init__(self, program: Program) -> None:
+        model = program.model
+        self._program = program
+        self._pieces: list[Any] = []
+        self._n_numbers = 0
+        self.inputs = program.inputs
+        self.n_registers = model.schema.n_variables + len(model.classes)
+        self.intercepts = self._add(program.intercepts)
+        self.coef = self._add(program.coef if program.is_product else ())
+        self.cutpoints = self._add(getattr(model, "cutpoints", ()))
+        self.widths = self._add(class_widths(np.array(getattr(model, "cutpoints", ()))))
+        variables = () if program.is_product else model.schema.variables
+        self._positions = {name: j for j, name in enumerate(variables)}
+        self._registers: list[int] = []
+        self._steps: list[tuple[int, ...]] = []
+        self._axes: list[tuple[int, int]] = []
+        for step in program.steps:
+            self._registers.append(self._add_step(step))
+        self.steps = np.array(self._steps, np.int64)
+        self.summands = np.array(list(map(self._summand, program.summands)), np.int64)
+        self.axes = np.array(self._axes, np.int64)
+        self.tables = np.concatenate(self._pieces)
+        del self._pieces, self._program
+
+    def _add(self, numbers: ArrayLike) -> int:
+        """The offset at which these numbers now stand."""
+        self._pieces.append(np.asarray(numbers, np.float64).ravel())
+        start, self._n_numbers = self._n_numbers, self._n_numbers + len(self._pieces[-1])
+        return start
+
+    def _add_step(self, step: Step) -> int:
+        """The register of a step's result."""
+        if step.operation == "variable":
+            return self._positions[step.detail]
+        operands = [self._registers[operand] for operand in step.operands] or [0]
+        a, b, c = (*operands, operands[0], operands[0])[:3]
+        operation, table, size = step.operation, 0, 0
+        if operation == "constant":
+            table = self._add(step.detail)
+        elif operation in ("lookup", "intervals"):
+            coding = self._program.coding_of(step.operands[0])
+            operation, keys, results = choice_table(step.detail, coding)
+            table, size = self._add([*results, *keys]), len(results) - 2
+            c = step.detail.missing is not None
+        self._steps.append((Operation[operation.upper()], self.n_registers, a, b, c, table, size))
+        self.n_registers += 1
+        return self.n_registers - 1
+
+    def _summand(self, summand: Summand) -> tuple[int, ...]:
+        cell, multiplier = (
+            NONE if step is None else self._registers[step]
+            for step in (summand.cell, summand.multiplier)
+        )
+        first, weights = len(self._axes), summand.weights
+        arguments = [self._registers[step] for step in summand.arguments]
+        self._axes += zip(arguments, weights.shape[2:], strict=True)
+        return cell, multiplier, first, len(arguments), self._add(weights), weights[0, 0].size

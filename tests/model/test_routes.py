@@ -1,0 +1,153 @@
+"""A value means the same on every route: drawn formulas, families and awkward rows."""
+
+import os
+import warnings
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import cylogit as cl
+from support import routes
+from support.models import with_schema
+
+SEEDS = range(int(os.environ.get("CYLOGIT_ROUTE_SEEDS", 16)))
+FAMILIES = ["binomial", "multinomial", "ordinal", "binomial", "conditional"]
+TOWNS = ["a", "A", "Zürich", "it's", 'say "hi"', "back\\slash\\", "*/ -- ??/\n;", " a", "${x}%s"]
+
+NUMBERS = [
+    *("x", "z", "flag", "np.log(z)", "I(x**2)", "I(x / z)", "np.sqrt(z)", "np.exp(x)", "scale(z)"),
+    *("I(z % 2)", "I(z // 0.5)", "np.log10(z)", "np.log1p(z)", "np.clip(x, -1, 1)", "np.tanh(x)"),
+    *("np.where(x > 0, z, 0.5)", "I((x > 0) & (z < 5))", "I(dose > 0.3)", "I(dose == 0.3)"),
+    *("dose.isin([0.1, 0.3])", "I(town == 'a')", "town.isin(['A', 'Zürich'])", "x.pow(3)"),
+    *("x.fillna(x.mean())", "x.isna()", "town.isna()", "np.round(z, 1)"),
+]
+BASES = ["bs(x, df=5)", "cr(z, df=3)", "poly(x, 3)", "ns(z, df=3)", "rcs(x, 4)"]
+FACTORS = [
+    *("town", "C(town, Sum)", "C(dose)", "C(grade, Helmert)", "C(account)", "C(x > 0)", "shop"),
+    *("cut(z, [2, 4.1, 8])", "pd.cut(dose, [0, 0.1, 0.3, 1])", "C(shop, min_count=9)"),
+    *("town.fillna('none')", "C(grade, min_count=20)", "C(grade.fillna(-1))"),
+]
+SPECIAL = ["shop:user", "shop:user:x", "sparse * C(flag)"]
+
+AWKWARD = {
+    "x": [None, np.nan, 0.0, -0.0, 1.0, -9.5, 40.0, 1e-320],
+    "z": [None, np.nan, -2.0, 1.0, 2.0, 4.1, float(np.float32(4.1)), 8.0, 10.0, 2.25, 100.0],
+    "dose": [None, 0.25, 2.0, *np.float32([0.1, 0.2, 0.3]).tolist()],
+    "town": [None, "", " \t\u3000", "elsewhere", "a ", "none"],
+    "shop": [None, "", "closed", "(other)"],
+    "user": [None, "newcomer"],
+    "sparse": [None, "p", "r"],
+    "grade": [None, np.nan, 3.0, -0.0, -1.0],
+    "account": [None, 2**60 + 3],
+    "flag": [None],
+}
+
+
+def draw_rows(rng, n_rows):
+    flag = rng.random(n_rows) < 0.5
+    columns = {
+        "x": rng.normal(size=n_rows),
+        "z": rng.uniform(1, 9, n_rows),
+        "dose": rng.choice([0.1, 0.2, 0.3, 0.4], n_rows),
+        "town": rng.choice(TOWNS, n_rows),
+        "shop": np.char.add("s", rng.integers(40, size=n_rows).astype(str)),
+        "user": np.char.add("u", rng.integers(40, size=n_rows).astype(str)),
+        "sparse": np.where(flag, "q", rng.choice(["p", "q"], n_rows)),
+        "grade": rng.choice([0, 2.5, 7, 9], n_rows, p=[0.4, 0.3, 0.27, 0.03]),
+        "account": 2**60 + rng.integers(0, 3, n_rows),
+        "flag": flag,
+    }
+    return {name: values.tolist() for name, values in columns.items()}
+
+
+def draw_formula(rng, seed):
+    """Every piece comes up in turn, beside products of drawn ones."""
+    pieces = NUMBERS + BASES + FACTORS + SPECIAL
+    terms = [pieces[(seed + 16 * j) % len(pieces)] for j in range(4)]
+    kinds = [(NUMBERS, BASES, FACTORS, FACTORS)[j] for j in rng.permutation(4)]
+    chosen = [rng.choice(kind) for kind in kinds[: 2 + (seed % 5 == 0)]]
+    terms.append((" * " if seed % 5 == 1 else ":").join(chosen))
+    return "y ~ " + " + ".join(terms)
+
+
+@cache
+def case(seed):
+    """A model, awkward rows, `unknown`, and the scores that a table of those rows gets."""
+    rng = np.random.default_rng(seed)
+    formula, training = draw_formula(rng, seed), draw_rows(rng, 300)
+    for name in ("x", "town", "grade"):
+        training[name][:300:23] = [None] * 14
+    # Only an unpenalised fit treats an empty cell as unseen.
+    options = {"missing": "drop", "context": {"np": np, "pd": pd}}
+    options |= {"penalised": "sparse" not in formula and seed % 3 > 0}
+    with warnings.catch_warnings(action="ignore"):
+        sample = cl.data.read_formula_sample(formula, {**training, "y": [0, 1] * 150}, **options)
+    model = with_schema(sample.design.schema, FAMILIES[seed % len(FAMILIES)], rng)
+    table = {name: values[:60] for name, values in training.items()}
+    for name, values in draw_rows(rng, 60).items():
+        table[name] += values
+    for name, values in AWKWARD.items():
+        for value in values * 2:
+            table[name][rng.integers(120)] = value
+    unknown = ["nan", "zero"][seed % 2]
+    return model, table, unknown, routes.by_table(model, table, unknown)
+
+
+def check(route, seed):
+    model, table, unknown, expected = case(seed)
+    labels = " + ".join(term.label for term in model.schema.terms)
+    # Rounding grows with the size of the terms, which is that of the log-odds at least.
+    assert_allclose(route(model, table, unknown), expected, 1e-12, 1e-12, err_msg=labels)
+
+
+IN_PROCESS = ["by_row", "by_lazy_frame", "by_scorer", "by_function", "by_onnx", "by_polars"]
+
+
+@pytest.mark.parametrize("route", IN_PROCESS)
+@pytest.mark.parametrize("seed", SEEDS)
+def test_in_this_process(route, seed):
+    if route == "by_function" and case(seed)[0].family == "conditional":
+        with pytest.raises(cl.InputError, match="no probability"):
+            check(routes.by_function, seed)
+    else:
+        check(getattr(routes, route), seed)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", SEEDS)
+def test_in_sql(by_sql, seed):
+    check(by_sql, seed)
+
+
+@pytest.mark.slow
+def test_in_c(tmp_path):
+    compiled = routes.Compiled(tmp_path, [(case(seed)[0], case(seed)[2]) for seed in SEEDS])
+    for seed in SEEDS:
+        check(lambda _, table, __, seed=seed: compiled.score(seed, table), seed)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_scorer_refuses_just_the_rows_that_a_table_refuses(seed):
+    model, table, _, _ = case(seed)
+    score = model.scorer()
+
+    def refuses(call, *arguments):
+        try:
+            call(*arguments)
+        except cl.InputError:
+            return True
+        return False
+
+    for row in routes.records(table)[::2]:
+        assert refuses(score.log_odds, row) == refuses(model.log_odds, [row]), row
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_contributions_add_up_to_the_log_odds(seed):
+    model, table, unknown, _ = case(seed)
+    parts = model.contributions(table, unknown=unknown)
+    total = sum(parts[name] for name in parts.columns if name not in ("row", "class"))
+    assert_allclose(total, model.log_odds(table, unknown=unknown).ravel(), 1e-12, 1e-12)
