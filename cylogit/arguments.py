@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from math import nan
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -28,3 +28,14 @@ def real_or_nan(value: Any) -> float:
         return float(value) if isinstance(value, float | Real) else nan
     except OverflowError:
         return nan
+
+
+def read_threads(threads: int | None) -> int:
+    """The `threads` option as the kernels take it, where 0 means as many as are allowed."""
+    if threads is None:
+        return 0
+    if not isinstance(threads, (int, Integral)) or isinstance(threads, bool) or threads < 1:
+        raise InputError(
+            f"threads must be a positive whole number or None, not {threads!r}.", option="threads"
+        )
+    return min(int(threads), 4096)

@@ -16,7 +16,7 @@ import numpy as np
 
 from cylogit._digest import add_hashes, sum_by_class
 from cylogit.data.columns import BLOCK, Coded, Level, as_vector
-from cylogit.data.frames import Frame
+from cylogit.data.reading.frames import Frame
 from cylogit.errors import InputError
 
 if TYPE_CHECKING:

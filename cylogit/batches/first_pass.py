@@ -12,9 +12,9 @@ from cylogit.batches.digest import MODULUS, class_numbers, digest_rows
 from cylogit.batches.reading import VECTOR_OPTIONS, Reader, is_empty, values_of
 from cylogit.batches.reservoir import Reservoir, capacity_for, copy_rows, threshold_for
 from cylogit.data.columns import Level, listing
-from cylogit.data.design import Design
-from cylogit.data.labels import Labels, choose_labels, class_of
-from cylogit.data.survey import Survey, open_batch
+from cylogit.data.encoding.design import Design
+from cylogit.data.samples.inventory import Inventory, open_batch
+from cylogit.data.samples.labels import Labels, choose_labels, class_of
 from cylogit.errors import InputError
 from cylogit.inference.rows import binomial_totals
 
@@ -49,7 +49,7 @@ class FirstPass(NamedTuple):
     `typed_weights` says whether every part's weights had a type, declared or evident.
     """
 
-    survey: Survey = Survey()
+    inventory: Inventory = Inventory()
     form: frozenset[str] = frozenset()
     by_label: Mapping[Level, ClassRows] = {}
     totals: Floats = np.zeros(FIRST_CLASS)
@@ -63,7 +63,7 @@ class FirstPass(NamedTuple):
         """The findings of both sets of parts. `FirstPass()` is that of none."""
         if self.n_parts and other.n_parts and (odd := self.form ^ other.form):
             raise InputError(f"only some batches have {listing(sorted(odd))}. Make them all alike.")
-        merged, groups = self.survey.merge(other.survey), dict(self.by_label)
+        merged, groups = self.inventory.merge(other.inventory), dict(self.by_label)
         for label, group in other.by_label.items():
             groups[label] = groups[label].merge(group) if label in groups else group
         is_binary = self.is_binary and other.is_binary

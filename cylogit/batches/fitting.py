@@ -14,7 +14,7 @@ from cylogit.batches.reading import VECTOR_OPTIONS, Encoder, Reader
 from cylogit.batches.sampled import as_sample, check_learned_terms, gather
 from cylogit.batches.source import PartedSource, Parts
 from cylogit.data import Outcome
-from cylogit.data.labels import Labels, one_class
+from cylogit.data.samples.labels import Labels, one_class
 from cylogit.errors import InputError
 from cylogit.inference.fit import Fit
 from cylogit.inference.profile import Profiler
@@ -74,21 +74,21 @@ def _open(
     shared |= {"formula": formula, "context": _context_of(formula)}
     reader = Reader(shared, options["categorical"], spec.family)
     first = parts.first_pass(reader, bar)
-    survey = first.survey
-    schema = survey.schema(reference=options["reference"], penalised=spec.is_penalised)
-    labels = survey.labels(options["positive"], spec.family.name, options["classes"])
+    inventory = first.inventory
+    schema = inventory.schema(reference=options["reference"], penalised=spec.is_penalised)
+    labels = inventory.labels(options["positive"], spec.family.name, options["classes"])
     reader = reader._replace(
-        options=shared | {"intercept": survey.intercept}
+        options=shared | {"intercept": inventory.intercept}
     )  # A formula has a say.
     excerpt, multiples = gather(first, labels)
     if formula is not None and first.n_parts > 1:
         check_learned_terms(first, reader, excerpt)
-    sampled = as_sample(excerpt, multiples, schema, labels, survey.intercept)
-    needs_scan, n_scattered = isinstance(survey.terms, dict), sampled.rows.matrix.n_scattered
+    sampled = as_sample(excerpt, multiples, schema, labels, inventory.intercept)
+    needs_scan, n_scattered = isinstance(inventory.terms, dict), sampled.rows.matrix.n_scattered
     classes = first.by_class(labels)
     source = PartedSource(
         parts,
-        Encoder(reader, schema, labels, survey.variables, needs_scan, n_scattered),
+        Encoder(reader, schema, labels, inventory.variables, needs_scan, n_scattered),
         _describe_outcome(first, labels, reader),
         sampled,
         multiples.mean(),
@@ -112,7 +112,7 @@ def _context_of(formula: object) -> dict[str, Any]:
 
 def _describe_outcome(first: FirstPass, labels: Labels, reader: Reader) -> Outcome:
     """The outcome of all the rows, with empty vectors."""
-    empty, name, weight_type = np.zeros(0), first.survey.name, reader.options["weight_type"]
+    empty, name, weight_type = np.zeros(0), first.inventory.name, reader.options["weight_type"]
     outcome = Outcome(empty, labels, name, first.n_rows)
     outcome.family, outcome.n_dropped = reader.family.name, first.n_dropped
     if "trials" in first.form:

@@ -12,12 +12,11 @@ import numpy as np
 from cylogit._core import Matrix, Rows
 from cylogit.batches.digest import digest_rows, join_digests
 from cylogit.data.columns import listing
-from cylogit.data.design import Design
-from cylogit.data.labels import Labels
-from cylogit.data.predictors import Predictors
-from cylogit.data.sample import frame_of
+from cylogit.data.encoding.design import Design
+from cylogit.data.learning.predictors import Predictors
+from cylogit.data.samples.inventory import read_batch
+from cylogit.data.samples.labels import Labels
 from cylogit.data.schema import Schema
-from cylogit.data.survey import read_batch
 from cylogit.errors import InputError
 from cylogit.families import FAMILIES, Family
 
@@ -82,7 +81,7 @@ def values_of(predictors: Design | Predictors) -> Any:
         return predictors.frame
     if predictors.matrix.sparse is not None:
         return predictors.matrix
-    frame, schema = frame_of(predictors), predictors.schema
+    frame, schema = predictors.frame, predictors.schema
     if frame is not None and schema.is_plain and not schema.named:
         # Batches of any kind may stand beside plain arrays, so give them that form.
         return predictors.matrix.take(np.arange(frame.n_rows))

@@ -10,8 +10,8 @@ import numpy as np
 
 from cylogit.batches.digest import read_variable
 from cylogit.data.columns import Coded, as_vector
-from cylogit.data.frames import Frame
-from cylogit.data.sparse import is_sparse
+from cylogit.data.reading.frames import Frame
+from cylogit.data.reading.sparse import is_sparse
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

@@ -8,7 +8,7 @@ import numpy as np
 
 from cylogit.batches.reservoir import Excerpt
 from cylogit.data import Outcome, Sample, Schema
-from cylogit.data.labels import Labels
+from cylogit.data.samples.labels import Labels
 
 if TYPE_CHECKING:
     from cylogit._core import Floats
@@ -36,11 +36,11 @@ def check_learned_terms(first: FirstPass, reader: Reader, excerpt: Excerpt) -> N
     """Refuse a term such as scale(x), on which batches may agree just by being alike."""
     from cylogit.data.formulas.predictors import FormulaPredictors
 
-    assert isinstance(first.survey.terms, dict)
+    assert isinstance(first.inventory.terms, dict)
     options, weights = reader.options, excerpt.vectors.get("weights")
     frequencies = weights if first.typed_weights and options["weight_type"] != "sampling" else None
     predictors = FormulaPredictors(options["formula"], excerpt.X, None, (), options["context"])
-    first.survey.check_against(predictors.outline(None, frequencies))
+    first.inventory.check_against(predictors.outline(None, frequencies))
 
 
 def as_sample(

@@ -21,7 +21,7 @@ from cylogit.cli.layout import HEAD_CHARACTERS, Dialect, Layout, find_layout, tr
 from cylogit.cli.paths import partition_keys, suffixes
 from cylogit.cli.records import BLOCK_CHARACTERS, read_blocks, scan_block, split_rows
 from cylogit.cli.values import Notation
-from cylogit.data.frames import Frame, read_column
+from cylogit.data.reading.frames import Frame, read_column
 from cylogit.errors import InputError
 
 BATCH_ROWS = 1 << 17

@@ -15,9 +15,9 @@ from cylogit.cli.values import Notation, cells_of, coded, is_text
 from cylogit.cli.writing import output_delimiter, write_batches
 from cylogit.data.columns import Coded, Level, Values, listing
 from cylogit.data.expressions import leaves
-from cylogit.data.frames import Frame
 from cylogit.data.levels import kind_of
-from cylogit.data.libraries import from_polars
+from cylogit.data.reading.frames import Frame
+from cylogit.data.reading.libraries import from_polars
 from cylogit.data.schema import Schema
 from cylogit.errors import InputError
 from cylogit.progress import Progress

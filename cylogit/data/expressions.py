@@ -31,7 +31,7 @@ from cylogit.data.levels import MISSING, UNSEEN, bucket, index_levels, kind_of, 
 
 if TYPE_CHECKING:
     from cylogit._core import Column, Floats
-    from cylogit.data.frames import Frame
+    from cylogit.data.reading.frames import Frame
 
 Expression: TypeAlias = tuple[Any, ...]
 

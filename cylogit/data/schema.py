@@ -9,7 +9,7 @@ from cylogit.data.description import describe_term, read_columns, read_terms, re
 from cylogit.data.terms import Factor, Numeric, Term, lay_out
 
 if TYPE_CHECKING:
-    from cylogit.data.design import Design
+    from cylogit.data.encoding.design import Design
 
 
 def array_names(width: int) -> tuple[str, ...]:
@@ -102,7 +102,7 @@ class Schema:
 
         If `compact`, it may leave out the columns of levels that X lacks: see `Design.columns`.
         """
-        from cylogit.data.design import Design, encode, match
+        from cylogit.data.encoding.design import Design, encode, match
 
         check_unknown(unknown)
         found = match(self, X)

@@ -11,11 +11,16 @@ from collections.abc import Iterable
 from itertools import accumulate, product
 from math import prod
 from operator import mul
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
-from cylogit.data.columns import Level
+import numpy as np
+
+from cylogit.data.columns import BLOCK, Level
 from cylogit.data.expressions import Expression, variables_in
 from cylogit.data.levels import Kind, kind_of
+
+if TYPE_CHECKING:
+    from cylogit._core import Floats
 
 Grid: TypeAlias = tuple[tuple[float, ...], ...]
 
@@ -67,6 +72,27 @@ class Basis(NamedTuple):
     def names(self) -> list[str]:
         """The names of the columns."""
         return [f"{self.name}[{label}]" for label in self.labels]
+
+    def evaluate(self, x: Floats) -> Floats:
+        """The columns at x, as the rows of an array."""
+        coefficients = np.array(self.coefficients).transpose(0, 2, 1)[:, ::-1].copy()
+        breaks, origins = np.array(self.breaks), np.array(self.origins)
+        result = np.zeros((self.width, len(x)))
+        with np.errstate(all="ignore"):
+            for start in range(0, len(x), BLOCK // 2):
+                rows = slice(start, start + BLOCK // 2)
+                if not len(breaks):
+                    piece = np.zeros(1, np.intp)
+                elif len(breaks) < 32:  # Counting has no branch to mispredict.
+                    piece = (x[rows] >= breaks[:, None]).sum(axis=0, dtype=np.uint8).astype(np.intp)
+                else:
+                    piece = breaks.searchsorted(x[rows], "right")
+                t = x[rows] - origins[piece]
+                for values, column in zip(result[:, rows], coefficients, strict=True):
+                    for coefficient in column:
+                        values *= t
+                        values += coefficient.take(piece, mode="clip")
+        return result
 
 
 class Factor(NamedTuple):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from cylogit.data.sample import read_ids
+from cylogit.data.reading.vectors import read_ids
 from cylogit.errors import InputError
 from cylogit.inference.rows import FittedRows, kept
 

@@ -12,7 +12,7 @@ import numpy as np
 from cylogit._core import row_norms
 from cylogit.arguments import check_choice
 from cylogit.data.columns import first_row, listing
-from cylogit.data.sample import read_ids
+from cylogit.data.reading.vectors import read_ids
 from cylogit.errors import InputError
 from cylogit.inference.groups import Groups, cross, read_kept, read_ways, renumber
 from cylogit.inference.record import SANDWICHES, Record

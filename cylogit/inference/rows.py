@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cylogit.data import Numeric
-from cylogit.data.outcome import MOST_ROWS_COPIED
+from cylogit.data.samples.outcome import MOST_ROWS_COPIED
 from cylogit.errors import InputError
 from cylogit.families.response import linear_predictors
 from cylogit.inference.record import Totals

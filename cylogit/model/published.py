@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cylogit.data.columns import as_floats, first_row, listing
-from cylogit.data.frames import index_of, read_column, read_table
+from cylogit.data.reading.frames import index_of, read_column, read_table
 from cylogit.errors import InputError
 
 if TYPE_CHECKING:

@@ -13,9 +13,9 @@ import numpy as np
 from cylogit._core import LOG_ODDS, PROBABILITY
 from cylogit._scorer import Coder, Scorer
 from cylogit.data.columns import as_floats, as_level, is_masked, listing
-from cylogit.data.design import match
-from cylogit.data.frames import Frame, index_of, named_row, read_column, read_table
+from cylogit.data.encoding.design import match
 from cylogit.data.levels import bucket
+from cylogit.data.reading.frames import Frame, index_of, named_row, read_column, read_table
 from cylogit.data.schema import check_unknown
 from cylogit.errors import InputError
 from cylogit.families.links import LINKS

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
     from cylogit._core import Floats
     from cylogit.data.columns import Level
-    from cylogit.data.labels import Labels
+    from cylogit.data.samples.labels import Labels
 
 _BINOMIAL = LINKS["binomial"]
 _NAMES = {

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 import numpy as np
 
 from cylogit.arguments import real_or_nan
-from cylogit.data.sample import read_sample
+from cylogit.data.samples.sample import read_sample
 from cylogit.errors import InputError
 from cylogit.inference.fit import Fit
 from cylogit.path.folds import only, read_folds
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from cylogit._core import Floats
-    from cylogit.data.sample import Sample
+    from cylogit.data.samples.sample import Sample
 
 MOST_PENALTIES = 10_000
 SET_BY_THE_PATH = ("l1", "l2", "firth", "start")

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cylogit._core import Rows
-from cylogit.data.sample import read_groups
+from cylogit.data.reading.vectors import read_groups
 from cylogit.errors import InputError
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from cylogit.data.sample import Sample
+    from cylogit.data.samples.sample import Sample
     from cylogit.families import Family
     from cylogit.solving.problem import Mask
 

@@ -12,7 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from cylogit._core import LOG_ODDS, log_sigmoid, score, sigmoid
-from cylogit.data.sparse import check_structure, is_sparse
+from cylogit.data.reading.sparse import check_structure, is_sparse
 from cylogit.model import Model
 from cylogit.sklearn import inputs, parameters
 

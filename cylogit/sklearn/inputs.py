@@ -11,7 +11,7 @@ from sklearn.utils.multiclass import check_classification_targets, type_of_targe
 from sklearn.utils.validation import _check_sample_weight, check_consistent_length, validate_data
 
 from cylogit._core import binary_events, is_readable
-from cylogit.data.sparse import check_structure, is_sparse
+from cylogit.data.reading.sparse import check_structure, is_sparse
 from cylogit.errors import InputError
 
 if TYPE_CHECKING:

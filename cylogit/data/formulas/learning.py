@@ -17,8 +17,8 @@ from formulaic.utils.sentinels import UNSET
 
 from cylogit.data.columns import as_level
 from cylogit.data.expressions import Expression
+from cylogit.data.learning.outline import Levels
 from cylogit.data.levels import as_written
-from cylogit.data.outline import Levels
 from cylogit.data.terms import Basis
 
 if TYPE_CHECKING:

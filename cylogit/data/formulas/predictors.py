@@ -12,9 +12,14 @@ from cylogit.data.columns import Mask, Values
 from cylogit.data.expressions import evaluate, leaves
 from cylogit.data.formulas.parsing import Piece, parse, parse_code
 from cylogit.data.formulas.translation import Translator
-from cylogit.data.frames import read_table
-from cylogit.data.outline import Draft, Levels, Outline, find_crossing, parts_in
-from cylogit.data.predictors import Response, draft_column, outcome_as_predictor, read_categorical
+from cylogit.data.learning.outline import Draft, Levels, Outline, find_crossing, parts_in
+from cylogit.data.learning.predictors import (
+    Response,
+    draft_column,
+    outcome_as_predictor,
+    read_categorical,
+)
+from cylogit.data.reading.frames import read_table
 from cylogit.data.terms import Numeric
 from cylogit.errors import InputError
 

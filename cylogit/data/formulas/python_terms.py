@@ -15,7 +15,7 @@ from formulaic.transforms import TRANSFORMS
 from formulaic.utils.stateful_transforms import stateful_eval
 
 from cylogit.data.columns import Coded, Values, as_floats, as_vector, count_rows, first_row
-from cylogit.data.frames import Frame, read_column
+from cylogit.data.reading.frames import Frame, read_column
 from cylogit.errors import InputError
 
 _HANDLES_MISSING = re.compile(r"\b(fillna|isna|isnull|notna|notnull|isnan|nan_to_num)\(")

@@ -16,7 +16,7 @@ from cylogit.data.columns import Mask, Values
 from cylogit.data.formulas.learning import SUMMARIES
 from cylogit.data.formulas.python_terms import as_series
 from cylogit.data.formulas.tracing import is_row_wise
-from cylogit.data.frames import Frame
+from cylogit.data.reading.frames import Frame
 from cylogit.errors import InputError
 
 _ADVICE_FOR_R = {

@@ -10,9 +10,8 @@ import numpy as np
 from formulaic.transforms import TRANSFORMS
 from scipy.interpolate import BSpline
 
-from cylogit.data.encoding import evaluate_basis
 from cylogit.data.formulas.learning import Observed, constant, make_basis, whole
-from cylogit.data.outline import FullBasis
+from cylogit.data.learning.outline import FullBasis
 from cylogit.data.terms import Basis
 
 if TYPE_CHECKING:
@@ -147,7 +146,7 @@ def cubic_spline(
         wrapped = lower + (x.values - lower) % period
         x = x._replace(expression=("add", constant(lower), phase), values=wrapped)
     if centred:
-        constraints = np.array([list(map(x.mean, evaluate_basis(tabulate(None), x.values)))])
+        constraints = np.array([list(map(x.mean, tabulate(None).evaluate(x.values)))])
     return tabulate(constraints)
 
 

@@ -29,9 +29,9 @@ from cylogit.data.formulas.scope import OWN_NAMES, Scope, SummaryFolder
 from cylogit.data.formulas.splines import SPLINES
 from cylogit.data.formulas.thresholds import DeclaredOrder, compare, cut_at
 from cylogit.data.formulas.tracing import is_row_wise
-from cylogit.data.frames import Frame
+from cylogit.data.learning.outline import Draft, Levels, Several
 from cylogit.data.levels import as_written
-from cylogit.data.outline import Draft, Levels, Several
+from cylogit.data.reading.frames import Frame
 from cylogit.data.terms import MAX_COLUMNS, Numeric
 from cylogit.errors import InputError
 

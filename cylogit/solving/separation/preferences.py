@@ -11,7 +11,7 @@ from functools import partial, reduce
 import numpy as np
 
 from cylogit._core import Rows
-from cylogit.data.sparse import read_sparse
+from cylogit.data.reading.sparse import read_sparse
 from cylogit.families import Family
 from cylogit.solving.problem import Problem, user_order
 from cylogit.solving.separation.coordinates import Floats, Mask

@@ -2,28 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence, Sized
+from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-import numpy as np
-
-from cylogit._core import Matrix, is_readable
-from cylogit.data.columns import Coded, Mask, Values, as_numbers, listing
-from cylogit.data.design import Design, encode
-from cylogit.data.frames import (
+from cylogit.data.columns import Coded, Mask, Values, listing
+from cylogit.data.learning.outline import Levels, Outline
+from cylogit.data.reading.frames import (
     Frame,
-    array_frame,
-    index_of,
-    is_series,
-    read_array,
-    read_column,
-    read_table,
 )
-from cylogit.data.outline import Levels, Outline
-from cylogit.data.schema import Schema, array_names
-from cylogit.data.sparse import is_sparse, read_sparse
 from cylogit.data.terms import Numeric
 from cylogit.errors import InputError
 
@@ -125,39 +113,3 @@ def draft_column(frame: Frame, name: str, listed: Collection[str]) -> Numeric | 
             option="categorical",
         )
     return Levels(name, ("column", name), is_guessed=True)
-
-
-def read_predictors(X: Any, categorical: Any, by_row: Iterable[Any]) -> Design | Predictors:
-    """X, already a Design if it has no factors. Columns that `by_row` names are left out."""
-    frame, named = None, True
-    if type(X) is np.ndarray or not (is_sparse(X) or is_series(X)):
-        frame = read_table(X)
-    elif is_sparse(X):
-        if categorical is not None and (not isinstance(categorical, Sized) or len(categorical)):
-            raise InputError(
-                "a sparse X cannot have categorical columns. Pass a table.", option="categorical"
-            )
-        matrix = read_sparse(X)
-        return Design(matrix, Schema(matrix.n_columns), X)
-    else:
-        name = getattr(X, "name", None)
-        named = name is not None and name != ""
-        frame = Frame([str(name) if named else "x0"], len(X), lambda _: X, read_column, index_of(X))
-    is_array = frame is None
-    if frame is None:
-        array, named = read_array(X), False
-        if categorical is None and type(array) is np.ndarray and is_readable(array):
-            return Design(Matrix(len(array), array), Schema(array.shape[1]), array)
-        frame = array_frame(array, array_names(array.shape[1]))
-    reserved = names_among(by_row)
-    listed = read_categorical(categorical, frame)
-    variables = [name for name in frame.names if not named or name not in reserved]
-    if is_array and array.dtype.kind in "UT" and len(variables) > 1:
-        # Stacking text beside numbers turns the numbers into text.
-        for name in sorted(set(variables) - listed):
-            as_numbers(frame.values(name), f"column {name!r}, which is not listed in categorical=,")
-    if listed or Coded in map(type, map(frame.values, variables)):
-        drafts = {name: draft_column(frame, name, listed) for name in variables}
-        if Levels in map(type, drafts.values()):
-            return TablePredictors(frame, named, drafts)
-    return encode(Schema(len(variables), tuple(variables) if named else None), frame, "raise")

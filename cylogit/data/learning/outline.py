@@ -15,8 +15,8 @@ import numpy as np
 
 from cylogit.data.columns import BLOCK, Coded, Level, Mask
 from cylogit.data.expressions import Expression, evaluate_coded
-from cylogit.data.frames import Frame
 from cylogit.data.levels import as_written, sort_levels
+from cylogit.data.reading.frames import Frame
 from cylogit.data.terms import MAX_CELLS, Basis, Numeric
 from cylogit.errors import InputError
 

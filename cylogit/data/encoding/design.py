@@ -16,8 +16,8 @@ from cylogit.data.columns import (
     is_masked,
     listing,
 )
-from cylogit.data.encoding import Encoded, TermEncoder, multiply
-from cylogit.data.frames import (
+from cylogit.data.encoding.encoder import Encoded, TermEncoder, multiply
+from cylogit.data.reading.frames import (
     Frame,
     array_frame,
     fill_rows,
@@ -28,7 +28,7 @@ from cylogit.data.frames import (
     read_column,
     read_table,
 )
-from cylogit.data.sparse import canonical_csr, is_sparse, read_sparse, replace_column
+from cylogit.data.reading.sparse import canonical_csr, is_sparse, read_sparse, replace_column
 from cylogit.errors import InputError
 
 if TYPE_CHECKING:
@@ -71,6 +71,11 @@ class Design:
             return len(factors) < len(variables) and all(map(is_float32, numeric))
         except InputError:  # A date or the like, which only a Python term can read.
             return False
+
+    @property
+    def named(self) -> bool:
+        """Whether the data named its variables."""
+        return self.schema.named
 
     @property
     def frame(self) -> Frame | None:

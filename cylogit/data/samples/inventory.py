@@ -1,17 +1,14 @@
-"""Data in batches: a survey of their levels and labels, then each batch as a Sample."""
+"""Data in batches: an inventory of their levels and labels, then each batch as a Sample."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from cylogit.data.coding import code_terms
 from cylogit.data.columns import Level, listing
-from cylogit.data.design import Design, encode, match
+from cylogit.data.encoding.design import Design, encode, match
 from cylogit.data.expressions import variables_in
-from cylogit.data.labels import MAX_CLASSES, Labels, choose_labels
-from cylogit.data.outcome import OutcomeReader, refuse_labels_of_counts
-from cylogit.data.outline import (
+from cylogit.data.learning.outline import (
     Levels,
     Outline,
     learns_from_all_rows,
@@ -19,22 +16,22 @@ from cylogit.data.outline import (
     merge_orders,
     parts_in,
 )
-from cylogit.data.predictors import Predictors, Response
-from cylogit.data.sample import (
-    Sample,
-    check_schema,
+from cylogit.data.learning.predictors import Predictors, Response
+from cylogit.data.samples.inputs import (
     drop_incomplete,
-    frame_of,
     read_inputs,
     read_intercept,
-    settle_outline,
+    settle_terms,
     start_outcome,
 )
+from cylogit.data.samples.labels import MAX_CLASSES, Labels, choose_labels
+from cylogit.data.samples.outcome import OutcomeReader, refuse_labels_of_counts
+from cylogit.data.samples.sample import Sample, settle_schema
 from cylogit.data.schema import Schema, check_unknown
 from cylogit.errors import InputError
 
 
-class Survey(NamedTuple):
+class Inventory(NamedTuple):
     """What some batches show of a model's terms and labels. It is small, and pickles.
 
     `terms` is None until a row counts, and a Schema if there is nothing to learn. `intercept` is
@@ -48,8 +45,8 @@ class Survey(NamedTuple):
     seen_labels: frozenset[Level] | None = None
     label_order: tuple[Level, ...] = ()
 
-    def merge(self, other: Survey) -> Survey:
-        """The survey of both sets of batches. `Survey()` is that of none."""
+    def merge(self, other: Inventory) -> Inventory:
+        """The inventory of both sets of batches. `Inventory()` is that of none."""
         if self.terms is None or other.terms is None:
             return other if self.terms is None else self
         seen = None if self.seen_labels is None else self.seen_labels | (other.seen_labels or set())
@@ -81,11 +78,7 @@ class Survey(NamedTuple):
         """The schema that a fit to all the rows at once would have."""
         if self.terms is None:
             raise InputError("the data is empty: no batch has a row to fit.")
-        outline = self.terms if isinstance(self.terms, dict) else {}
-        schema = code_terms(outline, self.named, self.intercept, penalised, reference)
-        return check_schema(
-            self.terms if isinstance(self.terms, Schema) else schema, self.intercept
-        )
+        return settle_schema(self.terms, self.named, self.intercept, penalised, reference)
 
     def labels(
         self, positive: object = None, family: str = "binomial", classes: Any = None
@@ -134,31 +127,20 @@ def open_batch(
     weight_type: str | None = None,
     offset: Any = None,
     missing: str = "raise",
-) -> tuple[Survey, Design | Predictors, OutcomeReader]:
-    """The survey of one batch, and what was read. With a formula, X is the table."""
+) -> tuple[Inventory, Design | Predictors, OutcomeReader]:
+    """The inventory of one batch, and what was read. With a formula, X is the table."""
     vectors = {"weights": weights, "trials": trials, "offset": offset}
     by_row = (y, *vectors.values())
     predictors, y, intercept = read_inputs(X, y, formula, context, intercept, categorical, by_row)
     if isinstance(y, Response) and y.is_learned:
         raise learns_from_all_rows(f"the outcome {y.name!r}")
-    reader = start_outcome(predictors.n_rows, predictors.frame, y, vectors, weight_type, missing)
-    terms: Schema | Outline | None
-    if isinstance(predictors, Design):
-        if reader.drop_missing:
-            drop_incomplete(predictors.matrix, reader)
-        terms, named = predictors.schema, predictors.schema.named
-    else:
-        terms, named = settle_outline(predictors, reader), predictors.named
+    reader = start_outcome(predictors, y, vectors, weight_type, missing)
+    terms, named = settle_terms(predictors, reader), predictors.named
     if not reader.n_kept:
-        return Survey(), predictors, reader
+        return Inventory(), predictors, reader
     seen = frozenset(reader.seen_labels()) if trials is None else None
     order = reader.declared_order()
-    return Survey(terms, named, intercept, reader.name, seen, order), predictors, reader
-
-
-def survey_batch(X: Any, y: Any = None, **options: Any) -> Survey:
-    """The survey of one batch, with the options of `open_batch`."""
-    return open_batch(X, y, **options)[0]
+    return Inventory(terms, named, intercept, reader.name, seen, order), predictors, reader
 
 
 def read_batch(
@@ -191,7 +173,7 @@ def read_batch(
         assert not isinstance(predictors, Design)
         X = predictors.frame
     matched = match(schema, X)
-    reader = start_outcome(matched.n_rows, frame_of(matched), y, vectors, weight_type, missing)
+    reader = start_outcome(matched, y, vectors, weight_type, missing)
     if isinstance(matched, Design):
         design = matched
     else:

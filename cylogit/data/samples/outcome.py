@@ -24,9 +24,9 @@ from cylogit.data.columns import (
     first_row,
     listing,
 )
-from cylogit.data.design import nonfinite
-from cylogit.data.labels import Labels, choose_labels, class_of, has_classes, one_class
+from cylogit.data.encoding.design import nonfinite
 from cylogit.data.levels import as_written
+from cylogit.data.samples.labels import Labels, choose_labels, class_of, has_classes, one_class
 from cylogit.errors import InputError
 
 if TYPE_CHECKING:

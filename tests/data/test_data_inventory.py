@@ -8,7 +8,8 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from cylogit.data import Survey, read_batch, read_sample, survey_batch
+from cylogit.data import read_batch, read_sample
+from cylogit.data.samples.inventory import Inventory, open_batch
 from cylogit.errors import InputError
 from support.designs import dense
 
@@ -22,9 +23,9 @@ DATA = pd.DataFrame(
 BATCHES = [DATA[:0], DATA[:2], DATA[2:3], DATA[3:6], DATA[6:]]
 
 
-def survey(batches, *arguments, **options):
-    parts = (survey_batch(batch, *arguments, **options) for batch in batches)
-    return reduce(Survey.merge, pickle.loads(pickle.dumps(list(parts))), Survey())
+def inventory(batches, *arguments, **options):
+    parts = (open_batch(batch, *arguments, **options)[0] for batch in batches)
+    return reduce(Inventory.merge, pickle.loads(pickle.dumps(list(parts))), Inventory())
 
 
 @pytest.mark.parametrize(
@@ -34,7 +35,7 @@ def survey(batches, *arguments, **options):
 def test_batches_give_the_rows_of_the_whole(formula):
     y, options = None if formula else "y", {"formula": formula, "missing": "drop"}
     whole = read_sample(DATA, y, positive="ill", **options)
-    found = survey(BATCHES, y, **options)
+    found = inventory(BATCHES, y, **options)
     assert (found.schema(), found.intercept) == (whole.design.schema, whole.intercept)
     samples = [read_batch(b, y, found.schema(), found.labels("ill"), **options) for b in BATCHES]
     keep = whole.outcome.keep
@@ -48,19 +49,19 @@ def test_batches_give_the_rows_of_the_whole(formula):
 def test_batches_that_cannot_agree_are_refused():
     first, last = DATA[:2], DATA[6:]
     with pytest.raises(InputError, match=r"'center\(x\)' learns from all the rows"):
-        survey([first, last], formula="y ~ center(x)")
+        inventory([first, last], formula="y ~ center(x)")
     with pytest.raises(InputError, match="only some have 'x'"):
-        survey([first, last.drop(columns="x")], "y")
+        inventory([first, last.drop(columns="x")], "y")
     with pytest.raises(InputError, match="'a' holds numbers in some"):
-        survey([first, last.assign(a=1)], "y")
+        inventory([first, last.assign(a=1)], "y")
     with pytest.raises(InputError, match="one class"):
-        survey([first], "y").labels()
+        inventory([first], "y").labels()
     with pytest.raises(InputError, match="empty"):
-        survey([DATA[:0]], "y").schema()
+        inventory([DATA[:0]], "y").schema()
 
 
 def test_a_batch_with_a_new_label_or_level_is_refused():
-    schema = survey([DATA[3:5], DATA[:2]], "y").schema()
+    schema = inventory([DATA[3:5], DATA[:2]], "y").schema()
     with pytest.raises(InputError, match="'well'"):
         read_batch(DATA[:2], "y", schema, ("ill", "dead"))
     with pytest.raises(InputError, match="unseen level 'p'"):

@@ -12,8 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from cylogit.data.columns import Level, as_level, listing
-from cylogit.data.levels import as_written, sort_levels
-from cylogit.data.outline import (
+from cylogit.data.learning.outline import (
     Crossing,
     Draft,
     FullBasis,
@@ -23,6 +22,7 @@ from cylogit.data.outline import (
     cell_keys,
     distinct,
 )
+from cylogit.data.levels import as_written, sort_levels
 from cylogit.data.schema import Schema
 from cylogit.data.terms import MAX_COLUMNS, Block, Cells, Factor, Numeric, Part, lay_out
 from cylogit.errors import InputError

@@ -25,7 +25,7 @@ from cylogit.data.columns import (
     listing,
     readable,
 )
-from cylogit.data.libraries import reader_of
+from cylogit.data.reading.libraries import reader_of
 from cylogit.errors import InputError
 
 if TYPE_CHECKING:

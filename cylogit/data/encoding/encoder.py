@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from cylogit.data.columns import BLOCK, Mask, as_floats, first_row, listing
+from cylogit.data.columns import Mask, as_floats, first_row, listing
 from cylogit.data.expressions import evaluate_coded, evaluate_floats, evaluate_numbers
 from cylogit.data.levels import MISSING, UNSEEN, index_levels, match_levels
 from cylogit.data.terms import Basis, Block, Cells, Factor, Numeric, Term
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
     from cylogit import _core
     from cylogit._core import Column, Floats
-    from cylogit.data.frames import Frame
+    from cylogit.data.reading.frames import Frame
 
 # The slot of a level without a column. That of a level that makes its row NaN is MISSING.
 NO_COLUMN = -1
@@ -75,28 +75,6 @@ def multiply(first: Column, second: Column) -> Column:
     """The product of two columns, as float64."""
     with np.errstate(all="ignore"):
         return as_floats(first, "") * as_floats(second, "")
-
-
-def evaluate_basis(basis: Basis, x: Floats) -> Floats:
-    """The columns of a basis at x, as the rows of an array."""
-    coefficients = np.array(basis.coefficients).transpose(0, 2, 1)[:, ::-1].copy()
-    breaks, origins = np.array(basis.breaks), np.array(basis.origins)
-    result = np.zeros((basis.width, len(x)))
-    with np.errstate(all="ignore"):
-        for start in range(0, len(x), BLOCK // 2):
-            rows = slice(start, start + BLOCK // 2)
-            if not len(breaks):
-                piece = np.zeros(1, np.intp)
-            elif len(breaks) < 32:  # Counting has no branch to mispredict.
-                piece = (x[rows] >= breaks[:, None]).sum(axis=0, dtype=np.uint8).astype(np.intp)
-            else:
-                piece = breaks.searchsorted(x[rows], "right")
-            t = x[rows] - origins[piece]
-            for values, column in zip(result[:, rows], coefficients, strict=True):
-                for coefficient in column:
-                    values *= t
-                    values += coefficient.take(piece, mode="clip")
-    return result
 
 
 class TermEncoder:
@@ -218,7 +196,7 @@ class TermEncoder:
             if isinstance(part, Numeric):
                 columns = [evaluate_numbers(part.expression, self.frame)]
             elif isinstance(part, Basis):
-                columns = evaluate_basis(part, evaluate_floats(part.expression, self.frame))
+                columns = part.evaluate(evaluate_floats(part.expression, self.frame))
             elif isinstance(part, Factor) and part.contrasts:
                 table = np.array([(*contrast, np.nan, 0.0) for contrast in part.contrasts])
                 columns = table[:, _per_row(*self._positions(part)[:2])]

@@ -1,0 +1,1 @@
+"""Stage 2: the rows that count give an Outline of the terms, which is coded as a Schema."""

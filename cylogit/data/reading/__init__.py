@@ -1,0 +1,1 @@
+"""Stage 1: any container becomes a Frame of columns, an array or a sparse matrix."""

@@ -1,0 +1,168 @@
+"""The arguments of a fit, read as far as the outline of its terms and the rows that count."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sized
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+
+from cylogit._core import Matrix, is_readable
+from cylogit.arguments import check_choice
+from cylogit.data.columns import (
+    Coded,
+    as_numbers,
+    as_vector,
+    find_missing,
+)
+from cylogit.data.encoding.design import HOLDS_NAN, Design, encode
+from cylogit.data.expressions import evaluate
+from cylogit.data.learning.outline import Levels, Outline, parts_in
+from cylogit.data.learning.predictors import (
+    Predictors,
+    Response,
+    TablePredictors,
+    draft_column,
+    names_among,
+    read_categorical,
+)
+from cylogit.data.reading.frames import (
+    Frame,
+    array_frame,
+    common_index,
+    index_of,
+    is_series,
+    read_array,
+    read_column,
+    read_table,
+)
+from cylogit.data.reading.sparse import is_sparse, read_sparse
+from cylogit.data.reading.vectors import read_vector
+from cylogit.data.samples.outcome import OutcomeReader
+from cylogit.data.schema import Schema, array_names
+from cylogit.errors import InputError
+
+
+def read_predictors(X: Any, categorical: Any, by_row: Iterable[Any]) -> Design | Predictors:
+    """X, already a Design if it has no factors. Columns that `by_row` names are left out."""
+    frame, named = None, True
+    if type(X) is np.ndarray or not (is_sparse(X) or is_series(X)):
+        frame = read_table(X)
+    elif is_sparse(X):
+        if categorical is not None and (not isinstance(categorical, Sized) or len(categorical)):
+            raise InputError(
+                "a sparse X cannot have categorical columns. Pass a table.", option="categorical"
+            )
+        matrix = read_sparse(X)
+        return Design(matrix, Schema(matrix.n_columns), X)
+    else:
+        name = getattr(X, "name", None)
+        named = name is not None and name != ""
+        frame = Frame([str(name) if named else "x0"], len(X), lambda _: X, read_column, index_of(X))
+    is_array = frame is None
+    if frame is None:
+        array, named = read_array(X), False
+        if categorical is None and type(array) is np.ndarray and is_readable(array):
+            return Design(Matrix(len(array), array), Schema(array.shape[1]), array)
+        frame = array_frame(array, array_names(array.shape[1]))
+    reserved = names_among(by_row)
+    listed = read_categorical(categorical, frame)
+    variables = [name for name in frame.names if not named or name not in reserved]
+    if is_array and array.dtype.kind in "UT" and len(variables) > 1:
+        # Stacking text beside numbers turns the numbers into text.
+        for name in sorted(set(variables) - listed):
+            as_numbers(frame.values(name), f"column {name!r}, which is not listed in categorical=,")
+    if listed or Coded in map(type, map(frame.values, variables)):
+        drafts = {name: draft_column(frame, name, listed) for name in variables}
+        if Levels in map(type, drafts.values()):
+            return TablePredictors(frame, named, drafts)
+    return encode(Schema(len(variables), tuple(variables) if named else None), frame, "raise")
+
+
+def read_intercept(intercept: object) -> bool:
+    """The `intercept` option."""
+    if type(intercept) is not bool:
+        check_choice(intercept, "intercept", (True, False))
+    return bool(intercept)
+
+
+def start_outcome(
+    predictors: Design | Predictors | Frame,
+    y: Any,
+    options: Mapping[str, Any],
+    weight_type: str | None,
+    missing: str,
+) -> OutcomeReader:
+    """Read y, and those of the options' vectors that are given. y may be a formula's Response."""
+    n_rows = predictors.n_rows
+    frame = predictors if isinstance(predictors, Frame) else predictors.frame
+    name, vectors, indexed = "y", {}, {}
+    if type(y) is Response:
+        name, values = y.name, y.values
+    else:
+        if type(y) is not ndarray:
+            if y is None or (not isinstance(y, str) and np.isscalar(y)):
+                raise InputError(f"y must give the outcome of each row, but is {y!r}.", option="y")
+            label = y if isinstance(y, str) else getattr(y, "name", None)
+            name, indexed["y"] = label if isinstance(label, str) and label else "y", y
+        values = read_vector(y, "y", n_rows, frame)
+    for what, data in options.items():
+        if data is not None:
+            vectors[what] = as_vector(read_vector(data, what, n_rows, frame), what)
+            if type(data) is not ndarray:
+                indexed[what] = data
+    if indexed:
+        common_index(indexed, None if frame is None else frame.index)
+    return OutcomeReader(values, name, n_rows, vectors, weight_type, missing)
+
+
+def drop_incomplete(matrix: Matrix, reader: OutcomeReader) -> None:
+    """Drop the rows that hold a NaN."""
+    reader.drop((matrix.flag_nonfinite() & HOLDS_NAN).view(bool))
+
+
+def settle_terms(predictors: Design | Predictors, reader: OutcomeReader) -> Schema | Outline:
+    """Drop the incomplete rows, if asked to, and learn the terms from the rows that are left."""
+    if isinstance(predictors, Design):
+        if reader.drop_missing:
+            drop_incomplete(predictors.matrix, reader)
+        return predictors.schema
+    frame = predictors.frame
+    while reader.n_kept:
+        outline = predictors.outline(reader.keep, reader.frequencies())
+        if not reader.drop_missing:
+            return outline
+        numeric, n_kept = [], reader.n_kept
+        parts = (p for p in parts_in(outline) if not isinstance(p, Levels) or p.missing is None)
+        for expression in dict.fromkeys(part.expression for part in parts):
+            values = evaluate(expression, frame)
+            if isinstance(values, Coded):
+                reader.drop(find_missing(values))
+            else:
+                numeric.append(values)
+        drop_incomplete(Matrix(frame.n_rows, numeric), reader)
+        if reader.n_kept == n_kept:
+            return outline
+    return {}
+
+
+def read_inputs(
+    X: Any,
+    y: Any,
+    formula: str | None,
+    context: Mapping[str, Any] | None,
+    intercept: object,
+    categorical: Any,
+    by_row: Iterable[Any],
+) -> tuple[Design | Predictors, Any, bool]:
+    """The predictors, y, and whether there is an intercept. A formula has a say in all three.
+
+    `by_row` holds y and the other options that may name columns, which are then no predictors.
+    """
+    if formula is None:
+        return read_predictors(X, categorical, by_row), y, read_intercept(intercept)
+    from cylogit.data.formulas.predictors import FormulaPredictors
+
+    found = FormulaPredictors(formula, X, categorical, names_among(by_row), context)
+    return found, found.response(), read_intercept(intercept) & found.parsed.intercept

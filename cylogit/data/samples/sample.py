@@ -1,0 +1,218 @@
+"""A checked data set to fit: design and outcome together."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from copy import copy
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy import ndarray
+
+from cylogit._core import Rows, survey
+from cylogit.data.columns import (
+    Values,
+    as_coded,
+)
+from cylogit.data.encoding.design import Design, encode
+from cylogit.data.learning.coding import code_terms
+from cylogit.data.learning.outline import Outline
+from cylogit.data.learning.predictors import (
+    Predictors,
+    outcome_as_predictor,
+)
+from cylogit.data.reading.frames import hold
+from cylogit.data.samples.inputs import read_inputs, read_predictors, settle_terms, start_outcome
+from cylogit.data.samples.outcome import MOST_ROWS_COPIED, Outcome, OutcomeReader
+from cylogit.data.schema import Schema
+from cylogit.errors import InputError
+
+T = TypeVar("T")
+
+
+class Sample:
+    """A design and its outcome: the Source of one part. `rows` is the view that a sweep reads.
+
+    `held` keeps pandas from writing over the buffers that the design and the outcome view.
+    """
+
+    held: list[Any]
+    __slots__ = ("design", "held", "intercept", "outcome", "rows")
+    in_memory = True
+
+    def __init__(self, design: Design, outcome: Outcome, intercept: bool) -> None:
+        self.design = design
+        self.outcome = outcome
+        self.intercept = intercept
+        self.rows = Rows(
+            design.matrix,
+            outcome.events,
+            intercept,
+            outcome.trials,
+            outcome.weights,
+            outcome.offset,
+            outcome.keep,
+        )
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The names of the coefficients, with "Intercept" first if there is one."""
+        names = self.design.schema.names
+        return ("Intercept", *names) if self.intercept else names
+
+    @property
+    def schema(self) -> Schema:
+        """The terms and columns."""
+        return self.design.schema
+
+    def totals(self, threads: int) -> ndarray[Any, Any]:
+        """The total weight, the weight of each class, and the rest of `_core.survey`."""
+        return survey(self.rows, threads)
+
+    def reduce(self, function: Callable[[Rows], T], combine: Callable[[T, T], T]) -> T:
+        """Apply the function to the only part."""
+        return function(self.rows)
+
+    def sample(self, penalised: bool) -> Sample:
+        """The rows in memory, which are all of them."""
+        return self
+
+    def viewed(self, view: Callable[[Rows], Rows], schema: Schema | None = None) -> Sample:
+        """The same sample, seen by sweeps as `view(rows)`."""
+        other = copy(self)
+        other.rows = view(self.rows)
+        if schema is not None:
+            other.design = Design(other.rows.matrix, schema, self.design.source)
+        return other
+
+    def raise_nonfinite(self) -> None:
+        """Raise an InputError that names the first NaN or infinity in a kept row, if any."""
+        self.design.raise_nonfinite(self.outcome.keep)
+
+
+def settle_schema(
+    terms: Schema | Outline, named: bool, intercept: bool, penalised: bool, reference: Any
+) -> Schema:
+    """The schema of some terms. A model with no coefficient, or two of one name, is refused."""
+    if not isinstance(terms, Schema):
+        schema = code_terms(terms, named, intercept, penalised, reference)
+    else:
+        schema = terms
+        if reference is not None:  # There is no factor, so this refuses any that it names.
+            code_terms({}, named, intercept, penalised, reference)
+    if not intercept and not schema.n_columns:
+        raise InputError("the model is empty: it has no columns and no intercept.")
+    if intercept and schema.named and "Intercept" in schema.variables:
+        raise InputError(
+            "the data has a column named 'Intercept', a duplicate of the model's own. Drop or "
+            "rename it, or pass intercept=False.",
+            column="Intercept",
+            option="intercept",
+        )
+    if not schema.is_plain and ("[" in (joined := "".join(schema.variables)) or ":" in joined):
+        name, count = Counter(schema.names).most_common(1)[0] if schema.names else ("", 0)
+        if count > 1:
+            raise InputError(
+                f"the data has a column named {name!r}, a duplicate of the name of another term's "
+                "coefficient. Drop or rename it.",
+                column=name,
+            )
+    return schema
+
+
+def _columns_of(predictors: Design | Predictors) -> Iterator[tuple[str, Values]]:
+    """The variables that can be read, to explain why no row is left."""
+    if isinstance(predictors, Design):
+        if predictors.matrix.sparse is not None:
+            return
+        frame, names = predictors.as_frame(), predictors.schema.variables
+    else:
+        frame, names = predictors.frame, tuple(predictors.variables)
+    for name in names:
+        with suppress(InputError):
+            yield name, frame.values(name)
+
+
+def _refuse_leak(design: Design, reader: OutcomeReader) -> None:
+    """Refuse a table that holds the outcome too, as in fit(table, table["y"])."""
+    name, frame = reader.name, design.frame
+    if frame is not None and name in frame and name in design.schema.variables:
+        ours, theirs = as_coded(reader.y, name), frame.coded(name)
+        rows = slice(None) if reader.keep is None else reader.keep
+        if np.array_equal(*(c.spread(c.levels, None, object)[rows] for c in (ours, theirs))):
+            raise outcome_as_predictor(name)
+
+
+def read_sample(
+    X: Any,
+    y: Any,
+    *,
+    intercept: bool = True,
+    positive: object = None,
+    categorical: Any = None,
+    reference: Any = None,
+    trials: Any = None,
+    weights: Any = None,
+    weight_type: str | None = None,
+    offset: Any = None,
+    missing: str = "raise",
+    penalised: bool = False,
+    fractional: bool = False,
+    formula: str | None = None,
+    context: Mapping[str, Any] | None = None,
+    folds: Any = None,
+    family: str = "binomial",
+    classes: Any = None,
+) -> Sample:
+    """Check the inputs of a fit. With `fractional`, y may be anything from 0 to 1 (or trials).
+
+    A formula finds its functions and constants in `context`, by default the caller's variables.
+    If `folds` names a column, that column is no predictor.
+    With missing="raise", X is not scanned: the solver meets any NaN, and calls raise_nonfinite.
+    """
+    by_row = (y, weights, trials, offset, folds)
+    predictors, y, intercept = read_inputs(X, y, formula, context, intercept, categorical, by_row)
+    vectors = {"weights": weights, "trials": trials, "offset": offset}
+    reader = start_outcome(predictors, y, vectors, weight_type, missing)
+    terms = settle_terms(predictors, reader)
+    if not reader.n_kept:
+        reader.refuse_no_rows(_columns_of(predictors))
+    schema = settle_schema(terms, predictors.named, intercept, penalised, reference)
+    if isinstance(predictors, Design):
+        design = predictors
+    else:
+        design = encode(schema, predictors.frame, "nan", reader.keep)
+        if not schema.n_columns:  # The solver would meet no NaN.
+            design.raise_nonfinite(reader.keep)
+    sample = Sample(design, reader.finish(positive, fractional, None, family, classes), intercept)
+    if design.frame is not None:
+        sample.held = [hold(X)]
+        if formula is None and type(y) is not str:
+            _refuse_leak(design, reader)
+    if reader.n_rows > MOST_ROWS_COPIED:
+        sample.held = [hold(data) for data in (X, *by_row)]
+    return sample
+
+
+def read_formula_sample(formula: str, data: Any, **options: Any) -> Sample:
+    """`read_sample` for a formula and a table."""
+    return read_sample(data, None, formula="" if formula is None else formula, **options)
+
+
+def read_design(
+    X: Any,
+    categorical: Any = None,
+    intercept: bool = True,
+    penalised: bool = False,
+    reference: Any = None,
+) -> Design:
+    """The design of X alone, with its schema learned from every row."""
+    predictors = read_predictors(X, categorical, ())
+    if isinstance(predictors, Design):
+        return predictors
+    schema = code_terms(
+        predictors.outline(None, None), predictors.named, intercept, penalised, reference
+    )
+    return encode(schema, predictors.frame, "nan")
