@@ -83,7 +83,9 @@ class DropIn(Mixin):  # type: ignore[misc]
         self.intercept_ = np.array(trained.intercept, dtype)
         self.__dict__.pop("fit_", None)
         if trained.fit is not None:
-            trained.fit.to_record()  # Now, so that pickling works even once X has changed.
+            # Read the rows now for the summary, so that pickling works even once X has changed.
+            trained.fit._totals()
+            trained.fit._wald()
             self.fit_ = trained.fit
         if trained.trouble is not None:
             warnings.warn(trained.trouble, ConvergenceWarning, stacklevel=parameters.CALLER)

@@ -9,6 +9,7 @@ import numpy as np
 from statsmodels.genmod import families, generalized_linear_model
 from statsmodels.tools.sm_exceptions import SpecificationWarning
 
+from cylogit._core import sigmoid
 from cylogit.errors import InputError
 from cylogit.statsmodels.base import SETTINGS, DropIn, check_keywords
 from cylogit.statsmodels.exog import find_rank, readable
@@ -124,7 +125,7 @@ class GLM(DropIn, generalized_linear_model.GLM):  # type: ignore[misc]
         # `fit_constrained` asks for no iterations, to wrap estimates that it already has.
         self._warn_of_failure(maximum, kwargs.get("warn_convergence", maxiter > 0))
 
-        self.mu = self.predict(maximum.params)
+        self.mu = sigmoid(self.exog @ maximum.params + offset)
         self.scale = self.estimate_scale(self.mu)
         self.weights = self.iweights * self.n_trials * self.mu * (1 - self.mu)
         cov_type = "nonrobust" if cov_type.lower() == "eim" else cov_type

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import statsmodels
 
-from cylogit._core import Sums, sweep
+from cylogit._core import Rows, Sums, row_derivatives, sweep
 from cylogit.data import Design, Outcome, Sample
 from cylogit.errors import ConvergenceError, InputError
 from cylogit.families import FAMILIES
@@ -37,9 +37,9 @@ class Maximum(NamedTuple):
     covariance: Floats
     sums: Sums
     n_iter: int
+    sandwich: Callable[[str], Floats]
     failure: CylogitError | None = None
     aliased: Mask | None = None
-    sandwich: Callable[[str], Floats] | None = None
 
     def report(self, n_rows: int) -> dict[str, Any]:
         """What statsmodels' Newton method leaves in `mle_retvals`."""
@@ -74,7 +74,10 @@ def binomial_outcome(endog: Any, offset: Any, trials: Any = None, weights: Any =
         outcome.events, outcome.trials = shares * trials, readable(trials)
     if weights is not None:
         outcome.weights, outcome.weight_type = readable(weights), "frequency"
-        outcome.n_obs = float(weights.sum())
+    counts = [vector > 0 for vector in (trials, weights) if vector is not None]
+    if counts:
+        outcome.keep = keep = np.logical_and.reduce(counts)
+        outcome.n_obs = float(keep.sum() if weights is None else weights.sum(where=keep))
     return outcome
 
 
@@ -147,13 +150,16 @@ class Likelihood:
             return np.asarray(robust / np.outer(self._units, self._units))
 
         sums = self._sums(params)
-        return Maximum(start, params, root @ root.T, sums, result.n_iter, None, aliased, sandwich)
+        return Maximum(start, params, root @ root.T, sums, result.n_iter, sandwich, None, aliased)
+
+    def _rows(self) -> Rows:
+        """The rows with exog as it is, its constant included."""
+        rows = Sample(design_without(self._exog, None), self._outcome, False).rows
+        return self._family.view(rows, self._n_equations + 1, False)
 
     def _sums(self, params: Floats) -> Sums:
         """Minus the log-likelihood, with its gradient and Hessian."""
-        rows = Sample(design_without(self._exog, None), self._outcome, False).rows
-        rows = self._family.view(rows, self._n_equations + 1, False)
-        return sweep(rows, "likelihood", coef=np.ascontiguousarray(params), hessian=True)
+        return sweep(self._rows(), "likelihood", coef=np.ascontiguousarray(params), hessian=True)
 
     def _unfinished(
         self, start: Floats, params: Floats, n_iter: int, failure: CylogitError | None
@@ -163,4 +169,17 @@ class Likelihood:
         lengths = np.sqrt(np.maximum(sums.hessian.diagonal(), 1e-200))
         values, vectors = np.linalg.eigh(sums.hessian / np.outer(lengths, lengths))
         root = vectors / np.sqrt(np.maximum(values, 1e-15)) / lengths[:, None]
-        return Maximum(start, params, root @ root.T, sums, n_iter, failure)
+        covariance = root @ root.T
+
+        def sandwich(_: str) -> Floats:
+            """HC0 by any name, since a row that is separated may have a leverage of 1."""
+            by_equation = params.reshape(self._n_equations, -1)
+            coef = by_equation[0] if len(by_equation) == 1 else by_equation
+            residuals = row_derivatives(self._rows(), coef, 0 * coef[..., 0])[0]
+            scores = residuals.reshape(len(self._exog), -1, 1) * self._exog[:, None]
+            influences = scores.reshape(len(scores), -1) @ covariance
+            if self._outcome.weights is not None:
+                influences /= np.sqrt(np.maximum(self._outcome.weights, 1e-300))[:, None]
+            return np.asarray(influences.T @ influences)
+
+        return Maximum(start, params, covariance, sums, n_iter, sandwich, failure)

@@ -197,9 +197,15 @@ class MNLogit(Discrete, discrete_model.MNLogit):  # type: ignore[misc]
 
     def cdf(self, X: Any) -> Any:
         """Each class's probability, without overflow."""
-        scores = np.column_stack([np.zeros(len(X)), X])
-        odds = np.exp(scores - scores.real.max(axis=1, keepdims=True))
-        return odds / odds.sum(axis=1, keepdims=True)
+        return np.exp(_log_probabilities(X))
+
+    def loglikeobs(self, params: Any) -> Any:
+        """Each row's log-likelihood, under its class. It is finite where a probability is 0."""
+        return self.wendog * _log_probabilities(self.exog @ params.reshape(self.K, -1, order="F"))
+
+    def loglike(self, params: Any) -> Any:
+        """The sum of `loglikeobs`."""
+        return self.loglikeobs(params).sum()
 
     def _outcome(self, keywords: dict[str, Any]) -> Outcome | None:
         counts = np.bincount(self.endog, minlength=self.J)
@@ -208,3 +214,10 @@ class MNLogit(Discrete, discrete_model.MNLogit):  # type: ignore[misc]
         if not (is_plain and self._is_ours(MNLogit, keywords) and not hasattr(self, "offset")):
             return None
         return multinomial_outcome(self.endog, self.J)
+
+
+def _log_probabilities(log_odds: Any) -> Any:
+    """From each class's log-odds against the first. They may be complex, for complex steps."""
+    scores = np.column_stack([np.zeros(len(log_odds)), log_odds])
+    scores -= scores.real.max(axis=1, keepdims=True)
+    return scores - np.log(np.exp(scores).sum(axis=1, keepdims=True))

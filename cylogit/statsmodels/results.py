@@ -49,7 +49,7 @@ class Corrections(Mixin):  # type: ignore[misc]
         if cov_type == "nonrobust":
             return self
         model, kept = self.model, np.ones(len(maximum.params), bool)
-        if cov_type.upper() in SANDWICHES and maximum.sandwich is not None:
+        if cov_type.upper() in SANDWICHES:
             # statsmodels looks for such an attribute, and without one gives HC0 by any name.
             setattr(self, f"cov_{cov_type.upper()}", maximum.sandwich(cov_type.upper()))
         elif self._aliased is not None:  # Its other sandwiches invert the Hessian.

@@ -90,3 +90,12 @@ def test_a_frequency_weight_is_so_many_rows_in_a_sandwich(rng, kind):
     weighted = GLM(y, X, binomial, freq_weights=counts).fit(cov_type=kind)
     repeated = Logit(y.repeat(counts), X.repeat(counts, axis=0)).fit(disp=0, cov_type=kind)
     assert_allclose(weighted.bse, repeated.bse, rtol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::statsmodels.tools.sm_exceptions.ModelWarning")
+def test_separation_leaves_the_other_sandwich_errors_at_their_limit(problem):
+    model, y, exog = problem
+    leak = (y == 1) & (np.arange(len(y)) < 40)
+    ours = model(y, exog.assign(leak=1.0 * leak, twin=1.0 * leak)).fit(disp=0, cov_type="HC0")
+    limit = model(y[~leak], exog[~leak]).fit(disp=0, cov_type="HC0")
+    assert_allclose(ours.bse[:-2], limit.bse, rtol=1e-4)

@@ -118,6 +118,11 @@ def test_mnlogit_names_separation_and_stays_finite(rng):
     assert_allclose(results.params[0][:-1], limit.params, atol=1e-5)
 
 
+def test_a_probability_of_zero_leaves_the_log_likelihood_finite():
+    model = MNLogit([0, 1, 2], [[-1.0], [0.0], [1.0]])
+    assert_allclose(model.loglike(np.array([1000.0, 2000.0])), -np.log(3))
+
+
 def test_mnlogit_refuses_a_missing_class(rng):
     X, y = draw(rng, 3)
     with pytest.raises(sm_exceptions.MissingDataError, match="row 7"):
