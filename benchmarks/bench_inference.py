@@ -135,6 +135,21 @@ def test_beside_one_fit(race, shape, feature):
     )
 
 
+def test_clusters_among_many_levels(race, shape):
+    n_rows, rng = shape[0], np.random.default_rng(0)
+    n_levels = min(4500, n_rows // 50)
+    table = {"level": np.arange(n_rows) % n_levels, "x": rng.normal(size=n_rows)}
+    y = rng.random(n_rows) < cl.sigmoid(table["x"])
+    fit = cl.fit(table, y, categorical=["level"])
+    race.within(
+        f"clustered errors, {n_rows:,} rows, {n_levels:,} levels",
+        lambda: fit.robust(clusters="level").std_errors,
+        "one fit",
+        lambda: cl.fit(table, y, categorical=["level"]),
+        limit=None,
+    )
+
+
 def test_evaluate(race, shape):
     from scipy.special import expit
     from sklearn import calibration, metrics

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cylogit._core import Matrix, Rows, group_sums, row_norms, sweep, variances
+from cylogit.solving.cluster_sums import cluster_gram
 from cylogit.solving.problem import user_order
 
 if TYPE_CHECKING:
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
     from cylogit.families import Family
     from cylogit.solving.result import Estimate
 
-GROUP_VALUES = 1 << 22  # Sums by group are made this many values at a time.
 # Measured against the information, a meat's pivots are about 1. Below these shares of the largest,
 # a pivot calls for a closer look, and is mere rounding.
 WEAK_PIVOT = 1e-7
@@ -97,26 +97,16 @@ def meat(
 
     `scores` has a row for each equation and a column for each row of data, deleted ones included.
     """
-    frame, rows = estimate.solver.frame, estimate.problem.source.rows
+    frame, problem = estimate.solver.frame, estimate.problem
+    rows, coordinates = problem.source.rows, (frame.centre, frame.basis, problem.threads)
     if groups is None:
-        return _row_meat(rows, scores, frame.centre, frame.basis, estimate.problem.threads)
-    groups, size = np.ascontiguousarray(groups, np.int64), len(estimate.working_root)
-    step, total = max(1, GROUP_VALUES // size), np.zeros((size, size))
-    for first in range(0, n_groups, step):
-        count = min(step, n_groups - first)
-        sums = np.hstack(
-            [
-                group_sums(_weighted(rows, own), groups, first, count, frame.centre, frame.basis)
-                for own in scores
-            ]
-        )
-        total += sums.T @ sums
-    return total
+        return _row_meat(rows, scores, *coordinates)
+    return cluster_gram(rows, scores, groups, n_groups, *coordinates)
 
 
 def sandwich_factor(estimate: Estimate, meat: Floats) -> Floats:
     """F such that F F' is the sandwich of this meat, with as many columns as its rank."""
-    from scipy.linalg import lapack
+    from scipy.linalg import blas, lapack
 
     working, root = estimate.working_root, estimate.root
     assert root is not None
@@ -126,14 +116,16 @@ def sandwich_factor(estimate: Estimate, meat: Floats) -> Floats:
         working, errors, meat = working[present], errors[present], meat[np.ix_(present, present)]
     lower, failed = lapack.dpotrf(meat.T, True)
     pivots = (lower.diagonal() * errors).tolist()
-    if failed or min(pivots) ** 2 <= WEAK_PIVOT * max(1, *pivots) ** 2:
-        # Few clusters leave the meat singular. Cholesky's method with pivoting finds its rank.
-        scaled = meat * errors * errors[:, None]
-        least = NO_PIVOT * max(1, largest := scaled.diagonal().max())
-        packed, order, rank, _ = lapack.dpstrf(scaled.T, least, True, True)
-        rank *= bool(largest > least)  # LAPACK takes any first pivot.
-        lower = np.tril(packed[:, :rank])[np.argsort(order)] / errors[:, None]
-    return root.dot(working.T.dot(lower))  # type: ignore[no-any-return]
+    if not failed and min(pivots) ** 2 > WEAK_PIVOT * max(1, *pivots) ** 2:
+        # The solver's factor is triangular, which halves the cost of a product with it.
+        return root.dot(blas.dtrmm(1.0, working.T, lower, 0, True))  # type: ignore[no-any-return]
+    # Few clusters leave the meat singular. Cholesky's method with pivoting finds its rank.
+    scaled = meat * errors * errors[:, None]
+    least = NO_PIVOT * max(1, largest := scaled.diagonal().max())
+    packed, order, rank, _ = lapack.dpstrf(scaled.T, least, True, True)
+    rank *= bool(largest > least)  # LAPACK takes any first pivot.
+    lower = np.tril(packed[:, :rank])[np.argsort(order)] / errors[:, None]
+    return np.asarray(root @ (working.T @ lower))
 
 
 def row_gradients(estimate: Estimate) -> Floats:

@@ -49,15 +49,15 @@ def test_clusters_cannot_test_their_own_dummies(rng):
     assert np.isnan(alone.probability_interval({"site": [1]})).all()
 
 
-@pytest.mark.parametrize("n_clusters", [3, 40, 500])
+@pytest.mark.parametrize("n_clusters", [3, 40, 1400])
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_clustered_covariance_equals_its_formula(rng, n_clusters, n_classes):
-    level, x = rng.integers(0, 12, 1500), rng.normal(size=1500)
+    level, x = np.arange(1500) // 30, rng.normal(size=1500)
     y, ids = rng.integers(0, n_classes, 1500), np.arange(1500) % n_clusters
     family = "multinomial" if n_classes > 2 else "binomial"
     fit = cl.fit_formula("y ~ x + C(level)", {"x": x, "level": level, "y": y}, family=family)
     p = fit.probability({"x": x, "level": level}).reshape(1500, -1)[:, 1 - n_classes :]
-    design = np.c_[np.ones(1500), x, np.eye(12)[level, 1:]]
+    design = np.c_[np.ones(1500), x, np.eye(50)[level, 1:]]
     scores = ((np.eye(n_classes)[y, 1:] - p)[:, :, None] * design[:, None]).reshape(1500, -1)
     pulls = np.eye(n_clusters)[ids].T @ scores @ fit.covariance
     assert_allclose(fit.robust("CR0", clusters=ids).covariance, pulls.T @ pulls, atol=1e-9)
