@@ -56,8 +56,9 @@ def by_hand(model, kind):
     return f"import polars as pl; {rows}.{SINKS[kind]}"
 
 
-def score(kind, data="flights"):
-    return ["-m", "cylogit", "score", "model.json", f"{data}.{kind}", "-o", f"ours.{kind}"]
+def score(kind, n_files=1):
+    data = [f"flights.{kind}"] * n_files
+    return ["-m", "cylogit", "score", "model.json", *data, "-o", f"ours.{kind}"]
 
 
 def best_time(*arguments, output=None):
@@ -104,9 +105,6 @@ def test_fit(race):
 
 @pytest.mark.parametrize("kind", SINKS)
 def test_score_memory_is_independent_of_rows(race, kind):
-    peak = peak_memory(*score(kind))
-    fewer = getattr(pl, f"scan_{kind}")(f"flights.{kind}").head(3_000_000)
-    getattr(fewer, f"sink_{kind}")(f"fewer.{kind}")
-    base = peak_memory(*score(kind, "fewer"))
-    label = f"`cylogit score`, peak memory, 9,820,380 flights, .{kind}"
-    race.record(Row(label, peak, "3,000,000 flights", base, limit=1.1, unit="B"))
+    peak, base = (peak_memory(*score(kind, n_files)) for n_files in (3, 1))
+    label = f"`cylogit score`, peak memory, 29,461,140 flights, .{kind}"
+    race.record(Row(label, peak, "a third of them", base, limit=1.1, unit="B"))

@@ -8,7 +8,7 @@ import signal
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any, Literal
 
@@ -19,7 +19,7 @@ import cylogit
 from cylogit._core import default_threads
 from cylogit.cli.layout import Dialect
 from cylogit.cli.messages import with_flags
-from cylogit.cli.paths import expand, refuse_overwriting
+from cylogit.cli.paths import expand, open_output, refuse_overwriting
 from cylogit.errors import CylogitError, InputError
 
 app = typer.Typer(
@@ -216,3 +216,29 @@ def score(
             scores = ["odds"] * odds + ["log_odds"]
         job = Job(**flags | {"model": loaded, "scores": scores})
         score_files(job, paths, _dialect(flags), output)
+
+
+@app.command(epilog="Example: cylogit export model.json --to c --name loan -o loan.h")
+def export(
+    model: str = MODEL,
+    to: Literal["c", "sql", "onnx"] = Option(..., help="A C header, SQL, or an ONNX graph."),
+    output: str = Option("-", "--output", "-o", metavar="FILE", help="Where to write it."),
+    unknown: Literal["nan", "zero"] = Option("nan", help="What an unseen level gives."),
+    name: str = Option("model", help="For C, the start of each function's name."),
+    dialect: str = Option("duckdb", help="For SQL, any of sqlglot's, such as postgres."),
+    offset: str | None = Option(None, metavar="COLUMN", help="For SQL, the offset's column."),
+) -> None:
+    """Write a model as code that scores without Python."""
+    with _reported():
+        refuse_overwriting(output, [model])
+        loaded = cylogit.load(model)
+        if to == "onnx":
+            code = loaded.to_onnx(unknown=unknown).SerializeToString()
+        elif to == "c":
+            code = loaded.to_c(name, unknown=unknown).encode()
+        else:
+            scale = "log_odds" if loaded.family == "conditional" else "probability"
+            sql = loaded.to_sql(dialect, unknown=unknown, offset=offset, output=scale)
+            code = ((sql if isinstance(sql, str) else ",\n".join(sql)) + "\n").encode()
+        with ExitStack() as stack:
+            open_output(output, stack).write(code)

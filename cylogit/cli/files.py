@@ -17,10 +17,10 @@ from typing import Any, NamedTuple, TextIO, TypeAlias
 
 import polars as pl
 
+from cylogit.cli import records
 from cylogit.cli.layout import HEAD_CHARACTERS, Dialect, Layout, find_layout, trimmed
 from cylogit.cli.paths import partition_keys, suffixes
-from cylogit.cli.records import BLOCK_CHARACTERS, read_blocks, scan_block, split_rows
-from cylogit.cli.values import Notation
+from cylogit.cli.values import Notation, is_text
 from cylogit.data.reading.frames import Frame, read_column
 from cylogit.errors import InputError
 
@@ -130,15 +130,16 @@ class DataFile:
         return [stored if j < self._n_stored else Notation(".", stored.na) for j in columns]
 
     def batches(
-        self, columns: Sequence[int], numbers: Set[int] = frozenset(), find_empty: bool = False
+        self, columns: Sequence[int], numbers: Set[int] = frozenset(), for_fit: bool = False
     ) -> Iterator[Batch]:
         """These columns of every row, in order. A file with no rows gives one empty batch.
 
-        Text in the columns `numbers` may come as floats, which saves a step.
+        Text in the columns `numbers` may come as numbers, which saves a step. A fit must see
+        leading zeros, and know which rows are empty.
         """
         stored, start = sorted({j for j in columns if j < self._n_stored}) or [0], 0
         with _reading(self.label, self._dialect.encoding):
-            for read, filled in self._read(stored, numbers, find_empty):
+            for read, filled in self._read(stored, numbers, for_fit):
                 found, n_rows = dict(zip(stored, read, strict=True)), len(read[0])
                 for j, text in enumerate(self.keys.values(), self._n_stored):
                     found[j] = pl.repeat(text, n_rows, dtype=pl.String, eager=True)
@@ -149,7 +150,7 @@ class DataFile:
         """A typed format has nulls, so no text means missing unless the user says so."""
         return Notation(self._dialect.decimal or ".", self._dialect.na or (), is_typed=True)
 
-    def _read(self, columns: list[int], numbers: Set[int], find_empty: bool) -> Iterator[Any]:
+    def _read(self, columns: list[int], numbers: Set[int], for_fit: bool) -> Iterator[Any]:
         """The `columns` and `filled` of each batch of stored columns."""
         kinds, rows = list(self._schema.items()), None
         for name, kind in map(kinds.__getitem__, columns):
@@ -175,24 +176,27 @@ class CsvFile(DataFile):
         mark = self._dialect.decimal or self._layout.decimal_mark(columns)
         return Notation(mark, self._dialect.na)
 
-    def _read(self, columns: list[int], numbers: Set[int], find_empty: bool) -> Iterator[Any]:
+    def _read(self, columns: list[int], numbers: Set[int], for_fit: bool) -> Iterator[Any]:
         layout, fields = self._layout, [j for j in columns if j != WHOLE_ROW] or [0]
         is_filled = pl.any_horizontal(pl.all().str.len_bytes() > 0).fill_null(False)
+        types = records.number_types(layout, numbers)
 
         def parse(block: bytes) -> Any:
+            scan = partial(records.scan_block, block, layout)
             try:
-                table = scan_block(block, layout, numbers).select(pl.nth(fields)).collect()
+                rows = scan({} if for_fit and records.has_leading_zero(block) else types)
+                table = rows.select(pl.nth(fields)).collect()
             except pl.exceptions.ComputeError:  # Some cell needs more care than polars takes.
-                table = scan_block(block, layout).select(pl.nth(fields)).collect()
+                table = scan({}).select(pl.nth(fields)).collect()
             read, filled = table.get_columns(), None
-            if find_empty and not table.select(is_filled.all()).item():
-                filled = scan_block(block, layout).select(is_filled).collect().to_series()
+            if for_fit and all(c.has_nulls() or (is_text(c) and c.min() == "") for c in read):
+                filled = scan({}).select(is_filled).collect().to_series()
             if WHOLE_ROW in columns:
-                read = [split_rows(block, len(table)), *read][: len(columns)]
+                read = [records.split_rows(block, len(table)), *read][: len(columns)]
             return read, filled
 
         with self._text() as stream:
-            yield from map_ahead(parse, read_blocks(stream, layout))
+            yield from map_ahead(parse, records.read_blocks(stream, layout))
 
 
 def _open_parquet(label: str, path: str, dialect: Dialect) -> DataFile:
@@ -232,7 +236,7 @@ def _open_arrow(label: str, path: str, dialect: Dialect, is_stream: bool) -> Dat
 def _open_json_lines(label: str, text: Callable[[], TextIO], dialect: Dialect) -> DataFile:
     def read(**options: Any) -> Iterator[pl.DataFrame]:
         with text() as stream:
-            blocks = iter(lambda: "".join(stream.readlines(BLOCK_CHARACTERS)).encode(), b"")
+            blocks = iter(lambda: "".join(stream.readlines(records.BLOCK_CHARACTERS)).encode(), b"")
             yield from map_ahead(partial(pl.read_ndjson, **options), filter(bytes.strip, blocks))
 
     try:

@@ -39,13 +39,13 @@ def _stated_uses(tree: ast.AST) -> Iterator[tuple[ast.AST, Use]]:
         match node:
             case ast.Call(func=ast.Name(id="C"), args=[column, *_]):
                 levels = [word.value for word in node.keywords if word.arg == "levels"]
-                yield column, Use.TEXT if any(map(_has_text, levels)) else Use.FACTOR
+                yield column, "text" if any(map(_has_text, levels)) else "factor"
             case ast.Call(func=ast.Name(id="hashed"), args=[column, *_]):
-                yield column, Use.TEXT
+                yield column, "text"
             case ast.Call(func=ast.Attribute(value=column, attr="isin")) if _has_text(node):
-                yield column, Use.TEXT
+                yield column, "text"
             case ast.Compare(left=left, comparators=[right]) if _has_text(node):
-                yield from ((left, Use.TEXT), (right, Use.TEXT))
+                yield from ((left, "text"), (right, "text"))
 
 
 def _find_uses(file: DataFile, flags: dict[str, Any]) -> tuple[dict[str, Use], str]:
@@ -55,10 +55,10 @@ def _find_uses(file: DataFile, flags: dict[str, Any]) -> tuple[dict[str, Use], s
     uses: dict[str, Use] = {}
     for piece in (parsed.response, *(piece for term in parsed.terms for piece in term)):
         if not piece.is_code:
-            uses.setdefault(piece.name, Use.UNSTATED)
+            uses.setdefault(piece.name, "unstated")
             continue
         tree, columns = parse_code(piece.text, file.names)
-        uses = dict.fromkeys(columns.values(), Use.UNSTATED) | uses
+        uses = dict.fromkeys(columns.values(), "unstated") | uses
         for node, use in _stated_uses(tree):
             if isinstance(node, ast.Name) and node.id in columns:
                 uses[columns[node.id]] = use
@@ -66,8 +66,8 @@ def _find_uses(file: DataFile, flags: dict[str, Any]) -> tuple[dict[str, Use], s
     factors = file.split_names(flags["categorical"])
     if outcome in uses:
         (vectors if flags["trials"] else factors).append(outcome)
-    uses |= {name: Use.FACTOR for name in factors if uses.get(name) is not Use.TEXT}
-    uses |= dict.fromkeys([*vectors, *file.split_names(flags["numeric"])], Use.NUMBER)
+    uses |= {name: "factor" for name in factors if uses.get(name) != "text"}
+    uses |= dict.fromkeys([*vectors, *file.split_names(flags["numeric"])], "number")
     return {name: uses[name] for name in sorted(uses, key=file.position)}, outcome
 
 
@@ -84,7 +84,11 @@ class Tables:
         for file in self.files:
             positions = list(map(file.position, self.columns))
             notations = file.notations(positions)
-            for batch in file.batches(positions, find_empty=True):
+            plain = zip(positions, self.columns.values(), notations, strict=True)
+            numbers = {
+                j for j, c, n in plain if n.decimal == "." and c.use in ("unstated", "number")
+            }
+            for batch in file.batches(positions, numbers, for_fit=True):
                 jobs = zip(self.columns.values(), batch.columns, notations, repeat(batch.name_row))
                 with rows_named(batch.name_row):
                     parts = list(map_ahead(lambda job: Column.add(*job), jobs))

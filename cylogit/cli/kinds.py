@@ -3,8 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from enum import Enum, auto
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import polars as pl
@@ -22,14 +21,9 @@ _AMOUNT = re.compile(
     r"([^\w<>]*|[A-Z]{3}\s)\d+(?:[\s.,'\u2019_]\d+|[-/]\w+[-/]\d+|[T:]\d+)*([\W_]*[^\d]{0,4})"
 )
 
-
-class Use(Enum):
-    """What the formula and the options say about a column."""
-
-    UNSTATED = auto()
-    NUMBER = auto()
-    FACTOR = auto()  # Its levels are numbers if that loses nothing.
-    TEXT = auto()
+# What the formula and the flags say about a column. A factor's levels are numbers if that loses
+# nothing, and those of text never are.
+Use: TypeAlias = Literal["unstated", "number", "factor", "text"]
 
 
 @dataclass
@@ -50,11 +44,11 @@ class Column:
         if not is_text(rows):
             self.number = self.number or next(map(str, rows.drop_nulls()[:1]), None)
             return notation.typed(rows)
-        if self.use is Use.NUMBER:
+        if self.use == "number":
             return notation.numbers(rows, self.name)
         rows = rows.cast(pl.String)
         self.is_typed |= notation.is_typed and rows.null_count() < len(rows)
-        if self.use is Use.UNSTATED and not self.words:
+        if self.use == "unstated" and not self.words:
             numbers, others = notation.parse(rows)
             if not len(others) and self._add_numbers(rows, numbers):
                 return numbers
@@ -88,8 +82,8 @@ class Column:
         if not is_number.any():
             return False
         self.number = self.number or cells[int(is_number.arg_max() or 0)]
-        if self.use is Use.FACTOR or not (np.floor(values) < values).any():
-            pattern = _CODE if self.use is Use.FACTOR else _LEADING_ZERO
+        if self.use == "factor" or not (np.floor(values) < values).any():
+            pattern = _CODE if self.use == "factor" else _LEADING_ZERO
             # A comparison is quicker than a search, and rules most cells out.
             cells = cells.filter(is_number if pattern == _CODE else (cells < "1") & is_number)
             self.code = self.code or next(iter(cells.filter(cells.str.contains(pattern))), None)
@@ -99,11 +93,11 @@ class Column:
         """Choose the `dtype`. A column that could be numbers or a factor is an error."""
         is_stored_as_text = self.is_typed and self.number
         is_truth = not self.number and {word.lower() for word in self.words} <= TRUTH.keys()
-        is_factor = self.words or self.code or is_stored_as_text or self.use is Use.TEXT
+        is_factor = self.words or self.code or is_stored_as_text or self.use == "text"
         self.dtype = pl.Categorical if is_factor else pl.Float64
-        if self.words and is_truth and not self.is_typed and self.use is not Use.TEXT:
+        if self.words and is_truth and not self.is_typed and self.use != "text":
             self.dtype = pl.Boolean
-        if self.use is not Use.UNSTATED:
+        if self.use != "unstated":
             return
         column, as_factor = f"column {self.name!r}", f"--categorical {self.name!r}"
         if self.words and (self.number or self._are_amounts()):

@@ -5,9 +5,11 @@ import io
 import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from typing import BinaryIO
 from urllib.parse import unquote
 
+from cylogit.atomic import replacing
 from cylogit.errors import InputError
 
 COMPRESSIONS = {".gz": "gzip", ".zst": "zstd"}
@@ -69,3 +71,10 @@ def refuse_overwriting(output: str | None, inputs: Iterable[str]) -> None:
         for name in filter(os.path.isfile, inputs):
             if os.path.samestat(target, os.stat(name)):
                 raise InputError(f"the output would overwrite the input {name}. Write elsewhere.")
+
+
+def open_output(output: str, stack: ExitStack) -> BinaryIO:
+    """Standard output for "-", or else a file that appears if the stack closes without an error."""
+    if output in ("-", "/dev/stdout"):
+        return sys.stdout.buffer
+    return stack.enter_context(open(stack.enter_context(replacing(output)), "wb"))

@@ -9,10 +9,10 @@ plainly or finds the line at fault.
 import csv
 import io
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import chain
-from typing import TextIO
+from typing import Any, TextIO
 
 import numpy as np
 import polars as pl
@@ -148,9 +148,23 @@ def read_blocks(stream: TextIO, layout: Layout) -> Iterator[bytes]:
         yield header.encode()
 
 
-def scan_block(block: bytes, layout: Layout, numbers: Collection[int] = ()) -> pl.LazyFrame:
-    """The fields of a block, as text but for the columns `numbers`."""
-    schema = {f"c{j}": pl.Float64 if j in numbers else pl.String for j in range(layout.width)}
+def number_types(layout: Layout, columns: Iterable[int]) -> dict[int, Any]:
+    """The type to try for each of these columns that starts with plain numbers alone."""
+    starts = {j: "".join(row[j] for row in layout.rows if j < len(row)) for j in columns}
+    plain = {j: text for j, text in starts.items() if re.fullmatch(r"[-+.e\d]*\d", text)}
+    return {j: pl.Float64 if re.search("[.e]", text) else pl.Int64 for j, text in plain.items()}
+
+
+def has_leading_zero(block: bytes) -> bool:
+    """Whether a 0 that is followed by a digit stands anywhere but after a digit or a point."""
+    digits = np.frombuffer(block, np.uint8) - np.uint8(ord("0"))  # It wraps: "." becomes 254.
+    is_start = (digits[:-2] > 9) & (digits[:-2] != 254)
+    return bool((is_start & (digits[1:-1] == 0) & (digits[2:] <= 9)).any())
+
+
+def scan_block(block: bytes, layout: Layout, types: dict[int, Any]) -> pl.LazyFrame:
+    """The fields of a block, as text unless they are given `types`."""
+    schema = {f"c{j}": types.get(j, pl.String) for j in range(layout.width)}
     return pl.scan_csv(block, separator=layout.delimiter, schema=schema)
 
 

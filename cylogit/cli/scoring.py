@@ -83,8 +83,8 @@ def _read(column: pl.Series, name: str, notation: Notation, known: Known | None)
         codes = column.to_physical().reinterpret(signed=True).fill_null(-1).to_numpy()
         return Coded(codes, notation.levels(cells_of(column), *known))
     column = notation.numbers(column, name) if is_text(column) else notation.typed(column)
-    if column.has_nulls() and column.dtype == pl.Float64:
-        column = column.fill_null(np.nan)  # A mask would have to go through pyarrow.
+    if column.has_nulls() and known is None and column.dtype in (pl.Float64, pl.Int64):
+        column = column.cast(pl.Float64).fill_null(np.nan)  # A mask would need pyarrow.
     return from_polars(column.rechunk(), f"column {name!r}")
 
 

@@ -5,7 +5,6 @@ import gzip
 import io
 import os
 import re
-import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -18,8 +17,7 @@ from typing import Any, BinaryIO, TypeAlias
 import polars as pl
 from polars.io.plugins import register_io_source
 
-from cylogit.atomic import replacing
-from cylogit.cli.paths import suffixes
+from cylogit.cli.paths import open_output, suffixes
 from cylogit.errors import InputError
 
 Batches: TypeAlias = Iterator[list[pl.Series]]
@@ -111,10 +109,8 @@ def write_batches(output: str, names: Sequence[str], batches: Batches) -> None:
     if _UNWRITABLE.fullmatch(suffix) or (compression and suffix in _PARQUET):
         raise InputError(f"cannot write a file like {output}. Use .csv, .tsv, .csv.gz or .parquet.")
     with ExitStack() as stack:
-        stream: Any = sys.stdout.buffer
-        if output not in ("-", "/dev/stdout"):
-            stream = stack.enter_context(open(stack.enter_context(replacing(output)), "wb"))
-            batches = _with_writeback(batches, stream)
+        stream: Any = open_output(output, stack)
+        batches = _with_writeback(batches, stream)
         if compression == "gzip":
             stream = stack.enter_context(gzip.GzipFile("", "wb", 6, stream, mtime=0))
         elif compression:

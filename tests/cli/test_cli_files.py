@@ -19,7 +19,7 @@ from numpy.testing import assert_allclose
 from scipy.special import expit
 
 import cylogit as cl
-from cylogit.cli import files, records
+from cylogit.cli import records
 from support.shell import probabilities, refuse, rows_of, succeed
 
 CLEAN = "id,a,b\n007,1.5,2\n008,-0.25,3\n009,2,1000\n"
@@ -334,7 +334,7 @@ def test_typed_formats_are_read_and_a_stored_index_is_no_predictor(name, index):
 
 
 def test_a_late_key_or_fraction_in_json_lines_is_not_lost(monkeypatch):
-    monkeypatch.setattr(files, "BLOCK_CHARACTERS", 10_000)
+    monkeypatch.setattr(records, "BLOCK_CHARACTERS", 10_000)
     save('{"a": 1}\n' * 5000 + '{"b": 1000, "a": 0.5}\n', "d.jsonl")
     assert_allclose(probabilities("m.json", "d.jsonl"), [np.nan] * 5000 + [0.5])
 

@@ -238,3 +238,13 @@ def test_a_term_means_the_same_as_in_the_library(terms, data, rng):
     for model in ("m.json", "library.json"):
         scores = probabilities(model, data, "--unknown", "nan")
         assert_allclose(scores, expected.probability(table, unknown="nan"), rtol=1e-6)
+
+
+@pytest.mark.parametrize("cell", ["007", " 07", "1.5", "1e3", "1" * 25, "TRUE"])
+def test_the_first_rows_never_decide_what_a_late_cell_means(cell):
+    Path("d.csv").write_text("x,y\n" + "1,0\n2,1\n2,0\n1,1\n" * 500 + f"{cell},1\n")
+    cl.Model([1e-24], 0, ["x"]).save("tiny.json")
+    log_odds = probabilities("tiny.json", "d.csv", "--log-odds")[-1]
+    assert_allclose(log_odds, 1e-24 * (1 if cell == "TRUE" else float(cell)))
+    if cell in ("007", " 07", "TRUE"):
+        assert "--categorical 'x'" in refuse("fit", "d.csv", "-f", "y ~ x")
