@@ -16,6 +16,7 @@ from cylogit.inference.distributions import critical_value
 from cylogit.inference.rows import counts, kept, times
 from cylogit.inference.scores import Scores
 from cylogit.model import Model
+from cylogit.model.scoring import missing_offset
 from cylogit.table import Table, format_number, labels, paragraph, repeated
 
 if TYPE_CHECKING:
@@ -181,12 +182,9 @@ def evaluate(
         raise InputError(f"evaluate takes a Model or a Fit first, not a {type(model).__name__}.")
     model._link.require_probability()
     critical_value(level)
+    model._link.check_offset(offset)
     if offset is None and model.needs_offset:
-        raise InputError(
-            "this model was fitted with an offset, so it needs offset= here too.", option="offset"
-        )
-    if offset is not None and not model._link.takes_offset:
-        raise InputError(f"a {model.family} model takes no offset.", option="offset")
+        raise missing_offset()
     sample = read_batch(
         X,
         y,

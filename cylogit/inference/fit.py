@@ -14,6 +14,7 @@ from cylogit.inference.estimability import inestimable_rows
 from cylogit.inference.robust import with_sandwich
 from cylogit.inference.state import FitState
 from cylogit.inference.summary import Summary, summarise
+from cylogit.model.scoring import missing_offset
 
 if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
@@ -250,13 +251,9 @@ class Fit(FitState):
         """
         self._link.require_probability()
         wald, layout = self._wald(), self._layout
+        self._link.check_offset(offset)
         if offset is None and self.needs_offset:
-            raise InputError(
-                "this model was fitted with an offset, so it needs offset= here too.",
-                option="offset",
-            )
-        if offset is not None and not self._link.takes_offset:
-            raise InputError(f"a {self.family} model takes no offset.", option="offset")
+            raise missing_offset()
         design = self.schema.design(X, unknown)
         offset = design.scoring_offset(None if offset is None else read_offset(offset, design))
         eta = linear_predictors(

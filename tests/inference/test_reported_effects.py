@@ -244,7 +244,7 @@ def test_effects_pass_through_filled_and_pooled_terms():
 
     slope = (mean(age=births["age"] + 1e-4) - mean(age=births["age"] - 1e-4)) / 2e-4
     assert_allclose(fit.marginal_effects()["estimate"][:2], [slope, mean(ui=1) - mean(ui=0)], 1e-6)
-    assert_allclose(fit.margins(at={"ftv": "(other)"})["estimate"], mean(ftv=4))
+    assert_allclose(fit.margins(at={"ftv": 4})["estimate"], mean(ftv=4))
 
 
 def test_a_term_that_looks_at_other_rows_leaves_the_other_effects():
