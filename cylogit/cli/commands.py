@@ -2,13 +2,14 @@
 # ruff: noqa: B008
 
 import codecs
+import ctypes
 import os
 import re
 import signal
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any, Literal
 
@@ -21,6 +22,8 @@ from cylogit.cli.layout import Dialect
 from cylogit.cli.messages import with_flags
 from cylogit.cli.paths import expand, open_output, refuse_overwriting
 from cylogit.errors import CylogitError, InputError
+
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # From malloc.h.
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -74,6 +77,9 @@ def _set_up_polars(threads: int | None) -> None:
     for setting in ("POLARS_MAX_THREADS", "POLARS_ROW_GROUP_PREFETCH_SIZE"):
         os.environ[setting] = str(threads or default_threads())
     os.environ["POLARS_IGNORE_TIMEZONE_PARSE_ERROR"] = "1"  # Or it panics at +05:30.
+    with suppress(AttributeError):  # glibc would map, zero and give back memory for each block.
+        for option, size in ((M_TRIM_THRESHOLD, 1 << 27), (M_MMAP_THRESHOLD, 1 << 24)):
+            ctypes.CDLL(None).mallopt(option, size)
 
 
 def _say(kind: str, message: object) -> None:

@@ -58,7 +58,7 @@ def _find_uses(file: DataFile, flags: dict[str, Any]) -> tuple[dict[str, Use], s
             uses.setdefault(piece.name, "unstated")
             continue
         tree, columns = parse_code(piece.text, file.names)
-        uses = dict.fromkeys(columns.values(), "unstated") | uses
+        uses |= {name: "unstated" for name in columns.values() if name not in uses}
         for node, use in _stated_uses(tree):
             if isinstance(node, ast.Name) and node.id in columns:
                 uses[columns[node.id]] = use
@@ -67,7 +67,7 @@ def _find_uses(file: DataFile, flags: dict[str, Any]) -> tuple[dict[str, Use], s
     if outcome in uses:
         (vectors if flags["trials"] else factors).append(outcome)
     uses |= {name: "factor" for name in factors if uses.get(name) != "text"}
-    uses |= dict.fromkeys([*vectors, *file.split_names(flags["numeric"])], "number")
+    uses.update((name, "number") for name in vectors + file.split_names(flags["numeric"]))
     return {name: uses[name] for name in sorted(uses, key=file.position)}, outcome
 
 

@@ -20,7 +20,7 @@ import polars as pl
 from cylogit.cli.layout import LONGEST_LINE, Layout, is_blank
 from cylogit.errors import InputError
 
-BLOCK_CHARACTERS = 1 << 22
+BLOCK_CHARACTERS = 3 << 20
 _NEWLINE, _QUOTE = b'\n"'
 _QUOTE_ADVICE = "If quotes in this file are ordinary characters, pass --quote ''."
 
