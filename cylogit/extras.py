@@ -12,13 +12,13 @@ from cylogit.errors import MissingExtraError
 OLDEST = {
     "": {"numpy": "2.0", "scipy": "1.13", "narwhals": "2.0", "tqdm": "4.66"},
     "formula": {"formulaic": "1.2"},
-    "plot": {"matplotlib": "3.8"},
+    "plot": {"matplotlib": "3.8.4"},
     "dask": {"dask": "2026.11"},
     "onnx": {"onnx": "1.16"},
     "sql": {"sqlglot": "30"},
     "polars": {"polars": "2.2"},
     "sklearn": {"scikit-learn": "1.6"},
-    "statsmodels": {"statsmodels": "0.14"},
+    "statsmodels": {"statsmodels": "0.14.2"},
     "cli": {"polars": "2.2", "pyarrow": "18", "rich": "13", "typer": "0.20"},
 }
 _MODULES = {"scikit-learn": "sklearn"}
