@@ -1,4 +1,4 @@
-"""The cost of reading a table through a formula."""
+"""The cost of reading a table."""
 
 import numpy as np
 import pandas as pd
@@ -18,4 +18,17 @@ def test_formula_of_plain_columns(race):
         "fit on the table",
         lambda: cl.fit(table, "y"),
         limit=1.1,
+    )
+
+
+def test_small_table_with_a_factor(race):
+    X, y = workloads.raw(200, 5)
+    regions = np.random.default_rng(0).choice(["north", "south", "west"], len(y))
+    table = workloads.as_table(X[:, :4], pd).assign(region=regions, y=y)
+    race.within(
+        "fit, a table of 200 rows with one factor",
+        lambda: cl.fit(table, "y"),
+        "the array, 200 x 5",
+        lambda: cl.fit(X, y),
+        limit=5,
     )

@@ -112,7 +112,7 @@ def match_levels(
             given, wanted = ("number", "text") if kind == "text" else ("text", "numbers")
             raise InputError(
                 f"{name!r} has the {given} {value!r} in row {row}, but is matched against "
-                f"{wanted} ({known}). Give both the same type.",
+                f"{wanted}{known and f' ({known})'}. Give both the same type.",
                 row=row,
                 column=name,
             )

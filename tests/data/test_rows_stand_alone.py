@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit
+from scipy.stats import norm
 
 import cylogit as cl
 from cylogit.data import Schema, read_formula_sample
@@ -57,6 +58,7 @@ SAVED = {
     "x.round(1)": lambda d: d.x.round(1),
     "np.round(x, decimals=-1)": lambda d: d.x.round(-1),
     "x.between(20, 40)": lambda d: d.x.between(20, 40),
+    "I((x > 50).astype(int))": lambda d: d.x > 50,
     "I(x * exp10(2))": lambda d: 100 * d.x,
     "I(x / x.var())": lambda d: d.x / d.x.var(),
 }
@@ -85,11 +87,17 @@ def banded(values):
     return result + squared(values).clip(0, 100)
 
 
+def wrapped(values):
+    return pd.Series(np.where(values > 50, 1, 0), index=values.index)
+
+
 ROW_WISE = {
     "squared(age)": lambda d: d.age.astype(float) ** 2,
     "banded(x)": lambda d: (d.x > 50) + (d.x**2).clip(0, 100),
     "squared(x - x.mean())": lambda d: (d.x - d.x.mean()) ** 2,
     "x.where(x < 90, x.median())": lambda d: d.x.where(d.x < 90, d.x.median()),
+    "wrapped(x)": lambda d: d.x > 50,
+    "norm.cdf(x / 50)": lambda d: norm.cdf(d.x / 50),
     "expit(x / exp10(2))": lambda d: expit(d.x / 100),
     "x.map(lambda v: max(v, 50))": lambda d: d.x.clip(50),
     "I((day - day.min()).dt.days)": lambda d: (d.day - d.day.min()).dt.days,
@@ -146,6 +154,20 @@ def by_type(values):
 def test_python_that_may_look_at_other_rows_fits_but_refuses_to_score(data, term):
     with pytest.raises(cl.InputError, match="other rows"):
         design_of(term, data).schema.design(data[:3])
+
+
+def test_python_code_gets_the_types_that_it_was_fitted_with():
+    table = {"y": [0, 1], "k": [1, 2], "flag": [True, False], "code": ["7", "8"]}
+    terms = "k.astype(str) + np.invert(flag) + code.replace('7', '9')"
+    design = design_of(terms, table)
+    new = {"k": [1.0, 2.0, None], "flag": [1, 0, 1], "code": ["7", "8", "7"]}
+    found = dense(design.schema.design(new))
+    assert_array_equal(found[:2], dense(design))
+    assert np.isnan(found[2]).any()
+    with pytest.raises(cl.InputError, match="'code' has the number 7 in row 0"):
+        design.schema.design(new | {"code": 7})
+    with pytest.raises(cl.InputError, match="'k' must hold numbers"):
+        design.schema.design(new | {"k": "1"})
 
 
 def test_whole_numbers_that_overflow_64_bits_are_refused(data):

@@ -204,3 +204,9 @@ def test_a_formula_is_refused_before_its_cost(terms, words):
     columns = {f"v{j}": np.zeros(50_000) for j in range(25)}
     with pytest.raises(cl.InputError, match=words):
         schema_of(terms, id=np.arange(50_000), **columns)
+
+
+def test_columns_that_no_memory_could_hold_are_refused():
+    rows = np.broadcast_to(1.0, 10**10)
+    with pytest.raises(cl.InputError, match=r"2,400 GB.*'poly\(x, 30, raw=True\)'"):
+        schema_of("poly(x, 30, raw=True)", x=[1.0, 2]).design({"x": rows})

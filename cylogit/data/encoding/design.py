@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -29,6 +30,7 @@ from cylogit.data.reading.frames import (
     read_table,
 )
 from cylogit.data.reading.sparse import canonical_csr, is_sparse, read_sparse, replace_column
+from cylogit.data.terms import Basis, Block, Factor, Numeric, block_width
 from cylogit.errors import InputError
 
 if TYPE_CHECKING:
@@ -195,8 +197,37 @@ def encode(
     if schema.is_plain:
         dense = [frame.numbers(name) for name in schema.variables]
         return Design(Matrix(frame.n_rows, dense), schema, frame)
+    if frame.n_rows * schema.n_columns > 2**27:
+        _check_memory(schema, frame.n_rows)
     encoder = TermEncoder(frame, schema.lookups, unknown, keep, compact)
     return _assemble(schema, frame, list(map(encoder.encode, schema.terms)), compact)
+
+
+def _count_computed(block: Block) -> int:
+    """The number of columns of float64 that must be computed for a block."""
+    dense = [
+        p
+        for p in block
+        if isinstance(p, Numeric | Basis) or (isinstance(p, Factor) and p.contrasts)
+    ]
+    is_view = (
+        len(dense) == 1 and isinstance(dense[0], Numeric) and dense[0].expression[0] == "column"
+    )
+    return 0 if is_view or not dense else block_width(tuple(dense))
+
+
+def _check_memory(schema: Schema, n_rows: int) -> None:
+    """Refuse terms whose computed columns alone would be more than the machine holds."""
+    sizes = {
+        term.label: 8 * n_rows * sum(map(_count_computed, term.blocks)) for term in schema.terms
+    }
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    if sum(sizes.values()) > memory:
+        raise InputError(
+            f"the terms would take {sum(sizes.values()) / 1e9:,.0f} GB as columns of {n_rows:,} "
+            f"rows, but this machine has {memory / 1e9:,.0f} GB. The largest is "
+            f"{max(sizes, key=sizes.__getitem__)!r}. Simplify the model, or use batches of rows."
+        )
 
 
 def _positions(terms: list[Encoded]) -> NDArray[np.intp]:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 import warnings
 from collections.abc import Mapping
+from contextlib import suppress
 from importlib import import_module
-from types import ModuleType
+from types import MappingProxyType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from formulaic.transforms import TRANSFORMS
 from formulaic.utils.stateful_transforms import stateful_eval
 
 from cylogit.data.columns import Coded, Values, as_floats, as_vector, count_rows, first_row
+from cylogit.data.levels import MISSING, kind_of, match_levels
 from cylogit.data.reading.frames import Frame, read_column
 from cylogit.errors import InputError
 
@@ -56,6 +58,7 @@ class PythonCode:
     """
 
     has_summaries = False  # Whether its context holds values that were learned from the data.
+    kinds: Mapping[str, str] = MappingProxyType({})  # Of each variable's dtype when it was fitted.
 
     def __init__(
         self, label: str, source: str, aliases: dict[str, str], context: Mapping[str, Any]
@@ -102,7 +105,30 @@ class PythonCode:
         return values
 
     def _variables(self, frame: Frame) -> dict[str, Any]:
-        return {alias: as_series(frame, name) for alias, name in self.aliases.items()}
+        """The variables with the types that they were fitted with, since code may depend on those.
+
+        Unless the code deals with missing values, whole numbers stay whole beside one. Its row is
+        made missing afterwards.
+        """
+        variables = {}
+        for alias, name in self.aliases.items():
+            series, kind = as_series(frame, name), self.kinds.get(alias)
+            if kind == "U":
+                match_levels(frame.coded(name), {None: MISSING}, "text", name, None)
+                series = series.astype(object).where(series.notna(), None)
+            elif kind in ("b", "i", "f"):
+                series = as_series(frame.replaced(name, frame.numbers(name)), name)
+                filled = series if self._handles_missing else series.fillna(0)
+                with np.errstate(invalid="ignore"):
+                    typed = filled.to_numpy().astype({"b": bool, "i": np.int64, "f": float}[kind])
+                if series.dtype.kind != kind and (typed == filled).all():
+                    series = pd.Series(typed)
+            variables[alias] = series
+        return variables
+
+    @property
+    def _handles_missing(self) -> bool:
+        return bool(_HANDLES_MISSING.search(self.source))
 
     def columns(self, frame: Frame) -> dict[str, Values]:
         """The result's columns by label, missing wherever a variable is."""
@@ -116,8 +142,8 @@ class PythonCode:
             variables = self._variables(frame)
             columns = self._run({alias: series.copy() for alias, series in variables.items()})
             self._refuse_overflow(variables, columns)
-            missing = np.any([series.isna() for series in variables.values()], axis=0)
-            if missing.any() and not _HANDLES_MISSING.search(self.source):
+            gaps = [as_series(frame, name).isna() for name in self.aliases.values()]
+            if (missing := np.any(gaps, axis=0)).any() and not self._handles_missing:
                 columns = {label: _blank(values, missing) for label, values in columns.items()}
             frame.computed[self] = columns
         result: dict[str, Values] = frame.computed[self]
@@ -151,6 +177,7 @@ class PythonCode:
         """
         columns, variables = self.columns(frame), self._variables(frame)
         self.row_wise = is_proved
+        self.kinds = {alias: _kind(frame, self.aliases[alias], v) for alias, v in variables.items()}
         for label, values in columns.items():
             whole = _plain(values)
             present = np.flatnonzero(pd.notna(whole))
@@ -170,6 +197,14 @@ class PythonCode:
         if found.dtype.hasobject or expected.dtype.hasobject:
             return bool((found == expected).all())
         return bool(np.allclose(found, expected, rtol=1e-12, atol=0))
+
+
+def _kind(frame: Frame, name: str, series: Any) -> str:
+    """NumPy's letter for the type of a column, which for text alone is "U"."""
+    with suppress(InputError):
+        if isinstance(values := frame.values(name), Coded):
+            return "U" if kind_of(values.observed()) == "text" else "O"
+    return str(series.dtype.kind)
 
 
 def _blank(values: Values, missing: Any) -> Values:

@@ -47,6 +47,9 @@ class _NotRowWise(BaseException):
     """Stops a trace. It is no Exception, so that the traced code's own handlers let it through."""
 
 
+_INDEX = object()  # A tracer's index, which can only be handed back to pd.Series.
+
+
 def _stop(*_: object) -> NoReturn:
     raise _NotRowWise
 
@@ -54,7 +57,7 @@ def _stop(*_: object) -> NoReturn:
 def _holds_tracer(value: Any, depth: int = 0) -> bool:
     """Whether a column could be reached from this argument, as from a lambda that names one."""
     inside: Iterable[Any] = ()
-    if type(value) is Tracer or depth > 8:
+    if type(value) is Tracer or value is _INDEX or depth > 8:
         return True
     if isinstance(value, list | tuple | set | dict):
         inside = value.values() if isinstance(value, dict) else value
@@ -119,6 +122,23 @@ class _Accessor:
         return _apply("map", self, key)
 
 
+class _Series(pd.Series):  # type: ignore[misc]
+    """pd.Series as traced code sees it, which may wrap a tracer again in its own index."""
+
+    def __new__(cls, data: Any = None, index: Any = None, **options: Any) -> Any:
+        if type(data) is not Tracer:
+            return pd.Series(data, index, **options)
+        return _apply("copy", data, **options) if index is None or index is _INDEX else _stop()
+
+
+class _Distribution:
+    """One of SciPy's distributions, whose functions of a column work value by value."""
+
+    def __getattr__(self, name: str) -> Any:
+        is_elementwise = name.removeprefix("log") in ("pdf", "pmf", "cdf", "sf", "ppf", "isf")
+        return partial(_apply, "map") if is_elementwise else _stop()
+
+
 class Tracer:
     """A column whose value in each row depends on that row alone."""
 
@@ -128,7 +148,7 @@ class Tracer:
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """Code that asks what it was given must take the branch that a real column would."""
-        return pd.Series  # type: ignore[no-any-return]
+        return _Series
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
@@ -137,6 +157,8 @@ class Tracer:
             return _Accessor()
         if name == "values":
             return self
+        if name == "index":
+            return _INDEX
         if name == "pipe":
             return lambda function, *arguments, **options: function(self, *arguments, **options)
         if name not in _ACROSS_ARGUMENTS and name not in _WITH_CONSTANTS:
@@ -194,6 +216,10 @@ def _for_tracing(value: Any) -> Any:
     """An object as traced code sees it. Functions such as np.asarray cannot be overridden."""
     if isinstance(value, ModuleType):
         return _Module(value)
+    if value is pd.Series:
+        return _Series
+    if type(value).__module__.startswith("scipy.stats._") and hasattr(value, "ppf"):
+        return _Distribution()
     if name := _NAME_OF.get(id(value)):
         return lambda *a, **k: _apply(name, *a, **k) if _holds_tracer([a, k]) else value(*a, **k)
     if type(value) is not FunctionType:

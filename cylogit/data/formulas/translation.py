@@ -56,7 +56,7 @@ _LEARNERS = LEARNERS | SPLINES
 
 # The name that we know each of pandas' methods by.
 _METHODS = {
-    **{name: name for name in (*SUMMARIES, "round", "clip", "between", "isin", "fillna")},
+    **{name: name for name in (*SUMMARIES, "round", "clip", "between", "isin", "fillna", "astype")},
     **{"pow": "power", "abs": "absolute"},
     **{"isna": "isnan", "isnull": "isnan", "notna": "notna", "notnull": "notna"},
 }
@@ -294,6 +294,14 @@ class Translator:
             return self._fill(x, options[0])
         if name == "isin" and len(options) == 1 and fixed[0] is not None:
             return self._membership(x, fixed[0])
+        if name == "astype":
+            is_float = len(fixed) == 1 and fixed[0] in (float, "float", "float64", np.float64)
+            is_int = len(fixed) == 1 and fixed[0] in (int, "int", "int64", np.int64)
+            if not (is_float or is_int) or not self._is_numeric(x):
+                return None
+            operand = self._expression(x)
+            is_exact = self._is_truth(operand) or (is_float and not self._is_coded(operand))
+            return ("add", operand, _ZERO) if is_exact else None  # The sum is no truth value.
         if name in ("isnan", "notna") and not options:
             operand = self._expression(x)
             if operand[0] == "python" and self._is_coded(operand):
