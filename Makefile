@@ -10,7 +10,7 @@ COMPILED := setup.py pyproject.toml $(CYTHON) $(shell find src cylogit -name '*.
 KERNEL_TESTS := tests/core/test_kernels.py tests/core/test_ufuncs.py
 
 .PHONY: run test test-quick lint docs bench test-kernels test-package test-sanitizers test-clang test-no-openmp \
-	test-wide-vectors test-other-architecture test-newest-python test-spark clean
+	test-wide-vectors test-other-architecture test-newest-python test-oldest test-spark clean
 
 run: $(VENV)/.built
 	$(BIN)/python examples/quickstart.py
@@ -78,6 +78,9 @@ test-newest-python:
 	micromamba create -q -y -p $(abspath build/$@) -c conda-forge python pip
 	build/$@/bin/python -m pip install -q ".[test]"
 	PYTHONSAFEPATH=1 build/$@/bin/python -m pytest -q $(ARGS)
+
+test-oldest:
+	PYTHON=$(PYTHON) bash .ci/check-oldest $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
