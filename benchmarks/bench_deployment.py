@@ -1,10 +1,12 @@
 """A model inside an application: one row, small batches, and the time to start."""
 
+import ctypes
 import subprocess
 import sys
 import timeit
 
 import numpy as np
+import polars as pl
 import pytest
 from scipy.special import expit
 
@@ -69,6 +71,79 @@ def test_scorer_formula(race):
         lambda: score(row),
         {},
         reached=lambda result: np.isclose(result, model.probability(row)[0], rtol=1e-10),
+    )
+
+
+# The volatile pointer keeps each call a real one, which nothing inlines or vectorises across rows.
+CALLER = """
+static double (*volatile score)(const double *) = plain_probability;
+void run(const double *rows, double *out) {
+    for (int i = 0; i < %d; i++)
+        out[i] = score(rows + i %% 100 * plain_n_variables);
+}
+"""
+
+
+def test_c_header(benchmark, race, plain, tmp_path):
+    model, X = plain
+    n_calls = 10 * REPEATS
+    (tmp_path / "plain.c").write_text(model.to_c("plain") + CALLER % n_calls)
+    subprocess.run(["cc", "-O2", "-shared", "-fPIC", "plain.c", "-lm"], cwd=tmp_path, check=True)
+    run, rows, out = ctypes.CDLL(str(tmp_path / "a.out")).run, X[:100].copy(), np.empty(n_calls)
+    names = {"run": run, "rows": rows.ctypes, "out": out.ctypes, "score": model.scorer(), "x": X[0]}
+    ours, peer = (timeit.Timer(code, globals=names) for code in ("run(rows, out)", "score(x)"))
+    times = []
+    benchmark(lambda: times.append([ours.timeit(1) / n_calls, peer.timeit(REPEATS) / REPEATS]))
+    assert np.allclose(out[:100], model.probability(rows), rtol=1e-12, atol=0)
+    best = np.min(times, axis=0).tolist()
+    race.record(Row("exported C header, one row of 20", best[0], "scorer", best[1], target=4))
+
+
+def test_many_levels(race):
+    rng = np.random.default_rng(0)
+
+    def scoring(n_levels):
+        levels = np.char.add("user", np.arange(n_levels).astype(str)).astype(object)
+        schema = cl.data.read_sample(
+            {"user": levels, "x": np.ones(n_levels)}, np.arange(n_levels) % 2, categorical=["user"]
+        ).design.schema
+        model = cl.Model.from_schema(schema, rng.normal(size=schema.n_columns), 0)
+        rows = {"user": rng.choice(levels, 100, replace=False), "x": rng.normal(size=100)}
+        return lambda: model.probability(rows)
+
+    label = "probability, 100 rows, a factor of 120,000 levels"
+    race.within(label, scoring(120_000), "100 levels", scoring(100), limit=2)
+
+
+def test_few_wide_columns(race):
+    rng = np.random.default_rng(0)
+    X, coef = np.asfortranarray(rng.normal(size=(4, 2000))), rng.normal(size=2000) / 50
+    model = cl.Model(coef)
+    race.against(
+        "probability, 4 x 2,000, column-major",
+        lambda: model.probability(X),
+        {"expit(X @ w + b)": lambda: expit(X @ coef + 0.0)},
+        reached=lambda result: np.allclose(result, expit(X @ coef), rtol=1e-10),
+        target=1,
+    )
+
+
+def test_polars_expression(race):
+    rng = np.random.default_rng(0)
+    towns = np.char.add("town", np.arange(50).astype(str))
+    frame = pl.DataFrame(
+        {"x": rng.normal(size=10**6), "town": pl.Series(towns)[rng.integers(50, size=10**6)]}
+    )
+    fit = cl.fit(frame[:5000], rng.integers(2, size=5000), l2=1)
+    weights = dict(zip(fit.schema.factors["town"].levels, fit.coef[1:], strict=True))
+    z = fit.intercept + fit.coef[0] * pl.col("x") + pl.col("town").replace_strict(weights)
+    ours, by_hand = (frame.lazy().select(e) for e in (fit.to_polars(), 1 / (1 + (-z).exp())))
+    expected = fit.probability(frame)
+    race.against(
+        "to_polars, 1,000,000 rows with a factor",
+        lambda: ours.collect(engine="streaming"),
+        {"by hand, unchecked": lambda: by_hand.collect(engine="streaming")},
+        reached=lambda result: np.allclose(result.to_series(), expected, rtol=1e-10),
     )
 
 

@@ -25,14 +25,6 @@ def is_lazy_frame(data: object) -> bool:
     return type(data).__name__ == "LazyFrame" and type(data).__module__.startswith("polars")
 
 
-def exact_name(name: str) -> str:
-    """The way to select just this column in polars, which reads some names as patterns."""
-    from polars import escape_regex
-
-    is_pattern = name == "*" or (name.startswith("^") and name.endswith("$"))
-    return f"^{escape_regex(name)}$" if is_pattern else name
-
-
 def _by_rows(data: Any) -> Any:
     """The collection with whole rows in each of its blocks."""
     if hasattr(data, "numblocks") and max(data.numblocks[1:], default=1) > 1:
@@ -155,7 +147,7 @@ def score_lazy_frame(
         )
     if model.schema.named and model.schema.n_variables:
         wanted = {*model.schema.variables, offset}
-        X = X.select(exact_name(column) for column in X.collect_schema() if column in wanted)
+        X = X.select(pl.selectors.by_name([name for name in X.collect_schema() if name in wanted]))
 
     def score_batch(batch: Any) -> Any:
         values = method(batch, offset=offset, threads=1 if threads is None else threads)

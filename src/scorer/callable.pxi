@@ -265,13 +265,19 @@ cdef class Scorer:
             if offset is None or self.program.family == MULTINOMIAL or not read_number(
                     offset, False, &shift):
                 shift = self.reader.offset(row, offset)
-        if (self.program.is_product and self.program.family == BINOMIAL
-                and type(row) is cnp.ndarray and self.fits(<cnp.ndarray>row)
-                and cnp.PyArray_TYPE(<cnp.ndarray>row) == cnp.NPY_DOUBLE
-                and cnp.PyArray_IS_C_CONTIGUOUS(<cnp.ndarray>row)):
-            z = predictor(&self.program, 0, <double*>cnp.PyArray_DATA(<cnp.ndarray>row)) + shift
-            return sigmoid(z) if wants_probability else z
-        return self.read_and_score(row, shift, wants_probability)
+        cdef double[ON_STACK] copy
+        cdef const double* values = NULL
+        if self.program.is_product and self.program.family == BINOMIAL:
+            if (type(row) is cnp.ndarray and self.fits(<cnp.ndarray>row)
+                    and cnp.PyArray_TYPE(<cnp.ndarray>row) == cnp.NPY_DOUBLE
+                    and cnp.PyArray_IS_C_CONTIGUOUS(<cnp.ndarray>row)):
+                values = <double*>cnp.PyArray_DATA(<cnp.ndarray>row)
+            elif self.program.model.n_variables <= ON_STACK and self.read(row, copy):
+                values = copy
+        if values == NULL:
+            return self.read_and_score(row, shift, wants_probability)
+        z = predictor(&self.program, 0, values) + shift
+        return sigmoid(z) if wants_probability else z
 
     cdef object read_and_score(self, row, double shift, bint wants_probability):
         if not self.is_compiled or wants_probability and self.program.family == CONDITIONAL:

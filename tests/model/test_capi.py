@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from scipy.special import expit
 
 import cylogit as cl
-from support.models import FORMULAS, awkward_people, fitted
+from support.models import FORMULAS, awkward_people, fitted, of_family
 
 IN_CYTHON = """
 from cylogit cimport capi
@@ -26,6 +26,12 @@ def score(scorer, const double[:, ::1] rows, const double[::1] offsets, double[:
             out[0, i] = capi.log_odds(model, &rows[i, 0], shifts[i] if shifts else 0)
             out[1, i] = capi.probability(model, &rows[i, 0], shifts[i] if shifts else 0)
         capi.probabilities(model, &rows[0, 0], rows.shape[0], shifts, &out[2, 0])
+
+def classes(scorer, const double[::1] row, double[:, ::1] out):
+    cdef const capi.cylogit_model* model = capi.model_of(scorer)
+    capi.class_log_odds(model, &row[0], 0, &out[0, 0])
+    capi.class_probabilities(model, &row[0], 0, &out[1, 0])
+    return model.n_equations, model.n_classes
 """
 
 IN_C = """
@@ -75,6 +81,8 @@ def built(tmp_path_factory):
         module = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(module)
         functions[name] = module.score
+        if name == "in_cython":
+            functions["classes"] = module.classes
     return functions
 
 
@@ -106,6 +114,15 @@ def test_formulas_match_the_batch_route(built, terms, unknown, like):
         table[name] = [codes.get(level, -1) for level in table[name]]
     rows = np.ascontiguousarray(table[list(scorer.variables)], float)
     assert_allclose(through_cython(built, scorer, rows)[1:], [expected] * 2, rtol=1e-11)
+
+
+@pytest.mark.parametrize(("family", "n_equations"), [("multinomial", 3), ("ordinal", 1)])
+def test_several_classes_have_their_own_functions(built, family, n_equations):
+    model, row, out = of_family("x * z", family), np.array([0.5, 2.0]), np.empty((2, 3))
+    assert built["classes"](model.scorer(), row, out) == (n_equations, 3)
+    assert_allclose(out[0, :n_equations], model.log_odds(row).ravel(), rtol=1e-12)
+    assert_allclose(out[1], model.probability(row)[0], rtol=1e-12)
+    assert np.isnan(through_cython(built, model.scorer(), row[None])[1:]).all()
 
 
 def test_a_batch_without_its_offsets_scores_nan(built):

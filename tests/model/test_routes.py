@@ -6,12 +6,14 @@ from functools import cache
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 
 import cylogit as cl
 from support import routes
 from support.models import with_schema
+from support.shell import succeed
 
 SEEDS = range(int(os.environ.get("CYLOGIT_ROUTE_SEEDS", 16)))
 FAMILIES = ["binomial", "multinomial", "ordinal", "binomial", "conditional"]
@@ -114,6 +116,37 @@ def test_in_this_process(route, seed):
             check(routes.by_function, seed)
     else:
         check(getattr(routes, route), seed)
+
+
+@pytest.mark.parametrize("seed", [seed for seed in SEEDS if seed % 5 != 4])
+def test_on_the_command_line(seed, tmp_path, monkeypatch):
+    def by_command(model, table, unknown):
+        model.save("model.json")
+        # The command ignores spaces around a value, so it gets another unseen level.
+        untrimmed = ["elsewhere" if town == "a " else town for town in table["town"]]
+        table = {**table, "town": untrimmed}
+        routes.polars_frame(table).write_parquet("rows.parquet")
+        succeed("score", "model.json", "rows.parquet", "--unknown", unknown, "-o", "out.parquet")
+        return routes.shaped(model, pl.read_parquet("out.parquet").select("^probability.*$"))
+
+    monkeypatch.chdir(tmp_path)
+    check(by_command, seed)
+
+
+def test_arrays_give_what_tables_do():
+    """Only a model without factors takes an array."""
+    rng = np.random.default_rng(0)
+    formula = "y ~ " + " + ".join(t for t in NUMBERS + BASES if "town" not in t)
+    training = {**draw_rows(rng, 300), "y": [0, 1] * 150}
+    schema = cl.data.read_formula_sample(formula, training, context={"np": np}).design.schema
+    table = {
+        name: rng.choice(np.array(AWKWARD[name] + [1], float), 200) for name in schema.variables
+    }
+    X = np.column_stack(list(table.values()))
+    for family in FAMILIES:
+        model = with_schema(schema, family, rng)
+        for found in (model.log_odds(X), list(map(model.scorer().log_odds, X))):
+            assert_allclose(found, model.log_odds(table), 1e-12, 1e-12)
 
 
 @pytest.mark.slow

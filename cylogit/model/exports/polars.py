@@ -10,7 +10,6 @@ from cylogit.data.levels import BLANKS
 from cylogit.extras import needs_extra
 from cylogit.families.links import class_widths
 from cylogit.model.exports.printer import Printer, check_query
-from cylogit.model.lazy import exact_name
 from cylogit.model.program import Intervals, Lookup
 
 with needs_extra("polars"):
@@ -58,7 +57,7 @@ class _Expressions(Printer[Expr]):
 
     def variable(self, name: str, coding: Coding | None) -> Expr:
         self.refuse_hash(coding)
-        column = pl.col(exact_name(name))
+        column = selectors.by_name(name).as_expr()  # pl.col reads "*" and "^...$" as patterns.
         if coding is None:
             return column.cast(pl.Float64, strict=False).fill_null(nan)
         if coding.kind == "any" and coding.codes:
@@ -74,7 +73,8 @@ class _Expressions(Printer[Expr]):
         if operation == "divide":
             # polars divides by a scalar by multiplying with its reciprocal, which rounds twice.
             a, b = operands
-            return a / (b if b.meta.root_names() else a.is_nan().cast(pl.Float64) * 0 + b)
+            is_literal = b.meta.is_literal()
+            return a / (a.is_nan().cast(pl.Float64) * 0 + b if is_literal else b)
         if operation == "where":
             test, a, b = operands
             return pl.when(test.is_nan()).then(nan).when(test != 0).then(a).otherwise(b)
@@ -134,7 +134,7 @@ class _Expressions(Printer[Expr]):
 
 
 def _named(names: Iterable[str]) -> selectors.Selector:
-    return selectors.by_name(list(map(exact_name, names)))
+    return selectors.by_name(list(names))
 
 
 def _bisect(x: Expr, starts: Sequence[float], values: Sequence[float]) -> Expr:

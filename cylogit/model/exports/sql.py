@@ -7,7 +7,6 @@ each value carries bounds on its size, and arithmetic is guarded wherever those 
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Sequence
 from math import frexp, inf, isnan, nan
 from typing import TYPE_CHECKING, NamedTuple
@@ -18,6 +17,19 @@ from cylogit.data.levels import BLANKS
 from cylogit.families.links import class_widths
 from cylogit.model.exports.printer import Printer, check_query
 from cylogit.model.exports.sql_dialects import Writer, fill
+from cylogit.model.exports.sql_functions import (
+    BY_ZERO,
+    FUNCTIONS,
+    GUARDED_POWER,
+    GUARDED_PRODUCT,
+    GUARDED_QUOTIENT,
+    HUGE,
+    LARGEST,
+    SELECTIONS,
+    SMALLEST,
+    TINY,
+    exact_fmod,
+)
 from cylogit.model.program import Intervals, Lookup
 
 if TYPE_CHECKING:
@@ -25,113 +37,16 @@ if TYPE_CHECKING:
     from cylogit.model.model import Model
 
 MAX_LENGTH = 2**25  # Characters. SQL cannot name a result, so nested guards repeat their operands.
-_LARGEST, _LEAST = sys.float_info.max, 5e-324
-# Guards act a little inside the range of a double, so that their own rounding cannot matter.
-_HUGE, _TINY = 1.79e308, 1e-300
 
 
 class Sql(NamedTuple):
     """A double. If it is finite and not 0, its size is from `low` to `high`."""
 
     text: str
-    low: float = _LEAST
-    high: float = _LARGEST
+    low: float = SMALLEST
+    high: float = LARGEST
     may_be_nan: bool = False
     number: float | None = None  # Its value, if it is a constant.
-
-
-def _whole(rounded: str) -> str:
-    """Doubles from 2**52 on are whole already, and too large for the engines that give integers."""
-    return f"CASE WHEN ABS(a) < 4503599627370496 THEN CAST({rounded} AS DOUBLE) ELSE a END"
-
-
-def _logarithm(base: int) -> str:
-    """Exact at powers of the base, where a floor or a comparison would show the rounding."""
-    quotient = f"LN(a) / LN({base})"
-    whole = f"CAST(FLOOR({quotient} + 0.5) AS DOUBLE)"
-    return (
-        f"CASE WHEN a = 0 THEN -inf WHEN a < 0 THEN NULL WHEN a < 1e-300 OR a > 1e300 "
-        f"THEN {quotient} WHEN POWER({base}, {whole}) = a THEN {whole} ELSE {quotient} END"
-    )
-
-
-def _test(truth: str, opposite: str) -> tuple[str, float, float]:
-    return f"CASE WHEN a {truth} b THEN 1 WHEN a {opposite} b THEN 0 END", 1, 1
-
-
-# Each operation on the operands a, b and c, none of them NaN, with the bounds of its result.
-_FUNCTIONS: dict[str, tuple[str, float, float]] = {
-    "sign": ("CAST(SIGN(a) AS DOUBLE)", 1, 1),
-    "sqrt": ("CASE WHEN a >= 0 THEN SQRT(a) END", 1e-162, 1.4e154),
-    "exp": ("CASE WHEN a > 709.78 THEN inf WHEN a < -744 THEN 0 ELSE EXP(a) END", _LEAST, _LARGEST),
-    "log": ("CASE WHEN a > 0 THEN LN(a) WHEN a = 0 THEN -inf END", 1e-17, 745),
-    "log2": (_logarithm(2), 1e-17, 1075),
-    "log10": (_logarithm(10), 1e-17, 324),
-    # Kahan's form: a / ((1 + a) - 1) undoes the rounding of 1 + a.
-    "log1p": (
-        "CASE WHEN ABS(a) < 1e-15 THEN a WHEN ABS(a) < 0.5 THEN LN(1 + a) * (a / ((1 + a) - 1)) "
-        "WHEN a > -1 THEN LN(1 + a) WHEN a = -1 THEN -inf END",
-        _LEAST,
-        745,
-    ),
-    "sin": (f"CASE WHEN ABS(a) <= {_LARGEST} THEN SIN(a) END", _LEAST, 1),
-    "cos": (f"CASE WHEN ABS(a) <= {_LARGEST} THEN COS(a) END", 1e-20, 1),
-    "tan": (f"CASE WHEN ABS(a) <= {_LARGEST} THEN TAN(a) END", _LEAST, 1e20),
-    "tanh": ("TANH(a)", _LEAST, 1),
-    "arctan": ("ATAN(a)", _LEAST, 2),
-    "arcsinh": ("ASINH(a)", _LEAST, 711),
-    "floor": (_whole("FLOOR(a)"), 1, _LARGEST),
-    "ceil": (_whole("CEIL(a)"), 1, _LARGEST),
-    # Adding 2**52 leaves no bits for a fraction, and rounds a half to even.
-    "rint": (_whole("SIGN(a) * ((ABS(a) + 4503599627370496) - 4503599627370496)"), 1, _LARGEST),
-    "isnan": ("CASE WHEN a IS NULL THEN 1 ELSE 0 END", 1, 1),
-    "less": _test("<", ">="),
-    "less_equal": _test("<=", ">"),
-    "greater": _test(">", "<="),
-    "greater_equal": _test(">=", "<"),
-    "equal": _test("=", "<>"),
-    "not_equal": _test("<>", "="),
-}
-# The size of these results is that of an operand.
-_SELECTIONS = {
-    "minimum": "CASE WHEN a <= b THEN a WHEN a > b THEN b END",
-    "maximum": "CASE WHEN a >= b THEN a WHEN a < b THEN b END",
-    "where": "CASE WHEN a <> 0 THEN b WHEN a = 0 THEN c END",
-}
-# ATAN2(b, -1) has the sign of a zero b.
-_BY_ZERO = "CASE WHEN b = 0 THEN a * inf * ATAN2(b, -1)"
-_GUARDED_QUOTIENT = (
-    f"{_BY_ZERO} WHEN ABS(b) < 1 AND ABS(a) > {_HUGE} * LEAST(ABS(b), 1) THEN a * inf * SIGN(b) "
-    f"WHEN ABS(b) > 1 AND ABS(a) < {_TINY} * GREATEST(ABS(b), 1) THEN 0 * SIGN(b) ELSE a / b END"
-)
-_GUARDED_POWER = (
-    "CASE WHEN a = 0 AND b < 0 THEN inf WHEN a = 0 OR b = 0 THEN POWER(a, b) "
-    f"WHEN a < 0 AND b <> FLOOR(b) THEN CASE WHEN a < -{_LARGEST} THEN POWER(-a, b) END "
-    "WHEN ABS(LN(ABS(a))) * LEAST(GREATEST(ABS(b), 1e-100), 1e100) > 709.78 "
-    "THEN POWER(SIGN(a), b) * CASE WHEN SIGN(ABS(a) - 1) = SIGN(b) THEN inf ELSE 0 END "
-    "ELSE POWER(a, b) END"
-)
-_GUARDED_PRODUCT = (
-    f"(a * CASE WHEN ABS(a) > {_HUGE} / GREATEST(ABS(b), 1) THEN inf "
-    f"WHEN ABS(a) < {_TINY} / LEAST(GREATEST(ABS(b), {_TINY}), 1e20) THEN 0 ELSE 1 END) * b"
-)
-
-
-def _exact_fmod() -> str:
-    """C's remainder, as in derived.py, within a range where no step needs a guard of its own."""
-
-    def split(x: str) -> tuple[str, str]:
-        high = f"({x} * 134217729 - ({x} * 134217729 - {x}))"
-        return high, f"({x} - {high})"
-
-    quotient = "FLOOR(ABS(a) / ABS(b))"
-    products = " + ".join(f"{q} * {d}" for q in split(quotient) for d in split("ABS(b)"))
-    rest = f"(ABS(a) - {quotient} * ABS(b) - (-{quotient} * ABS(b) + {products}))"
-    return (
-        "CASE WHEN ABS(a) < ABS(b) THEN a WHEN ABS(b) < 1e-100 OR ABS(b) > 1e100 THEN NULL "
-        f"WHEN ABS(a) < 9e15 * ABS(b) THEN SIGN(a) * ({rest} + CASE WHEN {rest} < 0 THEN ABS(b) "
-        "ELSE 0 END) END"
-    )
 
 
 def to_sql(
@@ -199,7 +114,7 @@ class _Query(Printer[Sql]):
             return Sql(fill(engine.number, x=column.text), may_be_nan=True)
         number = Sql(self._sql("CAST(a AS DOUBLE)", column), may_be_nan=True)
         if engine.infinity == "NULL":
-            return Sql(self._sql(f"CASE WHEN ABS(a) <= {_LARGEST} THEN a END", number))
+            return Sql(self._sql(f"CASE WHEN ABS(a) <= {LARGEST} THEN a END", number))
         return number
 
     def choose(self, x: Sql, choice: Lookup | Intervals, coding: Coding | None) -> Sql:
@@ -265,22 +180,22 @@ class _Query(Printer[Sql]):
             template = "-1 * a" if operation == "negative" else "ABS(a)"
             return operands[0]._replace(text=self._sql(template, *operands), number=None)
         operands = list(map(self._without_nan, operands))
-        if operation in _FUNCTIONS:
-            template, low, high = _FUNCTIONS[operation]
+        if operation in FUNCTIONS:
+            template, low, high = FUNCTIONS[operation]
             return Sql(self._sql(template, *operands), low, high)
-        if operation in _SELECTIONS:
+        if operation in SELECTIONS:
             sources = operands[1:] if operation == "where" else operands
             low, high = min(x.low for x in sources), max(x.high for x in sources)
-            return Sql(self._sql(_SELECTIONS[operation], *operands), low, high)
+            return Sql(self._sql(SELECTIONS[operation], *operands), low, high)
         if operation == "divide":
-            template = _GUARDED_QUOTIENT if self._is_strict else f"{_BY_ZERO} ELSE a / b END"
+            template = GUARDED_QUOTIENT if self._is_strict else f"{BY_ZERO} ELSE a / b END"
         elif operation == "power":
-            template = _GUARDED_POWER if self._is_strict else "POWER(a, b)"
+            template = GUARDED_POWER if self._is_strict else "POWER(a, b)"
         elif operation == "fmod":
             a, b = operands
             if self._engine.fmod:
                 return Sql(fill(self._engine.fmod, a=a.text, b=b.text), may_be_nan=True)
-            return Sql(self._sql(_exact_fmod(), a, b), high=min(a.high, b.high))
+            return Sql(self._sql(exact_fmod(), a, b), high=min(a.high, b.high))
         else:
             return None
         return Sql(self._sql(template, *operands), may_be_nan=True)
@@ -305,22 +220,22 @@ class _Query(Printer[Sql]):
             half = f"(a / 2 {sign} b / 2)"
             template = (
                 f"CASE WHEN ABS(a) < 1e290 OR ABS(b) < 1e290 THEN {template} "
-                f"WHEN ABS({half}) > {_HUGE / 2} THEN {half} * inf ELSE {template} END"
+                f"WHEN ABS({half}) > {HUGE / 2} THEN {half} * inf ELSE {template} END"
             )
-        low, high = max(min(a.low, b.low) * 2.0**-53, _LEAST), min(a.high + b.high, _LARGEST)
+        low, high = max(min(a.low, b.low) * 2.0**-53, SMALLEST), min(a.high + b.high, LARGEST)
         return Sql(self._sql(template, a, b), low, high, True)
 
     def _product(self, a: Sql, b: Sql) -> Sql:
         if b.number == 1:
             return a
-        if self._is_strict and not (a.high * b.high < inf and a.low * b.low >= _TINY):
+        if self._is_strict and not (a.high * b.high < inf and a.low * b.low >= TINY):
             if a.low < b.low:
                 a, b = b, a
             if a.low < 1e-100 or a.high > 1e100:  # Neither has a modest range.
-                return Sql(self._sql(_GUARDED_PRODUCT, a, b), _LEAST, _LARGEST, True)
-            b = self._flushed(b, _TINY / a.low) if a.low < 1 else b
-            b = self._capped(b, _HUGE / a.high) if a.high > 1 else b
-        low, high = max(a.low * b.low, _LEAST), min(a.high * b.high, _LARGEST)
+                return Sql(self._sql(GUARDED_PRODUCT, a, b), SMALLEST, LARGEST, True)
+            b = self._flushed(b, TINY / a.low) if a.low < 1 else b
+            b = self._capped(b, HUGE / a.high) if a.high > 1 else b
+        low, high = max(a.low * b.low, SMALLEST), min(a.high * b.high, LARGEST)
         return Sql(self._sql("a * b", a, b), low, high, True)
 
     def _safe_quotient(self, a: Sql, b: Sql) -> Sql | None:
@@ -328,8 +243,8 @@ class _Query(Printer[Sql]):
         if b.number is None or not 1e-100 < abs(b.number) < 1e100:
             return None
         if self._is_strict:
-            a = self._flushed(a, _TINY * b.high) if b.high > 1 else self._capped(a, _HUGE * b.low)
-        low, high = max(a.low / b.high, _LEAST), min(a.high / b.low, _LARGEST)
+            a = self._flushed(a, TINY * b.high) if b.high > 1 else self._capped(a, HUGE * b.low)
+        low, high = max(a.low / b.high, SMALLEST), min(a.high / b.low, LARGEST)
         return Sql(self._sql("a / b", a, b), low, high, True)
 
     def polynomial(self, t: Sql, coefficients: Sequence[Sql]) -> Sql:
@@ -351,10 +266,10 @@ class _Query(Printer[Sql]):
         """A sum without brackets, in runs that stay within every engine's limit on depth."""
         if len(values) > 64:
             return self.total([self.total(values[j : j + 64]) for j in range(0, len(values), 64)])
-        if self._is_strict and sum(x.high for x in values) > _HUGE:
-            values = [self._capped(x, _HUGE / len(values)) for x in values]
-        high = min(sum(x.high for x in values), _LARGEST)
-        return Sql(self._checked(f"({' + '.join(x.text for x in values)})"), _LEAST, high, True)
+        if self._is_strict and sum(x.high for x in values) > HUGE:
+            values = [self._capped(x, HUGE / len(values)) for x in values]
+        high = min(sum(x.high for x in values), LARGEST)
+        return Sql(self._checked(f"({' + '.join(x.text for x in values)})"), SMALLEST, high, True)
 
     def predictor(self, equation: int) -> Sql:
         """One linear predictor, times `scale`."""

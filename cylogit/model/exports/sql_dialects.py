@@ -41,8 +41,12 @@ class Engine(NamedTuple):
 
 _NAMED_LIKE_NUMBERS = "('tiny', 'smal', 'int', 'inte', 'bigi', 'huge', 'utin', 'usma', 'uint', "
 _NAMED_LIKE_NUMBERS += "'ubig', 'uhug', 'floa', 'doub', 'deci', 'bool')"
-_POSTGRES_NUMBERS = "('int2', 'int4', 'int8', 'float4', 'float8', 'numeric', 'bool')"
 _POSTGRES_BLANKS = "".join(f"\\u{ord(blank):04x}" for blank in sorted(BLANKS))
+
+
+def _has_postgres_type(names: str) -> str:
+    return "PG_TYPEOF({x}) IN (" + ", ".join(f"'{name}'::regtype" for name in names.split()) + ")"
+
 
 _DUCKDB = Engine(
     raises_on_overflow=False,
@@ -77,7 +81,8 @@ ENGINES = {
         # A boolean has no cast to a double, so a column of unknown type goes by way of its text.
         number="CASE PG_TYPEOF({x}) WHEN 'bool'::regtype THEN {x}::text::bool::int::float8 "
         "WHEN 'float4'::regtype THEN {x}::text::float4::float8 ELSE {x}::text::float8 END",
-        holds_number=f"PG_TYPEOF({{x}}) = ANY(ARRAY[{_POSTGRES_NUMBERS[1:-1]}]::regtype[])",
+        holds_number=_has_postgres_type("int2 int4 int8 float4 float8 numeric bool"),
+        holds_text=_has_postgres_type("text varchar bpchar"),
         is_blank=f"{{x}} ~ '^[{_POSTGRES_BLANKS}]*$'",
     ),
 }
@@ -102,6 +107,8 @@ class Writer:
                 option="dialect",
             ) from None
         self._name = type(self._dialect).__name__.lower()
+        if self._name in ("dax", "prql", "tableau"):
+            raise InputError(f"the dialect {dialect!r} is no SQL.", option="dialect")
         self.engine = ENGINES.get(self._name, Engine())
         # Spark and Hive expand ${...} anywhere in a query, before they parse it.
         self._expands_variables = isinstance(

@@ -1,0 +1,211 @@
+"""What the exports promise beyond everyday rows: extremes, hostile text, offsets and refusals."""
+
+import ctypes
+import gc
+import itertools
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+import sqlglot
+from numpy.testing import assert_allclose
+from scipy.special import expit
+
+import cylogit as cl
+from support import routes
+from support.models import fitted, of_family, people, with_schema
+
+HOSTILE = ["it's", 'a"b', "a`b]", "*/ x /*", "-- x\n; DROP TABLE scored;", "\\", "??/", "{a}$1%"]
+HOSTILE += ["*", "^x.*$", "é\u2028", "select"]
+EXTREMES = [0.0, 0.5, -3.0, 750.0, -1e6, 1e-310, 1e-170, 1e170, -1e300, 1e308, -1e308, np.inf]
+
+
+def lists(frame):
+    return {name: frame[name].tolist() for name in frame}
+
+
+@pytest.mark.parametrize("family", ["binomial", "ordinal"])
+@pytest.mark.parametrize("terms", ["x + z", "x * z + I(x**2)", "bs(x, df=5)", "np.exp(x) + I(x/z)"])
+def test_sql_agrees_on_extreme_values(by_sql, terms, family):
+    model = of_family(terms, family)
+    table = dict(zip("xz", zip(*itertools.product(EXTREMES, repeat=2), strict=True), strict=True))
+    expected = model.probability(table)
+    # Where two terms overflow against each other, the order of a sum decides what IEEE gives.
+    parts = model.contributions(table)
+    huge = sum(~(abs(parts[name]) < 1e307) for name in parts.columns)
+    found = by_sql(model, table, "nan")
+    assert_allclose(found[huge < 2], expected[huge < 2], rtol=1e-11, atol=1e-280)
+
+
+def test_a_multinomial_in_sql_saturates(by_sql):
+    model, table = of_family("x", "multinomial"), {"x": [1e300, -1e300, 900.0, 1e-320]}
+    assert_allclose(by_sql(model, table, "nan"), model.probability(table), atol=1e-14)
+
+
+def hostile_case(rng):
+    table = {name: rng.choice(HOSTILE, 200).tolist() for name in HOSTILE[::2]}
+    table |= {name: rng.normal(size=200).tolist() for name in HOSTILE[1::2]}
+    y = rng.choice(HOSTILE[3:5], 200)
+    return cl.fit(table, y, positive=HOSTILE[3], l2=1).model, table
+
+
+def test_hostile_names_and_levels_stay_text_in_sql(by_sql, rng):
+    model, table = hostile_case(rng)
+    assert_allclose(by_sql(model, table, "nan"), model.probability(table), rtol=1e-12)
+
+
+@pytest.mark.parametrize("route", [routes.by_polars, routes.by_lazy_frame, routes.by_onnx])
+def test_hostile_names_and_levels_stay_text_elsewhere(route, rng):
+    model, table = hostile_case(rng)
+    assert_allclose(route(model, table, "nan"), model.probability(table), rtol=1e-12)
+
+
+@pytest.mark.parametrize("dialect", [each.value for each in sqlglot.Dialects if each.value])
+def test_every_dialect_reads_back_the_same_names_and_levels(dialect):
+    levels = ["it's", "a\\", "*/ --\n"]
+    model = cl.fit({'a"`b': levels * 2, "x": [1, 2, 3, 5, 4, 3]}, [0, 0, 0, 1, 1, 1], l2=1)
+    if dialect in ("dax", "prql", "tableau"):  # These are no SQL.
+        with pytest.raises(cl.InputError, match="dialect"):
+            model.to_sql(dialect)
+        return
+    tree = sqlglot.parse_one(f"SELECT {model.to_sql(dialect)}", dialect)
+    assert {column.name for column in tree.find_all(sqlglot.exp.Column)} == {'a"`b', "x"}
+    assert {literal.name for literal in tree.find_all(sqlglot.exp.Literal)} >= set(levels)
+
+
+@pytest.mark.slow
+def test_c_takes_hostile_text_hashes_and_any_width(tmp_path, rng):
+    ads = {"ad": ["é" * j + "x" for j in range(70)] + [None, " "], "y": [0, 1] * 36}
+    cases = [
+        hostile_case(rng),
+        (cl.fit_formula("y ~ hashed(ad, levels=13)", ads, l2=1, missing="drop"), ads),
+    ]
+    for width, family in [(1, "ordinal"), (20, "binomial"), (131, "binomial"), (7, "multinomial")]:
+        table = {f"x{j}": rng.normal(size=5).tolist() for j in range(width)}
+        cases.append((with_schema(cl.Model(np.ones(width)).schema, family, rng), table))
+    cases.append((fitted("1"), {"unused": [1.0]}))
+    compiled = routes.Compiled(tmp_path, [(model, "nan") for model, _ in cases])
+    for j, (model, table) in enumerate(cases):
+        assert_allclose(compiled.score(j, table), model.probability(table), rtol=1e-12)
+    assert_allclose(routes.by_scorer(cases[1][0], ads, "nan"), compiled.score(1, ads), rtol=1e-12)
+
+
+@pytest.mark.slow
+def test_the_c_example_prints_the_librarys_probability(tmp_path):
+    examples = Path(__file__).parents[2] / "examples"
+    expected = subprocess.check_output([sys.executable, examples / "export_loan.py"], cwd=tmp_path)
+    for language in routes.LANGUAGES:
+        command = [*language, *routes.WARNINGS, "-O2", "-I.", examples / "score_loan.c", "-lm"]
+        subprocess.run(command, cwd=tmp_path, check=True)
+        found = subprocess.check_output([tmp_path / "a.out"])
+        assert float(found.split()[-1]) == pytest.approx(float(expected.split()[-1]), rel=1e-12)
+
+
+@pytest.mark.slow
+def test_sql_takes_a_thousand_columns(by_sql, rng):
+    table = {f"v{j}": [bool(value)] for j, value in enumerate(rng.integers(2, size=1100))}
+    model = cl.Model(dict(zip(table, rng.normal(size=1100) / 30, strict=True)))
+    assert_allclose(by_sql(model, table, "nan"), model.probability(table), rtol=1e-12)
+
+
+WRONG_KINDS = [({"code": [7995.0], "x": [1.0]}), ({"code": ["7995"], "x": ["1"]})]
+
+
+def coded_model():
+    return cl.fit({"code": ["7995", "5411"] * 3, "x": [1, 2, 3, 4, 5, 6]}, [0, 0, 1, 1, 0, 1], l2=1)
+
+
+@pytest.mark.parametrize("table", WRONG_KINDS)
+def test_a_value_of_the_wrong_kind_has_no_score(by_sql, table):
+    model = coded_model()
+    with pytest.raises(cl.InputError):
+        model.probability(table, unknown="zero")
+    assert np.isnan([by_sql(model, table, "zero"), routes.by_polars(model, table, "zero")]).all()
+
+
+def test_polars_reads_categoricals_integers_and_float32():
+    model = coded_model()
+    for code, x in [(pl.Categorical, pl.Int8), (pl.Enum(["5411", "7995"]), pl.Float32)]:
+        frame = pl.DataFrame({"code": ["7995", None], "x": [2, 3]}, {"code": code, "x": x})
+        found = frame.lazy().select(model.to_polars()).collect(engine="streaming")["probability"]
+        assert_allclose(found, [model.probability({"code": ["7995"], "x": [2]})[0], np.nan])
+
+
+def test_an_offset_is_a_column_or_a_number(by_sql):
+    model, table = fitted("x", offset="z"), lists(people(1, 9)[["x", "z"]])
+    for offset in ("z", -2):
+        expected = model.probability(table, offset=offset)
+        assert_allclose(by_sql(model, table, "nan", offset=offset), expected, rtol=1e-12)
+        found = pl.DataFrame(table).select(model.to_polars(offset=offset)).to_series()
+        assert_allclose(found, expected, rtol=1e-12)
+
+
+@pytest.mark.slow
+def test_c_takes_an_offset(tmp_path):
+    model = cl.Model.from_schema(cl.Model([1.0]).schema, [2.0], 0.5, needs_offset=True)
+    wrapper = "void f(double *x) { m_probabilities(x, 1, x + 1, x); }"
+    (tmp_path / "m.c").write_text(model.to_c("m") + wrapper)
+    command = [*routes.LANGUAGES[0], *routes.WARNINGS, "-shared", "-fPIC", "m.c", "-lm"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    values = np.array([1.0, -4.0])
+    ctypes.CDLL(str(tmp_path / "a.out")).f(values.ctypes)
+    assert values[0] == pytest.approx(expit(-1.5), rel=1e-15)
+
+
+@pytest.mark.slow
+def test_numba_calls_a_scorers_function(rng):
+    numba = pytest.importorskip("numba")
+    model, X = cl.Model(rng.normal(size=3), 0.5), rng.normal(size=(4, 3))
+    function = model.scorer().function
+    gc.collect()
+
+    @numba.njit
+    def last_probability(rows):
+        return function(rows[-1].ctypes)
+
+    assert last_probability(X) == pytest.approx(model.probability(X)[-1], rel=1e-14)
+
+
+def test_functions_keep_their_own_models_and_give_back_their_slots():
+    gc.collect()
+    row, functions = np.zeros(1), []
+    with pytest.raises(cl.InputError, match="at most 256"):
+        for j in range(257):
+            functions.append(cl.Model([1.0], j / 100).scorer().function)
+    found = [function(row.ctypes) for function in functions]
+    assert_allclose(found, expit(np.arange(len(functions)) / 100), rtol=1e-14)
+    del functions
+    with_offset = cl.Model.from_schema(cl.Model([1.0]).schema, [1.0], 0, needs_offset=True)
+    assert with_offset.scorer().function(row.ctypes, 2.0) == pytest.approx(expit(2))
+
+
+@pytest.mark.parametrize("export", ["to_c", "to_sql", "to_polars", "to_onnx"])
+def test_what_cannot_be_expressed_is_refused_by_name(export):
+    with pytest.raises(cl.InputError, match=r"'np.cbrt\(x\)' cannot be expressed.*Python code"):
+        getattr(fitted("z + np.cbrt(x)"), export)()
+    with pytest.raises(cl.InputError, match="cannot raise"):
+        getattr(fitted("z"), export)(unknown="raise")
+    if export != "to_c":
+        with pytest.raises(cl.InputError, match=r"'hashed\(town, levels=2\)' cannot be expressed"):
+            getattr(fitted("hashed(town, levels=2)", l2=1), export)()
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: fitted("x").to_c("loan(); int x"), "name must start with a letter"),
+        (lambda: cl.Model({"a\0b": 1.0}).to_c(), "NUL"),
+        (lambda: cl.Model({"a\0b": 1.0}).to_sql(), "NUL"),
+        (lambda: cl.Model({"${env:HOME}": 1.0}).to_sql("spark"), "no column can have the name"),
+        (lambda: fitted("x").to_sql("postgress"), "dialect must be"),
+        (lambda: fitted("x", offset="z").to_sql(), "fitted with an offset"),
+        (lambda: of_family("x", "conditional").to_polars(), "no probability"),
+        (lambda: fitted("np.log2(" * 9 + "z + 1e30" + " + 9)" * 9).to_sql(), "characters"),
+    ],
+)
+def test_bad_requests_are_refused(call, message):
+    with pytest.raises(cl.InputError, match=message):
+        call()
