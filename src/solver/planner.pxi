@@ -54,8 +54,9 @@ cdef class Planner:
         for c in range(1, classes):
             rarest = min(rarest, by_class[c])
         self.n_rows, self.size = totals[<int>COUNT], job.layout.size
-        self.sweep_cost = self.n_rows * row_cost(job, NO_HESSIAN)
-        self.hessian_cost = self.n_rows * row_cost(job, FULL_HESSIAN)
+        # Unlike a Hessian's, a plain sweep's arithmetic is too little to hide its reading.
+        self.sweep_cost = 1.3 * self.n_rows * row_cost(job, NO_HESSIAN)
+        self.hessian_cost = max(self.n_rows * row_cost(job, FULL_HESSIAN), self.sweep_cost)
         self.rows_per_coefficient = self.n_rows / max(self.size, 1) * min(
             1, 2 * classes * rarest / totals[<int>WEIGHT])
         self.widest, self.model_stride, self.age, self.drift, self.rate = 1 << 20, 0, 0, 0, 0
@@ -121,12 +122,14 @@ cdef class Planner:
         """The rate that a Hessian of stride `sample` allows on the rows of this stride."""
         return 1.3 * sqrt((sample - stride) / self.rows_per_coefficient) if sample > stride else 0
 
-    cdef void forecast(self, Py_ssize_t stride, double norm, double last_norm,
+    cdef void forecast(self, Py_ssize_t stride, double norm, double last_norm, double move,
                        const Point* at) noexcept nogil:
         """Guess the rate of the step just found, and the distance that it will leave."""
         cdef double distance = norm * sqrt(3 / max(at.objective, at.loss, 1e-300))
         if self.age == 0:
-            self.rate = self.sampling_rate(self.model_stride, stride) + 0.15 * distance
+            # Far rows bend the objective more than the typical distance suggests.
+            self.rate = (self.sampling_rate(self.model_stride, stride)
+                         + max(0.15 * distance, 0.02 * move))
         elif last_norm < INFINITY:
             self.rate = norm / last_norm
             if self.age == 1 and self.model_stride == stride:

@@ -48,7 +48,8 @@ cdef class Monitor:
             return ILL_CONDITIONED
         self.is_exact = self.planner.is_exact(self.stride) and not is_guess
         self.move = min(bound, self.move_per_norm * self.norm) if self.move_per_norm else bound
-        self.planner.forecast(self.stride, self.norm, self.last_norm, &self.line.current)
+        self.planner.forecast(self.stride, self.norm, self.last_norm, self.move,
+                              &self.line.current)
         if self.stride > 1:
             return CONVERGED if self.planner.is_within_noise(self.stride, self.norm) else RUNNING
         if self.is_exact and bound <= self.tolerance:
