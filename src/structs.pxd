@@ -154,6 +154,7 @@ cdef struct Job:
     Coordinates coordinates
     Request request
     Layout layout
+    bint repeats                # the scratch is as the last sweep left it, which read the same
     # If these are not NULL, the sums leave out the scattered columns. Each row's residuals and
     # curvatures go here instead, adjacent, to be multiplied column by column afterwards.
     double* deferred_residuals

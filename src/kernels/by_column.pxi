@@ -86,6 +86,65 @@ cdef inline void project_columns(int count, Tile* tile, Py_ssize_t p, const doub
         project_group(count, 1, tile, j, coef, coef_stride)
 
 
+cdef inline void project_strip(real kind, int width, const char* column, Py_ssize_t step,
+                               Py_ssize_t p, const double* coef, Py_ssize_t ahead,
+                               double* eta) noexcept nogil:
+    """Add a multiple of four columns to `width` vectors of eta. Each has its own partial sum."""
+    cdef vec[4][4] total
+    cdef Py_ssize_t j
+    cdef int a, b
+    for a in range(4):
+        for b in range(width):
+            total[a][b] = splat(0)
+    for j in range(0, p, 4):
+        for a in range(4):
+            for b in range(width * LANES * <int>sizeof(real) // 64 if ahead else 0):
+                prefetch(column + ahead + 64 * b)
+            for b in range(width):
+                total[a][b] += load_real(kind, column, b * LANES) * coef[j + a]
+            column += step
+    for b in range(width):
+        store(eta + b * LANES,
+              load(eta + b * LANES) + ((total[0][b] + total[1][b]) + (total[2][b] + total[3][b])))
+
+
+cdef inline void project_strips(real kind, const Predictors* x, Tile* tile,
+                                const double* coef) noexcept nogil:
+    """Set eta to the tile's rows times coef, summing across groups of columns in registers.
+
+    A vector runs on past its column's end, into lanes that are dropped. The last few columns,
+    where that would leave the array, are added a value at a time.
+    """
+    cdef Py_ssize_t i, j, n = tile.n_rows, step = x.grid_step, size = sizeof(real)
+    cdef Py_ssize_t overrun = round_up((round_up(x.n_rows, LANES) - x.n_rows) * size, step) // step
+    cdef Py_ssize_t p = max(x.n_dense - overrun, 0) // 4 * 4, count, ahead
+    cdef Py_ssize_t group = 16 if x.n_rows > 4 * LANES else max(p, 4)  # each one is a stream
+    cdef const char* first = x.grid.data + tile.start * size
+    cdef const char* rows
+    cdef double* eta = tile.eta
+    cdef real value
+    fill(eta, 0, tile.padded)
+    for j from 0 <= j < p by group:
+        i, count = 0, min(group, p - j)
+        ahead = 0 if x.n_rows * p * size < 1e6 else group * step if j + group < p else (
+            n * size - j * step)
+        while i < n:
+            rows = first + j * step + i * size
+            if n - i > 3 * LANES and REGISTERS >= 32:
+                project_strip(kind, 4, rows, step, count, coef + j, ahead, eta + i)
+                i += 4 * LANES
+            elif n - i > LANES:
+                project_strip(kind, 2, rows, step, count, coef + j, ahead, eta + i)
+                i += 2 * LANES
+            else:
+                project_strip(kind, 1, rows, step, count, coef + j, ahead, eta + i)
+                i += LANES
+    for j in range(p, x.n_dense):
+        for i in range(n):
+            memcpy(&value, first + j * step + i * size, size)
+            eta[i] += value * coef[j]
+
+
 cdef void accumulate_columns(const Tile* tile, const double* residual, Py_ssize_t p,
                              double* out) noexcept nogil:
     """Add each centred column's product with the residuals, which are 0 past the last row."""

@@ -15,6 +15,8 @@ cdef void load_predictors(const Job* job, Tile* tile) noexcept nogil:
     if tile.access == PACKED_ROWS:
         pack_rows(job, tile)
         return
+    if tile.access == BY_STRIP:
+        return
     pack_dense(job, tile)
     if basis != NULL:
         combine(tile.raw, tile.n_raw, tile.pitch, tile.padded, basis + tile.n_scattered, stride,
@@ -42,6 +44,10 @@ cdef void project(const Job* job, Tile* tile) noexcept nogil:
                 count)
     elif tile.access == PACKED_ROWS:
         project_row_panel(tile, count, projection_share(request))
+    elif tile.access == BY_STRIP and job.data.x.grid.kind == FLOAT64:
+        project_strips[double](0, &job.data.x, tile, dense)
+    elif tile.access == BY_STRIP:
+        project_strips[float](0, &job.data.x, tile, dense)
     else:
         for a in range(count):
             fill(tile.eta + a * tile.pitch, tile.coef[a * stride] if job.data.intercept else 0,

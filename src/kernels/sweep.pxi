@@ -169,6 +169,9 @@ cdef void visit_tile(const Job* job, Tile* tile, double* sums) noexcept nogil:
     cdef const Request* request = &job.request
     cdef Task task = request.task
     tile.has_deleted = False
+    if tile.is_loaded and not request.extents:
+        sum_likelihood(job, tile, sums)
+        return
     if task == GROUPS and not touches_groups(request, tile):
         return
     if task == CROSS:

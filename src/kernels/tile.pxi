@@ -9,6 +9,7 @@ cdef enum:
 # Packing pays only when each value is used many times. Otherwise values are read where they lie.
 cdef enum Access:
     PACKED, PACKED_ROWS, BY_ROW, BY_COLUMN
+    BY_STRIP  # for scoring a column-major array that is short or float32
 
 cdef struct Lookahead:
     const char* next  # what is still to be fetched of the next tile's memory
@@ -22,6 +23,7 @@ cdef struct Tile:
     Py_ssize_t pitch       # doubles between the columns of every array below
     Access access
     bint has_deleted
+    bint is_loaded         # it holds all the rows, whose outcome and panel are still in place
     double* panel          # the dense working columns, then three of zeros
     Py_ssize_t n_panel
     double* raw            # the intercept and centred columns: the panel, unless there is a basis
@@ -83,6 +85,10 @@ cdef inline Access choose_access(const Job* job) noexcept nogil:
         return PACKED
     if is_row_major(x):
         return BY_ROW if x.n_dense >= 8 else PACKED
+    if (request.task == SCORE and x.columns == NULL and x.grid_step > 0
+            and (x.grid.kind == FLOAT64 and x.grid.stride == 8 and x.n_rows <= 8 * BLOCK
+                 or x.grid.kind == FLOAT32 and x.grid.stride == 4)):
+        return BY_STRIP
     return BY_COLUMN
 
 
@@ -116,6 +122,8 @@ cdef Py_ssize_t lay_out_tile(const Job* job, Tile* tile, double* scratch) noexce
     cdef bint by_rows = tile.access == PACKED_ROWS
     if job.request.hessian == FULL_HESSIAN:
         least = 128 if tile.n_raw > 64 else 64  # each tile adds to the whole Hessian
+    elif tile.access == BY_STRIP:
+        least = BLOCK
     elif tile.access == BY_COLUMN:
         least = BLOCK if tile.n_raw <= 4096 else 64  # short runs of a column read slowly
     elif (tile.access == PACKED or by_rows) and tile.n_raw <= 4096:
@@ -199,8 +207,12 @@ cdef void open_tile(const Job* job, Tile* tile, double* scratch) noexcept nogil:
         find_coef(job, tile)
     if job.coordinates.centre != NULL:
         tile.centre = job.coordinates.centre
-    else:
+    elif tile.access != BY_STRIP:
         fill(<double*>tile.centre, 0, job.data.x.n_dense)
+    tile.is_loaded = (job.repeats and tile.access == PACKED and tile.n_scattered == 0
+                      and job.data.x.n_rows <= min(tile.height, <Py_ssize_t>BLOCK))
+    if tile.is_loaded:
+        return
     if job.data.offset.n_pieces == 0:
         fill(tile.offset, 0, tile.height)
     if packs_columns(job, tile):

@@ -98,6 +98,7 @@ cdef class Sweeper:
     cdef Buffer memory
     cdef Interleaver interleaver  # made when a request first needs it
     cdef double unpolled
+    cdef bint was_newton  # the last sweep summed a likelihood's exact Hessian over all rows
     cdef object tick   # called now and then during a long job, if it is not None
     cdef object error  # what interrupted the job
 
@@ -164,6 +165,11 @@ cdef class Sweeper:
         cdef double block_cost = row_cost(job, job.request.hessian) * min(
             <Py_ssize_t>BLOCK, job.data.x.n_rows)
         cdef double cost = blocks * block_cost
+        cdef bint is_newton = (job.request.task == LIKELIHOOD and job.request.stride == 1
+                               and job.request.hessian == FULL_HESSIAN and not job.request.rough)
+        # A step carries on from an earlier sweep, so neither rows nor coordinates have changed.
+        job.repeats = self.was_newton and is_newton and job.request.has_step
+        self.was_newton = is_newton
         clear(sums, length)
         if blocks == 0:
             return 0

@@ -10,7 +10,18 @@ import cylogit as cl
 from cylogit import _core
 from cylogit.solving.sandwich import link_variances
 
-SHAPES = [(1, 1), (1, 9), (7, 2), (31, 3), (33, 8), (257, 7), (300, 13), (1031, 33), (530, 129)]
+SHAPES = [
+    (1, 1),
+    (1, 9),
+    (7, 2),
+    (31, 3),
+    (33, 8),
+    (70, 41),
+    (257, 7),
+    (300, 13),
+    (1031, 33),
+    (530, 129),
+]
 
 
 def misaligned(X):
@@ -173,10 +184,11 @@ def test_cholesky_equals_numpy_without_the_absent_columns(size, rng):
     assert_array_equal(_core.factorise(A.T @ A, absent, 1e-11, 3), (lower, upper))
 
 
-@pytest.mark.parametrize("layout", ["rows", "columns"])
-def test_equal_rows_get_equal_scores(layout, rng):
-    X = np.tile(rng.normal(size=13), (1031, 1))
-    scores = cl.Model(rng.normal(size=13)).log_odds(LAYOUTS[layout](X))
+@pytest.mark.parametrize("n_rows", [5, 1031, 2100])
+@pytest.mark.parametrize("layout", ["rows", "columns", "float32 columns"])
+def test_equal_rows_get_equal_scores(layout, n_rows, rng):
+    X = np.tile(rng.normal(size=43), (n_rows, 1))
+    scores = cl.Model(rng.normal(size=43)).log_odds(LAYOUTS[layout](X))
     assert len(set(scores)) == 1
 
 

@@ -5,7 +5,7 @@
 # then, if the request `wants_move`, as many columns of the changes that the step made. It goes on
 # to multiply X' by whatever the family leaves in `residual`, and for a DIAGONAL_HESSIAN in
 # `curvature`. Both must be 0 in rows of weight 0. Sums for the extra parameters are the family's
-# own work.
+# own work. It leaves the outcome and the panel as they are, since the next sweep may reuse them.
 
 cdef struct FamilyKernels:
     # Set `residual`, and `curvature` if `wants_curvature`. Add the loss and the move to the sums,
