@@ -23,7 +23,8 @@ from cylogit.cli.messages import with_flags
 from cylogit.cli.paths import expand, open_output, refuse_overwriting
 from cylogit.errors import CylogitError, InputError
 
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # From malloc.h.
+# The values of M_TRIM_THRESHOLD, M_MMAP_THRESHOLD and M_ARENA_MAX, by their numbers in malloc.h.
+_HEAP = {-1: 1 << 27, -3: 1 << 24, -8: 1}
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -78,7 +79,7 @@ def _set_up_polars(threads: int | None) -> None:
         os.environ[setting] = str(threads or default_threads())
     os.environ["POLARS_IGNORE_TIMEZONE_PARSE_ERROR"] = "1"  # Or it panics at +05:30.
     with suppress(AttributeError):  # glibc would map, zero and give back memory for each block.
-        for option, size in ((M_TRIM_THRESHOLD, 1 << 27), (M_MMAP_THRESHOLD, 1 << 24)):
+        for option, size in _HEAP.items():
             ctypes.CDLL(None).mallopt(option, size)
 
 

@@ -130,7 +130,7 @@ class Tables:
     def level(self, name: str, text: str) -> Level:
         """The level of a column that the user spells this way."""
         if name in self.columns and self.columns[name].dtype == pl.Categorical:
-            return trimmed(text)
+            return text if self.columns[name].is_typed else trimmed(text)
         level = Notation(".", ()).levels(pl.Series([text]), {False, True}, "any")[0]
         return text if level is None else level
 

@@ -116,7 +116,7 @@ class Notation(NamedTuple):
         """The `known` level that each cell spells, or else a new one of the same `kind`.
 
         So 007 is the level "007" of a model that has it, and the level 7 of a model that has that.
-        Text in a typed file is always text, as it is in the library.
+        Text in a typed file is taken as it stands, as it is in the library.
         """
         missing = set(self.missing)
         numbers: list[float | None] = [None] * len(cells)
@@ -127,9 +127,9 @@ class Notation(NamedTuple):
             words = words if kind == "any" else set(others)
 
         def level(row: int, cell: str) -> Level | None:
-            if cell in known or (cell := trimmed(cell)) in known:
+            if cell in known or (not self.is_typed and (cell := trimmed(cell)) in known):
                 return cell
-            if cell in missing:
+            if cell.strip() in missing:
                 return None
             if (number := numbers[row]) is not None:
                 # A float cannot tell long identifiers apart.

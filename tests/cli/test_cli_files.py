@@ -399,3 +399,10 @@ def test_a_blank_line_in_a_single_column_is_a_missing_value():
     for ending in ("\n", "\r\n", "\r"):
         save("a\n\n0\n\n\n0\n".replace("\n", ending))
         assert_allclose(probabilities("a.json", "d.csv"), [np.nan, 0.5, np.nan, np.nan, 0.5])
+
+
+def test_spaces_in_typed_text_count():
+    GROUPS.assign(a=["p"] * 3 + ["p "] * 3).to_parquet("d.parquet")
+    succeed("fit", "d.parquet", "-f", "y ~ a", "--reference", "a=p ", "-o", "fit.json")
+    assert_allclose(cl.load("fit.json").params, np.log([2, 0.25]))
+    assert_allclose(probabilities("fit.json", "d.parquet"), [1 / 3] * 3 + [2 / 3] * 3)
