@@ -8,14 +8,14 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any
 
-from cylogit.data.columns import Mask, Values
+from cylogit.data.columns import Coded, Mask, Values
 from cylogit.data.expressions import evaluate, leaves
 from cylogit.data.formulas.parsing import Piece, parse, parse_code
 from cylogit.data.formulas.translation import Translator
 from cylogit.data.learning.outline import Draft, Levels, Outline, find_crossing, parts_in
 from cylogit.data.learning.predictors import (
     Response,
-    draft_column,
+    draft_factor,
     outcome_as_predictor,
     read_categorical,
 )
@@ -76,8 +76,9 @@ class FormulaPredictors:
         name = piece.name
         if piece.is_code:
             return Translator(name, piece.text, self.frame, self.context, keep, frequencies).draft()
-        draft = draft_column(self.frame, name, self.listed)
-        return draft.observe(self.frame, keep) if isinstance(draft, Levels) else draft
+        if name in self.listed or isinstance(self.frame.values(name), Coded):
+            return draft_factor(self.frame, name, self.listed).observe(self.frame, keep)
+        return Numeric(name, ("column", name))
 
     def response(self) -> Response:
         """The outcome."""

@@ -7,7 +7,7 @@ from functools import lru_cache
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from cylogit.data.columns import Coded, Mask, Values, listing
+from cylogit.data.columns import Mask, Values, listing
 from cylogit.data.learning.outline import Levels, Outline
 from cylogit.data.reading.frames import (
     Frame,
@@ -45,16 +45,23 @@ class Response(NamedTuple):
 class TablePredictors:
     """Columns of a frame, each a term of its own."""
 
-    def __init__(self, frame: Frame, named: bool, drafts: dict[str, Numeric | Levels]) -> None:
-        self.frame, self.named, self.drafts = frame, named, drafts
-        self.n_rows, self.variables = frame.n_rows, list(drafts)
+    def __init__(
+        self, frame: Frame, named: bool, variables: list[str], factors: dict[str, Levels]
+    ) -> None:
+        self.frame, self.n_rows, self.named = frame, frame.n_rows, named
+        self.variables, self.factors = variables, factors
 
     def outline(self, keep: Mask | None, frequencies: NDArray[Any] | None) -> Outline:
         """The terms, with the levels of the kept rows."""
-        return {
-            name: (draft.observe(self.frame, keep) if isinstance(draft, Levels) else draft,)
-            for name, draft in self.drafts.items()
-        }
+        outline = _as_numbers(*self.variables).copy()
+        for name, factor in self.factors.items():
+            outline[name] = (factor.observe(self.frame, keep),)
+        return outline
+
+
+@lru_cache(maxsize=8)
+def _as_numbers(*variables: str) -> Outline:
+    return {name: (Numeric(name, ("column", name)),) for name in variables}
 
 
 def names_among(options: Iterable[Any]) -> list[str]:
@@ -91,18 +98,11 @@ def read_categorical(categorical: Any, frame: Frame) -> set[str]:
     return names
 
 
-@lru_cache(maxsize=4096)
-def _numeric(name: str) -> Numeric:
-    return Numeric(name, ("column", name))
-
-
-def draft_column(frame: Frame, name: str, listed: Collection[str]) -> Numeric | Levels:
-    """A column as a number, or as a factor if it is listed as one, categorical, or text."""
-    values = frame.values(name)
-    if name in listed or (type(values) is Coded and values.order()):
+def draft_factor(frame: Frame, name: str, listed: Collection[str]) -> Levels:
+    """The factor of a column that is listed as one, is categorical, or holds text."""
+    values = frame.coded(name)
+    if name in listed or values.order():
         return Levels(name, ("column", name))
-    if type(values) is not Coded:
-        return _numeric(name)
     if len({type(level) is str for level in values.levels if level is not None}) > 1:
         numbers = [level for level in values.levels if not isinstance(level, str | None)]
         texts = [level for level in values.levels if isinstance(level, str)]

@@ -122,9 +122,11 @@ class Frame:
 
     def numbers(self, name: str) -> Column:
         """The column of this name, which must not hold text."""
-        values = self.values(name)
+        values = self._values.get(name)
+        if type(values) is ndarray:
+            return values
         try:
-            return as_numbers(values, f"column {name!r}") if isinstance(values, Coded) else values
+            return as_numbers(self.values(name), f"column {name!r}")
         except InputError as error:
             error.column = name
             raise
@@ -132,7 +134,10 @@ class Frame:
     def coded(self, name: str) -> Coded:
         """The column of this name, as a factor."""
         if name not in self._coded:
-            self._coded[name] = as_coded(self.values(name), f"column {name!r}")
+            values = self.values(name)
+            self._coded[name] = (
+                values if type(values) is Coded else as_coded(values, f"column {name!r}")
+            )
         return self._coded[name]
 
     def renamed(self, names: Sequence[str]) -> Frame:
@@ -282,8 +287,8 @@ def read_table(data: Any) -> Frame | None:
         return _from_mapping(data)
     reader = reader_of(data)
     if reader.table is not None:
-        *native, listed = reader.table(data)
-        frame = Frame(*native)  # type: ignore[arg-type]
+        names, n_rows, column, read, index, listed = reader.table(data)
+        frame = Frame(names, n_rows, column, read, index)
         # pandas stores its index as columns, which are no predictors.
         if listed or "__index_level_" in "".join(frame.names):
             is_stored = (

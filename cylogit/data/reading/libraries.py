@@ -136,7 +136,8 @@ def _arrow_table(table: Any) -> Native:
 
 
 def _pandas_table(table: Any) -> Native:
-    names, index = list(map(str, _to_list(_unwrapped(table.columns)))), table.index
+    labels, index = _unwrapped(table.columns), table.index
+    names = list(map(str, _to_list(labels)))
     # The public route builds a Series a column, which costs more than scoring a small table.
     column = getattr(table, "_get_column_array", None) or (lambda j: table.iloc[:, j].array)
     arrays = list(map(column, range(len(names))))
@@ -144,9 +145,8 @@ def _pandas_table(table: Any) -> Native:
 
 
 def _unwrapped(index: Any) -> Any:
-    """A pandas Index, or the Arrow text in it, which is five times as fast to list."""
-    is_arrow_text = getattr(index.dtype, "storage", None) == "pyarrow"
-    return index.array.__arrow_array__() if is_arrow_text else index
+    """A pandas Index, or the Arrow array in it, which is five times as fast to list."""
+    return getattr(index.values, "_pa_array", index)
 
 
 def _to_list(array: Any) -> list[Any]:

@@ -23,7 +23,7 @@ from cylogit.data.learning.predictors import (
     Predictors,
     Response,
     TablePredictors,
-    draft_column,
+    draft_factor,
     names_among,
     read_categorical,
 )
@@ -37,6 +37,7 @@ from cylogit.data.reading.frames import (
     read_column,
     read_table,
 )
+from cylogit.data.reading.libraries import reader_of
 from cylogit.data.reading.sparse import is_sparse, read_sparse
 from cylogit.data.reading.vectors import read_vector
 from cylogit.data.samples.outcome import OutcomeReader
@@ -47,7 +48,7 @@ from cylogit.errors import InputError
 def read_predictors(X: Any, categorical: Any, by_row: Iterable[Any]) -> Design | Predictors:
     """X, already a Design if it has no factors. Columns that `by_row` names are left out."""
     frame, named = None, True
-    if type(X) is np.ndarray or not (is_sparse(X) or is_series(X)):
+    if type(X) is np.ndarray or reader_of(X).table or not (is_sparse(X) or is_series(X)):
         frame = read_table(X)
     elif is_sparse(X):
         if categorical is not None and (not isinstance(categorical, Sized) or len(categorical)):
@@ -73,10 +74,10 @@ def read_predictors(X: Any, categorical: Any, by_row: Iterable[Any]) -> Design |
         # Stacking text beside numbers turns the numbers into text.
         for name in sorted(set(variables) - listed):
             as_numbers(frame.values(name), f"column {name!r}, which is not listed in categorical=,")
-    if listed or Coded in map(type, map(frame.values, variables)):
-        drafts = {name: draft_column(frame, name, listed) for name in variables}
-        if Levels in map(type, drafts.values()):
-            return TablePredictors(frame, named, drafts)
+    columns = zip(variables, map(frame.values, variables), strict=False)
+    if factors := [name for name, values in columns if type(values) is Coded or name in listed]:
+        drafts = {name: draft_factor(frame, name, listed) for name in factors}
+        return TablePredictors(frame, named, variables, drafts)
     return encode(Schema(len(variables), tuple(variables) if named else None), frame, "raise")
 
 
@@ -101,11 +102,13 @@ def start_outcome(
     if type(y) is Response:
         name, values = y.name, y.values
     else:
-        if type(y) is not ndarray:
-            if y is None or (not isinstance(y, str) and np.isscalar(y)):
+        if isinstance(y, str):
+            name = y or name
+        elif type(y) is not ndarray:
+            if y is None or np.isscalar(y):
                 raise InputError(f"y must give the outcome of each row, but is {y!r}.", option="y")
-            label = y if isinstance(y, str) else getattr(y, "name", None)
-            name, indexed["y"] = label if isinstance(label, str) and label else "y", y
+            label = getattr(y, "name", None)
+            name, indexed["y"] = label if isinstance(label, str) and label else name, y
         values = read_vector(y, "y", n_rows, frame)
     for what, data in options.items():
         if data is not None:
