@@ -226,6 +226,9 @@ def steering_gram(
 def sums_agree(sums: Sums, loss: float, gradient: Floats) -> bool:
     """Whether a sweep with extents found this loss and gradient, but for the order of its sums."""
 
+def is_upper_triangular(matrix: Floats) -> bool:
+    """Whether every entry below the diagonal is 0."""
+
 def row_norms(matrix: Floats) -> Floats:
     """The length of each row, even where the squares overflow."""
 

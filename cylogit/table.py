@@ -246,7 +246,9 @@ def labels(values: Sequence[Any]) -> NDArray[np.object_]:
 
 def repeated(text: str | None, count: int) -> NDArray[np.object_]:
     """A column that says the same in every row."""
-    return np.full(count, text, dtype=object)
+    column = np.empty(count, object)
+    column.fill(text)
+    return column
 
 
 def beside(columns: dict[str, NDArray[Any]], taken: Container[str]) -> dict[str, NDArray[Any]]:

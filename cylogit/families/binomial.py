@@ -19,6 +19,9 @@ if TYPE_CHECKING:
     from cylogit._core import Floats, Rows
 
 
+_ONE = np.broadcast_to(1.0, (1, 1))
+
+
 class BinomialResponse(Response):
     """One equation, the log-odds of the event. Only the event is reported."""
 
@@ -51,7 +54,7 @@ class BinomialResponse(Response):
         return self.eta[0]  # type: ignore[no-any-return]
 
     def log_odds_gradient(self, c: int) -> Floats:
-        return np.ones((1, 1))
+        return _ONE
 
     def jacobian(self, c: int) -> Floats:
         return self._variance

@@ -95,6 +95,7 @@ class Scenario:
             self.rows.require_unchanged(name)
             self.design = self.design.with_variable(name, value)
         self._own_columns = own_columns(fit.schema)
+        self._has_relations = fit._record.null_space is not None
         self._first = int(self.rows.sample.intercept)
 
     @cached_property
@@ -116,10 +117,10 @@ class Scenario:
         flags = inestimable_rows(self.fit, matrix)
         return False if flags is None else kept(self.rows.outcome, flags)
 
-    def _free_column(self, name: str) -> int | None:
+    def free_column(self, name: str) -> int | None:
         """The variable's column, if it enters as that alone and its coefficient is estimable."""
         column = self._own_columns.get(name)
-        if column is None or self.fit._record.null_space is None:
+        if column is None or not self._has_relations:
             return column
         unit = np.eye(1, self.fit.schema.n_columns, column)
         return column if estimable_changes(self.fit, unit)[0] else None
@@ -156,7 +157,7 @@ class Scenario:
 
     def means_with(self, name: str, choices: list[Any]) -> list[Average]:
         """The mean probability with a variable at each choice: one value, or one for each row."""
-        column = self._free_column(name)
+        column = self.free_column(name)
         if column is None:
             designs = (
                 self.design.with_variable(name, self.rows.spread(x) if np.ndim(x) else x)
@@ -189,14 +190,11 @@ class Scenario:
                 gradients[-1][..., column] = np.transpose([means(own * x) for own in jacobian])
         return self._finish(estimates, gradients, unknown)
 
-    def plain_slopes(self, names: list[str]) -> dict[str, Average]:
-        """The mean derivatives in those of the variables that are each a column of their own.
+    def plain_slopes(self, names: list[str]) -> Average:
+        """The mean derivatives in variables that are each a `free_column`, along a first axis.
 
         Each is its coefficients times the mean Jacobian, so the same few passes serve them all.
         """
-        free = {name: j for name in names if (j := self._free_column(name)) is not None}
-        if not free:
-            return {}
         (response, unknown), matrix = self._state, self.design.matrix
         directions = np.eye(len(response.eta))[:, :, None]
         # Indices: v variable, c class, g group, k and d equation, j column.
@@ -207,12 +205,11 @@ class Scenario:
             [self._column_means(response.jacobian_slope(c, d), matrix, unknown) for d in directions]
             for c in response.classes
         ]
-        columns = np.add(list(free.values()), self._first)
+        columns = np.array([self._own_columns[name] + self._first for name in names])
         slopes = self.rows.coefficients[:, columns]
         gradients = np.einsum("cdgkj,dv->vcgkj", np.array(bends), slopes)
-        gradients[np.arange(len(free)), ..., columns] += means.transpose(0, 2, 1)
-        together = self._finish(np.einsum("ckg,kv->vcg", means, slopes), gradients, unknown)
-        return dict(zip(free, map(Average, *together), strict=True))
+        gradients[np.arange(len(names)), ..., columns] += means.transpose(0, 2, 1)
+        return self._finish(np.einsum("ckg,kv->vcg", means, slopes), gradients, unknown)
 
     def slope(self, name: str, columns: list[int]) -> Average | None:
         """The mean derivative in any other variable, or None if some row has no derivative."""

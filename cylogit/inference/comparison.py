@@ -10,7 +10,7 @@ import numpy as np
 from cylogit.arguments import check_choice
 from cylogit.errors import InputError
 from cylogit.inference import notes
-from cylogit.inference.distributions import chi_square_p_value
+from cylogit.inference.distributions import chi_square_p_value, joint_p_values
 from cylogit.inference.estimability import arbitrary_relations
 from cylogit.inference.ratios import columns_by_variable
 from cylogit.inference.rows import FittedRows, kept
@@ -18,7 +18,7 @@ from cylogit.inference.state import FitState
 from cylogit.table import Table, format_number, format_p_value, labels, repeated
 
 if TYPE_CHECKING:
-    from numpy.typing import NDArray
+    from collections.abc import Callable
 
     from cylogit._core import Floats
     from cylogit.data import Schema
@@ -148,36 +148,36 @@ def term_tests(fit: FitState, method: str | None) -> Table:
     """The table of Fit.term_tests."""
     check_choice(method, "method", ("lr", "wald", None))
     record, layout, params = fit._record, fit._layout, fit.params
+    statistic: Callable[[list[int]], float]
     if (method or ("lr" if record.covariance_type == "model" else "wald")) == "lr":
         record.require_likelihood("likelihood-ratio tests")
-        profiler = fit._profiler('term_tests(method="lr")')
+        statistic = fit._profiler('term_tests(method="lr")').statistic
         name = f"{'Penalised l' if record.firth else 'L'}ikelihood-ratio tests"
-        p_value = chi_square_p_value
-
-        def statistic(positions: NDArray[np.intp]) -> float:
-            return profiler.statistic(positions.tolist())
     else:
-        wald, squares = fit._wald(), np.square(fit.z_values).tolist()
-        name, p_value = f"Wald tests{notes.sandwich_name(record)}", wald.joint_p_value
+        wald, squares = fit._wald(), np.square(params / fit.std_errors).tolist()
+        name = f"Wald tests{notes.sandwich_name(record)}"
         name += ", or Hotelling's T^2 for several df" if record.df else ""
 
-        def statistic(positions: NDArray[np.intp]) -> float:
+        def statistic(positions: list[int], /) -> float:
             is_single = len(positions) == 1
             return squares[positions[0]] if is_single else wald.joint_statistic(params, positions)
 
-    hypotheses, relations = _hypotheses(fit.schema), arbitrary_relations(fit)
-    dfs, statistics = [], []
-    reasons: list[str | None] = []
-    for columns in hypotheses.values():
-        positions, own = layout.positions(columns), set(columns)
-        positions = positions[~record.aliased[positions]]
-        # A column that was left out, and stays in the model, could stand in for those dropped.
-        is_confounded = any(j not in own and not own.isdisjoint(others) for j, others in relations)
-        is_testable = len(positions) and not is_confounded
-        dfs.append(len(positions) if is_testable else 0)
-        statistics.append(statistic(positions) if is_testable else math.nan)
-        reason = _UNSUPPORTED if is_testable else notes.NOT_ESTIMABLE
-        reasons.append(reason if math.isnan(statistics[-1]) else None)
+    hypotheses, starts, aliased = _hypotheses(fit.schema), layout.blocks, record.aliased.tolist()
+    tested = {
+        term: [start + j for start in starts for j in columns if not aliased[start + j]]
+        for term, columns in hypotheses.items()
+    }
+    if relations := arbitrary_relations(fit):
+        for term, columns in hypotheses.items():
+            # A column that was left out, and stays in the model, could stand in for those dropped.
+            own = set(columns)
+            if any(j not in own and not own.isdisjoint(others) for j, others in relations):
+                tested[term] = []
+    dfs = np.array(list(map(len, tested.values())), np.int64)
+    statistics = np.array([statistic(own) if own else math.nan for own in tested.values()])
+    reasons: list[str | None] = [None] * len(dfs)
+    for i in np.isnan(statistics).nonzero()[0]:
+        reasons[i] = _UNSUPPORTED if dfs[i] else notes.NOT_ESTIMABLE
     lines = [f"{name}."]
     if not fit.schema.is_plain and len(fit.schema.terms) > len(fit.schema.variables):
         lines.append("Each line drops every term that holds that variable or interaction.")
@@ -185,9 +185,9 @@ def term_tests(fit: FitState, method: str | None) -> Table:
         lines.append("Each line tests all the classes at once.")
     table = {
         "term": labels(list(hypotheses)),
-        "df": np.array(dfs, np.int64),
-        "statistic": np.array(statistics, np.float64),
-        "p_value": np.array(list(map(p_value, statistics, dfs)), np.float64),
+        "df": dfs,
+        "statistic": statistics,
+        "p_value": joint_p_values(statistics, dfs, record.df),
         "test": repeated(name, len(dfs)),
         "note": labels(reasons),
     }

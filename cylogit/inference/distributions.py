@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from functools import lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -41,19 +41,18 @@ def two_sided_p_values(statistics: Floats, df: int = 0) -> Floats:
 
 def chi_square_p_value(statistic: float, df: int) -> float:
     """The upper tail of chi-square, or NaN if there is nothing to test."""
-    from scipy.special import chdtrc
-
-    return float(chdtrc(df, max(statistic, 0.0))) if df >= 1 else math.nan
+    return float(joint_p_values(np.float64(max(statistic, 0.0)), df)) if df >= 1 else math.nan
 
 
-def hotelling_p_value(statistic: float, df: int, df_covariance: int) -> float:
-    """The upper tail of Hotelling's T^2: a Wald statistic whose covariance is itself estimated.
+def joint_p_values(statistics: Any, dfs: Any, df_covariance: int = 0) -> Floats:
+    """The upper tails of chi-square, or with `df_covariance` of Hotelling's T^2.
 
-    This is the adjusted Wald test of Korn and Graubard (1990). With df=1 it is the t test.
+    The latter is the distribution of a Wald statistic whose covariance is itself estimated: the
+    adjusted Wald test of Korn and Graubard (1990). For one coefficient it is the t test.
     """
-    from scipy.special import fdtrc
+    from scipy.special import chdtrc, fdtrc
 
-    left = df_covariance - df + 1
-    if df < 1 or left < 1:
-        return math.nan
-    return float(fdtrc(df, left, statistic * left / (df_covariance * df)))
+    if not df_covariance:
+        return np.asarray(chdtrc(dfs, statistics))
+    left = df_covariance - dfs + 1
+    return np.asarray(fdtrc(dfs, left, statistics * left / (df_covariance * np.maximum(dfs, 1))))

@@ -40,9 +40,12 @@ _NO_STEP = "the variable cannot be raised by 1"
 
 
 class _Effect(NamedTuple):
-    """One variable's effect, or one level's. A ratio is held as its logarithm."""
+    """The effect of a level or a variable, or of several variables along a first axis.
 
-    variable: str
+    A ratio is held as its logarithm.
+    """
+
+    variables: list[str]
     level: str | None
     reference: str | None
     average: Average
@@ -85,8 +88,10 @@ class _Request:
 
     def results(self, averages: list[Average]) -> dict[str, NDArray[Any]]:
         """The estimates with their errors and intervals, a row for each class and group."""
-        estimates = np.array([average.estimates for average in averages]).ravel()
-        gradients = np.array([average.gradients for average in averages])
+        estimates, gradients = (
+            np.concatenate([average[k] for average in averages] or [np.empty(0)], axis=None)
+            for k in (0, 1)
+        )
         gradients = gradients.reshape(-1, self.rows.layout.n_params)
         errors = self.wald.errors(gradients)
         lower, upper = self.wald.bounds(estimates, errors, self.level).T
@@ -133,35 +138,35 @@ def marginal_effects(
     columns = _read_variables(fit.schema, variables)
     binary = two_valued(request.rows.sample, list(columns))
     frozen = _frozen_variables(fit.schema)
-    discrete = binary | fit.schema.factors.keys()
-    smooth = [name for name in columns if name not in discrete and scale == "difference"]
+    factors = fit.schema.factors
+    discrete = binary | factors.keys()
+    n_averages = len(columns) + sum(len(factors[name].levels) for name in columns.keys() & factors)
     effects: list[_Effect] = []
     settings: list[Setting] = []
-    factors = fit.schema.factors
-    n_averages = sum(len(factors[name].levels) if name in factors else 1 for name in columns)
     for setting, scenario in request.scenarios(n_averages):
-        slopes = scenario.plain_slopes(smooth)
-        for name, own in columns.items():
+        plain = [name for name in columns if name not in discrete] if scale == "difference" else []
+        plain = [name for name in plain if scenario.free_column(name) is not None]
+        found = [_Effect(plain, None, None, scenario.plain_slopes(plain))] if plain else []
+        for name in sorted(columns.keys() - plain):
             if name in frozen:
-                effects.append(_Effect(name, None, None, scenario.undefined(), _NOT_ROW_WISE))
-            elif name in slopes:
-                effects.append(_Effect(name, None, None, slopes[name]))
+                found.append(_Effect([name], None, None, scenario.undefined(), _NOT_ROW_WISE))
             elif name not in discrete:
-                effects.append(_numeric_effect(scenario, name, own, scale))
+                found.append(_numeric_effect(scenario, name, columns[name], scale))
             elif name not in setting:  # It cannot both be fixed and change.
-                effects += _changes(scenario, name, scale)
-        settings += [setting] * (len(effects) - len(settings))
+                found += _changes(scenario, name, scale)
+        effects += found if len(found) < 2 else _in_order(found, list(columns))
+        settings += [setting] * sum(len(effect.variables) for effect in found)
 
     size = len(request.rows.response.classes) * request.population.n_groups
-    fields = labels([(e.variable, e.level, e.reference, e.reason) for e in effects]).reshape(-1, 4)
-    variable, levels, references, why = fields.repeat(size, axis=0).T
+    variable = labels([name for effect in effects for name in effect.variables]).repeat(size)
+    fields = labels([(e.level, e.reference, e.reason) for e in effects]).reshape(-1, 3)
+    levels, references, why = fields.repeat([size * len(e.variables) for e in effects], axis=0).T
     results = request.results([effect.average for effect in effects])
     estimates, errors = results["estimate"], results["std_error"]
     results["p_value"] = request.wald.p_values(estimates, errors)
-    gaps = notes.gap_reasons(estimates, errors)
-    reasons = [
-        own if gap == notes.NOT_ESTIMABLE else gap for own, gap in zip(why, gaps, strict=True)
-    ]
+    reasons = notes.gap_reasons(estimates, errors)
+    for i in np.isnan(estimates).nonzero()[0]:
+        reasons[i] = why[i]
     lines = [_SCALES[scale], *notes.reference_notes(fit.schema)]
     if binary:
         lines.append(f"From 0 to 1: {listing(name for name in columns if name in binary)}.")
@@ -173,6 +178,17 @@ def marginal_effects(
     printed = {"variable": variable, "level": levels} | request.keys_of(settings) | results
     unprinted = {"reference": references, "scale": repeated(scale, len(reasons))}
     return request.table(printed, unprinted, reasons, lines)
+
+
+def _in_order(effects: list[_Effect], names: list[str]) -> list[_Effect]:
+    """The effects one variable at a time, in the order of these names."""
+    singles = [effect for effect in effects if len(effect.variables) == 1]
+    for effect in effects:
+        if len(effect.variables) > 1:
+            averages = zip(effect.variables, map(Average, *effect.average), strict=True)
+            singles += [_Effect([name], None, None, average) for name, average in averages]
+    places = {name: place for place, name in enumerate(names)}
+    return sorted(singles, key=lambda effect: places[effect.variables[0]])
 
 
 def _read_variables(schema: Schema, variables: Any) -> dict[str, list[int]]:
@@ -217,7 +233,7 @@ def _changes(scenario: Scenario, name: str, scale: str) -> list[_Effect]:
     levels = [1] if factor is None else [level for level in factor.levels if level != reference]
     base, *means = scenario.means_with(name, [reference, *levels])
     return [
-        _Effect(name, str(level), str(reference), *_compare(base, mean, scale))
+        _Effect([name], str(level), str(reference), *_compare(base, mean, scale))
         for level, mean in zip(levels, means, strict=True)
     ]
 
@@ -253,10 +269,10 @@ def _numeric_effect(scenario: Scenario, name: str, columns: list[int], scale: st
                 average = scenario.slope(name, columns)
             elif (x := scenario.values(name)).dtype != object:
                 (raised,) = scenario.means_with(name, [x + 1])
-                return _Effect(name, None, None, *_compare(scenario.mean, raised, scale))
+                return _Effect([name], None, None, *_compare(scenario.mean, raised, scale))
     except UnusableTimeError:
         pass
     if average is None:
         reason = _NO_DERIVATIVE if scale == "difference" else _NO_STEP
-        return _Effect(name, None, None, scenario.undefined(), reason)
-    return _Effect(name, None, None, average)
+        return _Effect([name], None, None, scenario.undefined(), reason)
+    return _Effect([name], None, None, average)

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from cylogit._core import Floats
     from cylogit.data import Sample
 
-_ROWS_SCREENED = 16
+_ROWS_SCREENED = 6
 
 
 def two_valued(sample: Sample, names: list[str]) -> set[str]:

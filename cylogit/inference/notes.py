@@ -68,7 +68,7 @@ def aliasing_notes(fit: FitState) -> list[str]:
     if record.null_space is not None:
         names = ("Intercept",) * bool(fit._layout.intercepts) + fit.feature_names
         return [f"Aliased, and left out: {record.null_space.describe(names)}."]
-    if not record.aliased.any():
+    if not np.count_nonzero(record.aliased):
         return []
     left_out = listing(fit.names[j] for j in np.flatnonzero(record.aliased).tolist())
     return [
@@ -81,6 +81,8 @@ def gap_reasons(
     estimates: Floats, errors: Floats, method: str = "wald", reason: str = NOT_ESTIMABLE
 ) -> list[str | None]:
     """For each row of a table, why it has no estimate or no interval; None if it has both."""
+    if not np.count_nonzero(np.isnan(estimates) | np.isnan(errors)):
+        return [None] * len(errors)
     gaps = zip(np.isnan(estimates).tolist(), np.isnan(errors).tolist(), strict=True)
     otherwise = NO_VARIANCE if method == "wald" else NO_PROFILE
     return [reason if estimate else otherwise if error else None for estimate, error in gaps]

@@ -83,16 +83,17 @@ class FitState(Model):
 
     @property
     def _family(self) -> Family:
-        return FAMILIES[self.family]
+        return FAMILIES[self._link.family]
 
     @property
     def _form(self) -> tuple[bool, bool]:
         """Whether there is an intercept, and whether there is a penalty: what shapes `params`."""
-        return self._record.has_intercept, self._record.is_penalised
+        record = self._record
+        return record.has_intercept, record.is_penalised
 
     @property
     def _layout(self) -> Layout:
-        return self._family.layout(len(self.classes), self.schema.n_columns, *self._form)
+        return self._family.layout(len(self._classes), self._schema.n_columns, *self._form)
 
     def _count_params(self, *form: bool) -> int:
         return self._family.layout(len(self.classes), self.schema.n_columns, *form).n_params
@@ -201,7 +202,7 @@ class FitState(Model):
     @property
     def params(self) -> Floats:
         """The estimates, on the scale of log-odds; read-only."""
-        params = self._family.join(self.coef, self._constants, *self._form)
+        params = self._family.join(self._coef, self._constants, *self._form)
         params.setflags(write=False)
         return params
 

@@ -8,17 +8,10 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from cylogit._core import row_norms, sigmoid
-from cylogit.inference.distributions import (
-    chi_square_p_value,
-    critical_value,
-    hotelling_p_value,
-    two_sided_p_values,
-)
+from cylogit.inference.distributions import critical_value, two_sided_p_values
 from cylogit.solving.sandwich import link_variances
 
 if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
     from cylogit._core import Floats, Matrix
     from cylogit.families.layout import Layout
     from cylogit.families.response import Response
@@ -78,7 +71,7 @@ class Wald(NamedTuple):
             statistics[(estimates == 0) & (errors == 0)] = 0
         return two_sided_p_values(statistics, self.df)
 
-    def joint_statistic(self, params: Floats, positions: NDArray[np.intp]) -> float:
+    def joint_statistic(self, params: Floats, positions: list[int]) -> float:
         """b' inv(V) b for these parameters, or NaN if their covariance V is not positive."""
         from scipy.linalg import solve_triangular
 
@@ -98,12 +91,6 @@ class Wald(NamedTuple):
             return math.nan
         return float(np.sum((whitened @ axes) ** 2 / variances))
 
-    def joint_p_value(self, statistic: float, df: int) -> float:
-        """The p-value of a `joint_statistic` of `df` parameters."""
-        if self.df:
-            return hotelling_p_value(statistic, df, self.df)
-        return chi_square_p_value(statistic, df)
-
     def probability_bounds(
         self, matrix: Matrix, layout: Layout, response: Response, level: float
     ) -> Floats:
@@ -117,11 +104,9 @@ class Wald(NamedTuple):
         with np.errstate(invalid="ignore"):
             for c, (lower, upper) in zip(response.classes, bounds, strict=True):
                 slopes, log_odds = response.log_odds_gradient(c), response.log_odds(c)
-                first, *rest = (
-                    covariance * (slopes[a] * slopes[b] * (1 + (a != b)))
-                    for (a, b), covariance in covariances.items()
-                )
-                margin = sum(rest, first)
+                margin = covariances[0, 0] * np.square(slopes[0])
+                for (a, b), covariance in list(covariances.items())[1:]:
+                    margin += covariance * (slopes[a] * slopes[b] * (1 + (a != b)))
                 np.sqrt(margin, out=margin)
                 if self.df and layout.intercepts:
                     margin[margin < _VANISHED_LOG_ODDS_ERROR] = np.nan

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cylogit._core import Matrix, Rows, group_sums, row_norms, sweep, variances
+from cylogit._core import Matrix, Rows, group_sums, is_upper_triangular, row_norms, sweep, variances
 from cylogit.solving.cluster_sums import cluster_gram
 from cylogit.solving.problem import user_order
 
@@ -32,12 +32,12 @@ NO_PIVOT = 1e-13
 
 def link_variances(matrix: Matrix, intercept: bool, root: Floats, threads: int) -> Floats:
     """|root' x|^2 for each row x: the variance of its log-odds."""
-    stored = root[user_order(matrix, intercept)]
+    is_in_order = matrix.positions is None and not matrix.n_scattered
+    stored = root if is_in_order else root[user_order(matrix, intercept)]
     if stored.shape[1] < len(stored):
         stored = np.pad(stored, [(0, 0), (0, len(stored) - stored.shape[1])])
     if not matrix.n_scattered:
-        is_square = stored.shape[1] == len(stored)
-        is_triangular = is_square and ((stored != 0).argmax(axis=1) == np.arange(len(stored))).all()
+        is_triangular = stored.shape[1] == len(stored) and is_upper_triangular(stored)
         leading = stored.T if is_triangular else np.flip(np.linalg.qr(stored[::-1].T, mode="r"))
         return variances(matrix, intercept, leading.copy(), np.empty((0, 0)), threads)
     scattered, dense = stored[: matrix.n_scattered], stored[matrix.n_scattered :]

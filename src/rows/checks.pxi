@@ -18,6 +18,16 @@ def row_norms(matrix):
     return norms
 
 
+def is_upper_triangular(const double[:, :] matrix not None):
+    """Whether every entry below the diagonal is 0."""
+    cdef Py_ssize_t i, j
+    for i in range(matrix.shape[0]):
+        for j in range(min(i, matrix.shape[1])):
+            if matrix[i, j] != 0:
+                return False
+    return True
+
+
 def sums_agree(Sums sums not None, double loss, gradient):
     """Whether a sweep with extents found this loss and gradient, but for the order of its sums."""
     cdef const Layout* layout = &sums.layout
