@@ -31,7 +31,7 @@ class Work:
 
     @property
     def ours(self):
-        return cl.Fit.from_solution(*self._fit._data)
+        return cl.Fit.from_estimate(*self._fit._data)
 
     @property
     def theirs(self):
