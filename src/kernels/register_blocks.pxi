@@ -49,8 +49,8 @@ cdef void combine(const double* columns, Py_ssize_t n_columns, Py_ssize_t pitch,
     cdef Py_ssize_t count
     while n_out > 0:
         count = SHORT_BLOCK if n_out >= SHORT_BLOCK else min(n_out, 3)
-        if count == SHORT_BLOCK:
-            combine_block(SHORT_BLOCK, columns, n_columns, pitch, padded, coef, coef_stride, out)
+        if SHORT_BLOCK == 6 and count == 6:
+            combine_block(6, columns, n_columns, pitch, padded, coef, coef_stride, out)
         elif count == 3:
             combine_block(3, columns, n_columns, pitch, padded, coef, coef_stride, out)
         elif count == 2:
@@ -94,11 +94,11 @@ cdef void cross(const double* left, Py_ssize_t n_left, const double* right, Py_s
     cdef Py_ssize_t count
     while n_left > 0:
         count = next_block(n_left, SHORT_BLOCK)
-        if count == SHORT_BLOCK:
-            cross_block(SHORT_BLOCK, left, right, pitch, length, out, out_stride, ahead)
-        elif count == 5:
+        if SHORT_BLOCK == 6 and count == 6:
+            cross_block(6, left, right, pitch, length, out, out_stride, ahead)
+        elif SHORT_BLOCK == 6 and count == 5:
             cross_block(5, left, right, pitch, length, out, out_stride, ahead)
-        elif count == 4:
+        elif SHORT_BLOCK == 6 and count == 4:
             cross_block(4, left, right, pitch, length, out, out_stride, ahead)
         elif count == 3:
             cross_block(3, left, right, pitch, length, out, out_stride, ahead)
@@ -184,9 +184,9 @@ cdef void add_outer(lanes zero, Outer outer, Py_ssize_t n_left, Py_ssize_t width
     cdef Py_ssize_t count
     while n_left > 0:
         count = next_block(n_left, TALL_BLOCK)
-        if count == TALL_BLOCK:
-            outer_rows(zero, TALL_BLOCK, width, &outer, out, out_stride)
-        elif count >= 5:
+        if TALL_BLOCK == 8 and count == 8:
+            outer_rows(zero, 8, width, &outer, out, out_stride)
+        elif TALL_BLOCK == 8 and count >= 5:
             count = 5
             outer_rows(zero, 5, width, &outer, out, out_stride)
         elif count == 4:
