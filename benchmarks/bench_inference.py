@@ -84,7 +84,7 @@ RACES = {
     ),
     "marginal_effects": (
         lambda w: w.ours.marginal_effects()["std_error"],
-        lambda w: w.theirs.get_margeff().margeff_se,
+        lambda w: w.theirs.get_margeff(dummy=True).margeff_se,
     ),
     "diagnostics": (
         lambda w: w.ours.diagnostics()["cooks_distance"],

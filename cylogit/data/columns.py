@@ -379,7 +379,10 @@ def factorise(array: NDArray[Any]) -> tuple[NDArray[np.int32], NDArray[Any]]:
         steps -= int(low)
         used = np.zeros(int(high - low) + 1, bool)
         used[steps] = True
-        return (used.cumsum(dtype=np.int32) - 1).take(steps), np.flatnonzero(used) + int(low)
+        found = used.nonzero()[0]
+        if len(found) < len(used):
+            steps = (used.cumsum(dtype=np.int32) - 1).take(steps)
+        return steps.astype(np.int32, copy=False), found + int(low)
     if "pandas" in sys.modules and len(array) > BLOCK:  # It hashes, where NumPy must sort.
         codes, levels = sys.modules["pandas"].factorize(array)
     else:

@@ -53,10 +53,11 @@ def with_sandwich(
         middle = _Meat(_independent_meat(rows, _inflate(rows, scores, kind)))
     root = sandwich_factor(rows.estimate, middle.total)
     overlap = None if middle.overlap is None else sandwich_factor(rows.estimate, middle.overlap)
-    if is_clustered:
+    rank = record.rank
+    if is_clustered and root.shape[1] < rank:
         root[row_norms(root) < _VANISHED * row_norms(rows.covariance_factor)] = 0
     if kind in ("HC1", "CR1S"):
-        scale = math.sqrt((record.n_obs - (kind == "CR1S")) / (record.n_obs - record.rank))
+        scale = math.sqrt((record.n_obs - (kind == "CR1S")) / (record.n_obs - rank))
         root, overlap = root * scale, None if overlap is None else overlap * scale
     return record._replace(
         root=root,
