@@ -5,7 +5,13 @@ from typing import Any
 
 
 class CylogitError(Exception):
-    """The base of all of cylogit's errors."""
+    """The base of all of cylogit's errors.
+
+    Examples
+    --------
+    >>> issubclass(cl.InputError, cl.CylogitError)
+    True
+    """
 
 
 class InputError(CylogitError, ValueError):
@@ -21,6 +27,14 @@ class InputError(CylogitError, ValueError):
         The name of the column at fault.
     option : str, optional
         The name of the argument that is at fault, or that would settle the matter.
+
+    Examples
+    --------
+    >>> try:
+    ...     cl.fit({"age": [30, 40, None], "y": [0, 1, 1]}, "y")
+    ... except cl.InputError as error:
+    ...     print(error.row, error.column, error.option)
+    2 age missing
     """
 
     def __init__(
@@ -46,8 +60,22 @@ class UnfinishedFitError(CylogitError):
 class SeparationError(UnfinishedFitError, ValueError):
     """Some estimates are infinite, because the columns predict some outcomes perfectly.
 
-    `columns` names the predictors whose estimates diverge, and `n_rows` counts the rows that
-    are predicted perfectly.
+    Parameters
+    ----------
+    message : str
+        Which columns separate which rows, and what to do next.
+    columns : sequence of str
+        The predictors whose estimates diverge.
+    n_rows : int
+        The number of rows that are predicted perfectly.
+
+    Examples
+    --------
+    >>> try:
+    ...     cl.fit({"dose": [1, 2, 3, 4], "y": [0, 0, 1, 1]}, "y")
+    ... except cl.SeparationError as error:
+    ...     print(error.columns, error.n_rows)
+    ['dose'] 4
     """
 
     def __init__(self, message: str, columns: Sequence[str] = (), n_rows: int = 0) -> None:
@@ -57,16 +85,50 @@ class SeparationError(UnfinishedFitError, ValueError):
 
 
 class ConvergenceError(UnfinishedFitError):
-    """The solver stopped short of the optimum, so there is no result."""
+    """The solver stopped short of the optimum, so there is no result.
+
+    Examples
+    --------
+    >>> try:
+    ...     cl.fit([1, 2, 3, 4, 5], [0, 1, 0, 1, 1], max_iter=1)
+    ... except cl.ConvergenceError as error:
+    ...     print(error.last_params.shape)
+    (2,)
+    """
 
 
 class ModelFileError(CylogitError):
-    """A model file is damaged, too large or from a newer release."""
+    """A model file is damaged, too large or from a newer release.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> _ = Path("other.json").write_text("{}")
+    >>> cl.load("other.json")
+    Traceback (most recent call last):
+    cylogit.errors.ModelFileError: ...
+    """
 
 
 class MissingExtraError(CylogitError, ImportError):
-    """A feature needs a package that is not installed."""
+    """A feature needs a package that is not installed.
+
+    Examples
+    --------
+    >>> from cylogit.errors import MissingExtraError
+    >>> issubclass(MissingExtraError, ImportError)
+    True
+    """
 
 
 class AliasedColumnWarning(UserWarning):
-    """A column is a linear combination of earlier ones, and was left out of the fit."""
+    """A column is a linear combination of earlier ones, and was left out of the fit.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> table = {"cm": [100, 200, 300, 400], "m": [1, 2, 3, 4], "y": [0, 1, 0, 1]}
+    >>> with warnings.catch_warnings(action="ignore", category=cl.AliasedColumnWarning):
+    ...     cl.fit(table, "y").aliased.tolist()
+    [False, False, True]
+    """

@@ -49,6 +49,13 @@ def as_written(level: Level) -> Level:
     return level
 
 
+def levels_as_written(column: Coded) -> Coded:
+    """A column with the levels that a model would list."""
+    if float not in map(type, column.levels):
+        return column
+    return column._replace(levels=[level and as_written(level) for level in column.levels])
+
+
 def spellings(levels: Iterable[Level]) -> dict[Level, Level]:
     """The level that each value stands for: itself, or one whose float32 rounding it is.
 

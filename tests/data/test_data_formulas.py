@@ -104,6 +104,13 @@ def test_random_sets_of_interactions_are_coded_as_formulaic_does(data, rng):
         assert_like_formulaic(" + ".join([rng.choice(["0", "1"]), *terms]), data)
 
 
+@pytest.mark.parametrize(
+    "terms", ["(a + x + b + z)**3", "((x + a:z + b + z)**2):(x + b)", "(x + z)**5"]
+)
+def test_a_power_has_formulaics_terms_in_its_order(data, terms):
+    assert_like_formulaic(terms, data)
+
+
 def test_a_penalised_formula_keeps_every_level(data):
     assert_like_formulaic("a * b + a:x", data, penalised=True)
 

@@ -7,6 +7,7 @@ import keyword
 import re
 from collections.abc import Container
 from functools import lru_cache, partial
+from itertools import combinations
 from math import comb
 from typing import Any, NamedTuple
 
@@ -18,10 +19,11 @@ with needs_extra("formula"):
     from formulaic.errors import FormulaicError
     from formulaic.parser import DefaultFormulaParser, DefaultOperatorResolver
     from formulaic.parser.algos.tokenize import tokenize
-    from formulaic.parser.types import OrderedSet
+    from formulaic.parser.types import OrderedSet, Term
 
 MAX_LENGTH = 1_000_000
-MAX_PRODUCTS = 20_000
+# The most terms that a product or a power may multiply out to, times the variables in each.
+MAX_EXPANSION = 40_000
 
 _QUOTED = r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')"""
 # Marks a column named like a Python keyword, which formulaic cannot parse inside a call.
@@ -48,11 +50,11 @@ class Parsed(NamedTuple):
     intercept: bool
 
 
-def _check_size(n_terms: int) -> None:
-    if n_terms > MAX_PRODUCTS:
+def _check_size(n_terms: int, degree: int = 2) -> None:
+    if n_terms > (limit := MAX_EXPANSION // max(degree, 1)):
         raise InputError(
             f"the formula would multiply out to {n_terms:,} terms, but the limit is "
-            f"{MAX_PRODUCTS:,}. Cross fewer variables, or use a lower power."
+            f"{limit:,}. Cross fewer variables, or use a lower power."
         )
 
 
@@ -65,11 +67,13 @@ def _power(expand: Any, base: Any, exponent: Any) -> Any:
     """formulaic's terms in its order, without its pass over all len(base)**exponent products."""
     expand(OrderedSet(), exponent)  # Refuses an exponent that is not a whole number.
     power = min(int(str(next(iter(exponent)))), len(base))
-    _check_size(sum(comb(len(base), size) for size in range(1, min(power, 20) + 1)))
-    terms = base if power else expand(base, exponent)
-    for _ in range(power - 1):
-        terms = OrderedSet(term * other for term in terms for other in base)
-    return terms
+    _check_size(sum(comb(len(base), size) for size in range(1, min(power, 20) + 1)), power)
+    # Among all the products, a choice of terms first comes with its first term repeated.
+    choices = [c for size in range(power) for c in combinations(range(len(base)), size + 1)]
+    choices.sort(key=lambda choice: choice[:1] * (power - len(choice)) + choice)
+    factors = [term.factors for term in base]
+    terms = (Term([factor for at in choice for factor in factors[at]]) for choice in choices)
+    return OrderedSet(terms) if power else expand(base, exponent)
 
 
 class _BoundedOperators(DefaultOperatorResolver):  # type: ignore[misc]

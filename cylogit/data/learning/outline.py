@@ -15,7 +15,7 @@ import numpy as np
 
 from cylogit.data.columns import BLOCK, Coded, Level, Mask
 from cylogit.data.expressions import Expression, evaluate_coded
-from cylogit.data.levels import as_written, sort_levels
+from cylogit.data.levels import as_written, levels_as_written, sort_levels
 from cylogit.data.reading.frames import Frame
 from cylogit.data.terms import MAX_CELLS, Basis, Numeric
 from cylogit.errors import InputError
@@ -45,9 +45,7 @@ class Levels(NamedTuple):
 
     def column(self, frame: Frame) -> Coded:
         """Its values in a frame, with the levels that a model would list."""
-        column = evaluate_coded(self.expression, frame)
-        if float in map(type, column.levels):
-            column = column._replace(levels=[v and as_written(v) for v in column.levels])
+        column = levels_as_written(evaluate_coded(self.expression, frame))
         return column if self.missing is None else column.filled(self.missing)
 
     def observe(self, frame: Frame, keep: Mask | None, frequencies: Any = None) -> Levels:

@@ -25,7 +25,7 @@ from cylogit.data.columns import (
     listing,
 )
 from cylogit.data.encoding.design import nonfinite
-from cylogit.data.levels import as_written
+from cylogit.data.levels import levels_as_written
 from cylogit.data.samples.labels import Labels, choose_labels, class_of, has_classes, one_class
 from cylogit.errors import InputError
 
@@ -202,9 +202,7 @@ class OutcomeReader:
         return weights
 
     def _coded(self) -> Coded:
-        y = as_coded(self.y, self.name)
-        if float in map(type, y.levels):
-            y = y._replace(levels=[level and as_written(level) for level in y.levels])
+        y = levels_as_written(as_coded(self.y, self.name))
         if self._binary is None:
             self.y = y
         return y
