@@ -19,7 +19,7 @@ from cylogit.solving.constrained import Constrained, Held
 from cylogit.solving.firth_multistart import Landscape, landscape
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Iterator, Sequence
 
     from cylogit._core import Floats
     from cylogit.solving import Estimate
@@ -82,15 +82,13 @@ class _Profile:
 
     def statistic(self) -> float:
         """Twice the rise in the objective at 0."""
-        zeros = np.zeros(len(self._columns))
         try:
-            held = self._approach(zeros)
+            held = self._at_zero
         except ConvergenceError:
             if self._estimate.firth:
                 raise
             return max(2 * (self._constrained.refit().objective - self._estimate.objective), 0.0)
-        held = self._constrained.higher_peak(zeros, held) or held
-        if len(zeros) == 1:
+        if len(self._columns) == 1:
             return 2 * self._rise(0.0, held)
         return max(2 * (held.objective - self._estimate.objective), 0.0)
 
@@ -98,12 +96,24 @@ class _Profile:
         """Where r reaches z, below (-1) or above (1) the estimate of a single coefficient."""
         value, held = self._crossing(side, z, z, None)
         for _ in range(_MOST_STEPS):
-            better = self._constrained.higher_peak(value, held)
+            better = self._constrained.higher_peak(value, held, self._starts_beside(value))
             if better is None:
                 return value
             distance = abs(value - self._centre) / self._std_error
             value, held = self._crossing(side, z, distance, better)
         raise self._failure()
+
+    @cached_property
+    def _at_zero(self) -> Held:
+        zeros = np.zeros(len(self._columns))
+        held = self._approach(zeros)
+        return self._constrained.higher_peak(zeros, held) or held
+
+    def _starts_beside(self, value: float) -> Iterator[Floats]:
+        """The test's optimum, for a bound that narrowly leaves out 0: the two must agree."""
+        if 0 < value * math.copysign(1, self._centre) < min(self._std_error, abs(self._centre)):
+            with suppress(ConvergenceError):
+                yield self._at_zero.params
 
     def _approach(self, values: Floats, halvings: int = 8) -> Held:
         """The optimum at these values, by way of the midpoint if they are too far to reach."""

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from copy import copy
+from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -90,7 +91,9 @@ class Constrained:
                 return held
         raise no_convergence(self._problem, held.solver, status)
 
-    def higher_peak(self, values: Floats | float, held: Held) -> Held | None:
+    def higher_peak(
+        self, values: Floats | float, held: Held, more_starts: Iterable[Floats] = ()
+    ) -> Held | None:
         """The best optimum of Firth's objective that scattered starts reach, if it beats `held`."""
         columns = self._columns
         if landscape(self._problem, held.solver, held.params, columns) is not Landscape.RUGGED:
@@ -99,7 +102,7 @@ class Constrained:
         gap = (values - held.params[columns])[0]
         best, to_beat = None, held.objective + held.slope * gap - LEAST_GAIN
         moves = scattered_moves(self._root.shape[1]) @ self._root.T
-        for start in self._estimate.params + moves:
+        for start in chain(self._estimate.params + moves, more_starts):
             scout, _ = self._descend(self._own, values, start, False, SCOUTING_TOLERANCE)
             if not scout.objective < to_beat:
                 continue
