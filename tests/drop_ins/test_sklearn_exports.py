@@ -36,6 +36,7 @@ def test_the_model_scores_by_name_and_saves(fitted, tmp_path):
     model, expected = cl.load(tmp_path / "model.json"), estimator.predict_proba(table)
     expected = expected[:, 1] if expected.shape[1] == 2 else expected
     assert_allclose(model.probability(table[list("dcba")]), expected, rtol=1e-12)
+    assert_allclose(model.scorer()(table.iloc[0].to_dict()), expected[0], rtol=1e-12)
     assert_array_equal(model.classify(table), estimator.predict(table))
 
 
