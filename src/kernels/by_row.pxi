@@ -50,13 +50,13 @@ cdef inline void project_rows(real kind, int count, Tile* tile, const char** row
             for a in range(count):
                 total[a][b] = splat(0)
         for j from 0 <= j < last + 1 by LANES:
-            fetch(&coming, ROW_GROUP * LANES // 16)
+            fetch(&coming, max(ROW_GROUP * LANES // 16, 1))
             for b in range(ROW_GROUP):
                 x = load_real(kind, group[b], j) - load(centre + j)
                 for a in range(count):
                     total[a][b] += x * load(coef + a * coef_stride + j)
         if p % LANES:
-            fetch(&coming, ROW_GROUP * LANES // 16)
+            fetch(&coming, max(ROW_GROUP * LANES // 16, 1))
             for b in range(ROW_GROUP):
                 x = unless(overlap, load_real(kind, group[b], last) - load(centre + last))
                 for a in range(count):

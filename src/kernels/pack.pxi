@@ -150,3 +150,13 @@ cdef void load_scattered(const Predictors* x, Tile* tile) noexcept nogil:
             read_column(&factor.multiplier, tile.start, tile.n_rows, 0, multiplier)
             for i in range(tile.n_rows):
                 value[i * n_factors + f] *= multiplier[i]
+
+
+cdef void pack_dummies(Py_ssize_t n_factors, Tile* tile) noexcept nogil:
+    """Spread the factors' entries over the panel's first columns."""
+    cdef Py_ssize_t i, entry
+    fill(tile.panel, 0, tile.n_dummies * tile.pitch)
+    for i in range(tile.n_rows):
+        if not (tile.has_deleted and tile.weight[i] == 0):
+            for entry in range(i * n_factors, (i + 1) * n_factors):
+                tile.panel[tile.index[entry] * tile.pitch + i] = tile.value[entry]

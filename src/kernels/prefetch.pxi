@@ -29,6 +29,14 @@ cdef inline void fetch(Lookahead* ahead, int n_requests) noexcept nogil:
         ahead.next += ahead.step
 
 
+cdef inline void fetch_before_loop(Lookahead* ahead, Py_ssize_t n_requests) noexcept nogil:
+    """Make a register block's requests at once, if its vectors are too narrow to hide them."""
+    cdef const char* stop = ahead.next + n_requests * ahead.step
+    while LANES < 8 and ahead.next < stop:
+        prefetch(ahead.next)
+        ahead.next += 64
+
+
 cdef inline void fetch_column(const Column* column, Py_ssize_t start, Py_ssize_t n) noexcept nogil:
     """Ask for n rows of a column, if they are contiguous."""
     cdef const Piece* piece = piece_holding(column, start)

@@ -4,8 +4,10 @@
 cdef void load_predictors(const Job* job, Tile* tile) noexcept nogil:
     cdef const double* basis = job.coordinates.basis
     cdef Py_ssize_t stride = tile.n_scattered + tile.n_raw
-    if tile.n_scattered:
+    if job.data.x.n_scattered:
         load_scattered(&job.data.x, tile)
+    if tile.n_dummies:
+        pack_dummies(job.data.x.n_factors, tile)
     if tile.access == BY_ROW:
         list_rows(&job.data.x, tile)
         return
@@ -52,7 +54,7 @@ cdef void project(const Job* job, Tile* tile) noexcept nogil:
         for a in range(count):
             fill(tile.eta + a * tile.pitch, tile.coef[a * stride] if job.data.intercept else 0,
                  tile.padded)
-        pace(&tile.ahead, projection_share(request), row_requests(tile))
+        pace(&tile.ahead, projection_share(request), row_requests(tile) * (1 + (LANES == 2)))
         if tile.access == BY_COLUMN:
             if count == 1:
                 project_columns(1, tile, p, dense, stride)

@@ -74,8 +74,9 @@ cdef inline void cross_block(int count, const double* left, const double* right,
     for a in range(count):
         for b in range(4):
             total[a][b] = splat(0)
+    fetch_before_loop(&coming, length // LANES)
     for i from 0 <= i < length by LANES:
-        fetch(&coming, 1)
+        fetch(&coming, LANES == 8)
         for a in range(count):
             held[a] = in_register(load(left + a * pitch + i))
         for b in range(4):
@@ -136,8 +137,9 @@ cdef inline void outer_block(lanes zero, int count, int width, const Outer* oute
     for a in range(count):
         for b in range(width):
             total[a][b] = zero
+    fetch_before_loop(&coming, outer.depth)
     for _ in range(outer.depth):
-        fetch(&coming, 1)
+        fetch(&coming, LANES == 8)
         for b in range(width):
             if lanes is vec:
                 held[b] = in_register(load(right + b * sizeof(vec)))

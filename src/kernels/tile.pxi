@@ -4,7 +4,7 @@ cdef enum:
     STRIP = 4 * LANES  # tiles are padded to whole strips, with rows of weight 0
     PANEL_DOUBLES = 3500  # with its row vectors, such a tile stays in the first-level cache
     IN_PLACE_DOUBLES = 30000  # and such a one in the second
-    WIDE_ROW = 48  # dense columns, from which a panel of rows is faster than one of columns
+    WIDE_ROW = 48  # dense columns, from which AVX-512 is faster on a panel of rows than of columns
 
 # Packing pays only when each value is used many times. Otherwise values are read where they lie.
 cdef enum Access:
@@ -26,7 +26,8 @@ cdef struct Tile:
     bint is_loaded         # it holds all the rows, whose outcome and panel are still in place
     double* panel          # the dense working columns, then three of zeros
     Py_ssize_t n_panel
-    double* raw            # the intercept and centred columns: the panel, unless there is a basis
+    Py_ssize_t n_dummies   # factors' columns that lead the panel, in place of being scattered
+    double* raw            # the intercept and centred columns: in the panel, unless there is a basis
     Py_ssize_t n_raw, n_dense
     Py_ssize_t row_pitch   # doubles between the rows of the panel, if it is PACKED_ROWS
     float* rounded         # the panel by rows in float32, for a rough Hessian; or NULL
@@ -79,8 +80,8 @@ cdef inline Access choose_access(const Job* job) noexcept nogil:
             or request.root != NULL or job.coordinates.basis != NULL):
         return PACKED
     if many or request.hessian != NO_HESSIAN:
-        if is_row_major(x) and x.n_dense >= WIDE_ROW and not (
-                x.n_scattered and request.hessian == FULL_HESSIAN):
+        if (LANES == 8 and is_row_major(x) and x.n_dense >= WIDE_ROW
+                and not (x.n_scattered and request.hessian == FULL_HESSIAN)):
             return PACKED_ROWS
         return PACKED
     if is_row_major(x):
@@ -90,6 +91,14 @@ cdef inline Access choose_access(const Job* job) noexcept nogil:
                  or x.grid.kind == FLOAT32 and x.grid.stride == 4)):
         return BY_STRIP
     return BY_COLUMN
+
+
+cdef inline bint packs_factors(const Job* job) noexcept nogil:
+    """Whether the factors have so few levels that a Hessian is faster from their dummies."""
+    cdef const Predictors* x = &job.data.x
+    return (job.request.hessian == FULL_HESSIAN and job.request.root == NULL
+            and job.coordinates.basis == NULL and x.n_factors
+            and x.n_scattered <= min(LANES, 3) * min(x.n_factors + 1, 6))
 
 
 cdef inline double* carve(double* scratch, Py_ssize_t* used, Py_ssize_t n) noexcept nogil:
@@ -112,10 +121,11 @@ cdef Py_ssize_t lay_out_tile(const Job* job, Tile* tile, double* scratch) noexce
     cdef const Predictors* x = &job.data.x
     cdef Py_ssize_t used = 0, equations = job.data.n_equations
     tile.access = choose_access(job)
-    tile.n_scattered = x.n_scattered
+    tile.n_dummies = x.n_scattered * packs_factors(job)
+    tile.n_scattered = x.n_scattered - tile.n_dummies
     tile.n_dense = x.n_dense
     tile.n_raw = job.data.intercept + x.n_dense
-    tile.n_panel = job.layout.width - x.n_scattered
+    tile.n_panel = job.layout.width - tile.n_scattered
     cdef Py_ssize_t least = 32
     cdef bint rough = (job.request.rough and job.request.hessian == FULL_HESSIAN
                        and tile.n_panel >= ROUGH_WIDTH)
@@ -129,11 +139,12 @@ cdef Py_ssize_t lay_out_tile(const Job* job, Tile* tile, double* scratch) noexce
     elif (tile.access == PACKED or by_rows) and tile.n_raw <= 4096:
         least = 64
     tile.height = BLOCK
-    while tile.height > least and tile.height * tile.n_raw > PANEL_DOUBLES:
+    while tile.height > least and tile.height * (tile.n_dummies + tile.n_raw) > PANEL_DOUBLES:
         tile.height //= 2
     tile.height = round_up(min(max(tile.height, job.data.largest_stratum), x.n_rows), STRIP)
     tile.pitch = tile.height + 8  # a power of two would map all columns to a few cache sets
     tile.row_pitch = odd_lines(tile.n_panel)
+    tile.panel = carve(scratch, &used, tile.n_dummies * tile.pitch)
     tile.raw = carve(scratch, &used, tile.height * tile.row_pitch if by_rows
                      else (tile.n_raw + 3) * tile.pitch * packs_columns(job, tile))
     tile.rounded, tile.rounded_pitch = NULL, 2 * odd_lines(round_up(tile.n_panel, 16) // 2)
@@ -143,7 +154,6 @@ cdef Py_ssize_t lay_out_tile(const Job* job, Tile* tile, double* scratch) noexce
     tile.coef = carve(scratch, &used, copies_coef(job, tile) * tile.row_pitch
                       * equations * (1 + job.request.has_step))
     tile.one_row = carve(scratch, &used, equations)
-    tile.panel = tile.raw
     if job.coordinates.basis != NULL:
         tile.panel = carve(scratch, &used, (tile.n_panel + 3) * tile.pitch)
     tile.successes = carve(scratch, &used, tile.pitch)

@@ -128,20 +128,21 @@ def test_masks_and_bitmaps_mark_missing_values(rng):
         assert_array_equal(_core.score(matrix, np.ones(1), 0, 0), np.where(missing, np.nan, x))
 
 
-def test_factors_equal_their_dummies(rng):
-    n = 777
-    X, codes, slope = values(rng, (n, 3)), rng.integers(0, 4, (2, n)), values(rng, n)
+@pytest.mark.parametrize("levels", [2, 4, 30])
+def test_factors_equal_their_dummies(levels, rng):
+    n, size = 777, 2 * levels + 3
+    X, codes, slope = values(rng, (n, 3)), rng.integers(0, levels, (2, n)), values(rng, n)
     factors = [
-        (codes[0], np.array([-1, 0, 1, 2], np.int32), 3, None),
-        (codes[1].astype(np.int8), np.arange(4, dtype=np.int32), 4, slope),
+        (codes[0], np.arange(-1, levels - 1, dtype=np.int32), levels - 1, None),
+        (codes[1].astype(np.int8), np.arange(levels, dtype=np.int32), levels, slope),
     ]
     matrix = _core.Matrix(n, X, factors)
-    dummies = np.c_[np.eye(4)[codes[0], 1:], np.eye(4)[codes[1]] * slope[:, None]]
-    y, coef = rng.random(n) < 0.5, rng.normal(0, 0.3, 11)
+    dummies = np.c_[np.eye(levels)[codes[0], 1:], np.eye(levels)[codes[1]] * slope[:, None]]
+    y, coef = rng.random(n) < 0.5, rng.normal(0, 0.3, size)
     sums = _core.sweep(_core.Rows(matrix, y), "likelihood", coef=coef, hessian=True)
     expected = assert_sums(sums, np.c_[dummies, np.ones(n), X], coef, 1.0 * y, 1.0 - y)
     assert_allclose(sums.hessian, expected, atol=1e-10)
-    root = rng.normal(size=(11, 11))
+    root = rng.normal(size=(size, size))
     variances = ((np.c_[np.ones(n), dummies, X] @ root) ** 2).sum(axis=1)
     assert_allclose(link_variances(matrix, True, root, 0), variances, rtol=1e-11)
 
