@@ -124,9 +124,8 @@ def count_ticks(times: Any, what: str) -> NDArray[np.int64]:
         except TypeError:
             raise unusable(array.dtype, what) from None
         ticks = codes.astype(np.int64).reshape(array.shape)
-        missing = np.array([*(item is None or str(item) in _NO_TIME for item in found), True])[
-            ticks
-        ]
+        is_missing = [item is None or str(item) in _NO_TIME for item in found]
+        missing = np.array([*is_missing, True])[ticks]
     return np.ma.MaskedArray(ticks, missing)
 
 
@@ -221,16 +220,13 @@ def from_array(array: NDArray[Any], what: str) -> Values:
     if values.dtype.kind not in "OUT":
         values = readable(values, what)
         return values if mask is None else [(values, mask)]
-    is_fixed_width = values.dtype.kind == "U" and mask is None and values.itemsize
-    if found := is_fixed_width and code_texts(
-        values.ravel(), None, values.itemsize, 0, len(values)
-    ):
-        return coded(
-            found[0], np.frombuffer(b"".join(found[1]), values.dtype), what, all_occur=True
-        )
-    return from_list(
-        (values if mask is None else np.where(mask, np.array(None), values)).tolist(), what
-    )
+    if mask is not None:
+        values = np.where(mask, np.array(None), values)
+    width = values.itemsize if values.dtype.kind == "U" else 0
+    if width and (found := code_texts(values.ravel(), None, width, 0, len(values))):
+        texts = np.frombuffer(b"".join(found[1]), values.dtype)
+        return coded(found[0], texts, what, all_occur=True)
+    return from_list(values.tolist(), what)
 
 
 def from_list(items: list[Any], what: str) -> Values:

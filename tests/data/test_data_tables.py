@@ -10,9 +10,13 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from cylogit.data import read_design, read_sample
+from cylogit.data.columns import as_coded
+from cylogit.data.reading.frames import read_column
 from cylogit.errors import InputError
 from support.designs import TABLES, dense
 
@@ -246,3 +250,28 @@ def test_long_columns_keep_a_level_that_a_sample_misses(rng, table, levels, rare
 def test_a_column_named_like_a_coefficient_is_refused():
     with pytest.raises(InputError, match="duplicate"):
         read_sample({"g": ["a", "b", "b"], "g[T.b]": [1.0, 2.0, 4.0]}, [0, 1, 0])
+
+
+@given(st.lists(st.none() | st.text(max_size=12), min_size=1, max_size=40), st.integers(0, 3))
+@settings(max_examples=60, derandomize=True, deadline=None)
+def test_text_reads_the_same_from_every_container(texts, skipped):
+    texts = [text and text.rstrip("\0") for text in texts]  # NumPy cannot hold a final NUL.
+    expected = [text if text and text.strip() else None for text in texts]
+    filled = [text or "" for text in texts]
+    padded = ["x"] * skipped + filled
+    for column in (
+        pd.Series(texts, dtype="string"),
+        pl.Series(texts, dtype=pl.String),
+        np.array(filled),
+        pa.array(padded)[skipped:],
+        pa.array(padded, pa.large_string())[skipped:],
+    ):
+        found = as_coded(read_column(column, "a"), "a")
+        assert found.spread(found.levels, None, object).tolist() == expected
+
+
+def test_more_texts_than_the_compiled_table_holds_are_all_kept():
+    texts = [f"text {k % 700}" for k in range(1500)]
+    for column in (np.array(texts), pa.array(texts)):
+        found = read_column(column, "a")
+        assert found.spread(found.levels, None, object).tolist() == texts

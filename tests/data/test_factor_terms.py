@@ -121,6 +121,7 @@ def test_an_unobserved_cell_is_an_unseen_level(terms):
     assert by_name(schema_of(terms, cells, penalised=True), new).notna().all(axis=None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("penalised", [False, True])
 @pytest.mark.parametrize("terms", ["user * C(ad)", "user:C(ad):x"])
 def test_a_wide_interaction_keeps_just_the_columns_that_occur(data, terms, penalised):
