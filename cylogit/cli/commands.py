@@ -177,7 +177,7 @@ def fit(
         if output is not None and not os.path.isdir(os.path.dirname(output) or "."):
             raise InputError(f"cannot save {output}: its folder does not exist.")
         result = fit_files(paths, _dialect(flags), flags)
-        report = str(result.summary(level=level))
+        report = with_flags(str(result.summary(level=level)))
         if len(result.coef) and result.to_record().root is not None:
             report += f"\n\n{result.odds_ratios(level=level)}"
         if output is not None:

@@ -111,8 +111,8 @@ class Tables:
         """One pass over the rows."""
         self._given = []
         for batch, notations in self._read() if self.kept is None else self.kept:
-            columns = map(Column.convert, self.columns.values(), batch.columns, notations)
-            table = pl.DataFrame(list(columns))
+            jobs = zip(self.columns.values(), batch.columns, notations, strict=True)
+            table = pl.DataFrame(list(map_ahead(lambda job: Column.convert(*job), jobs)))
             table = table if batch.filled is None else table.filter(batch.filled)
             if self.kept is None:
                 self._given.clear()  # A fit in passes counts rows within the latest table.
@@ -129,7 +129,7 @@ class Tables:
 
     def level(self, name: str, text: str) -> Level:
         """The level of a column that the user spells this way."""
-        if name in self.columns and self.columns[name].dtype == pl.Categorical:
+        if name in self.columns and isinstance(self.columns[name].dtype, pl.Categorical):
             return text if self.columns[name].is_typed else trimmed(text)
         level = Notation(".", ()).levels(pl.Series([text]), {False, True}, "any")[0]
         return text if level is None else level

@@ -66,7 +66,7 @@ class Column:
     def convert(self, rows: pl.Series, notation: Notation) -> pl.Series:
         """What `add` returned, as a fit takes it."""
         if is_text(rows):
-            cells, is_factor = cells_of(rows), self.dtype == pl.Categorical
+            cells, is_factor = cells_of(rows), isinstance(self.dtype, pl.Categorical)
             values = notation.levels(cells) if is_factor else notation.numbers(cells, self.name)
             cells = pl.Series(values).cast(self.dtype)
             # The library reads an outcome of integers much faster.
@@ -94,7 +94,7 @@ class Column:
         is_stored_as_text = self.is_typed and self.number
         is_truth = not self.number and {word.lower() for word in self.words} <= TRUTH.keys()
         is_factor = self.words or self.code or is_stored_as_text or self.use == "text"
-        self.dtype = pl.Categorical if is_factor else pl.Float64
+        self.dtype = pl.Categorical(pl.Categories.random()) if is_factor else pl.Float64
         if self.words and is_truth and not self.is_typed and self.use != "text":
             self.dtype = pl.Boolean
         if self.use != "unstated":

@@ -10,12 +10,14 @@ _PHRASES = {
     'firth="if_separated"': "--firth-if-separated",
     "intercept=False": "--no-intercept",
     'missing="drop"': "--missing drop",
+    'weight_type="': '--weight-type "',
+    "pass trials=": "pass --trials",
 }
 _REMEDIES = ("l1", "l2", "max_iter", "start")  # What a fit without an estimate may advise.
 
 
-def with_flags(error: BaseException) -> str:
-    """An error's message, with the option that it concerns spelled as its flag."""
+def with_flags(error: BaseException | str) -> str:
+    """An error's message or a report, with the option that it concerns spelled as its flag."""
     message, option = str(error), getattr(error, "option", None)
     for phrase, flag in _PHRASES.items():
         message = message.replace(phrase, flag)

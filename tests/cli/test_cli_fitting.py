@@ -248,3 +248,10 @@ def test_the_first_rows_never_decide_what_a_late_cell_means(cell):
     assert_allclose(log_odds, 1e-24 * (1 if cell == "TRUE" else float(cell)))
     if cell in ("007", " 07", "TRUE"):
         assert "--categorical 'x'" in refuse("fit", "d.csv", "-f", "y ~ x")
+
+
+@pytest.mark.slow
+def test_a_long_factor_keeps_its_sorted_reference(monkeypatch):
+    monkeypatch.setattr(records, "BLOCK_CHARACTERS", 100_000)
+    Path("d.csv").write_text("g,y\n" + "b,0\nb,1\nb,1\n" * 12_000 + "a,0\na,1\n,1\n")
+    assert_allclose(fitted("y ~ g", "--missing", "drop").params, [0, np.log(2)], atol=1e-8)

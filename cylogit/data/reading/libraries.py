@@ -208,8 +208,10 @@ def from_polars(series: Any, what: str) -> Values:
         return from_polars(series.cast(pl.Float64), what)
     if dtype == pl.Enum:
         return _categorical(_codes(series), dtype.categories, what, declared=True)
-    if dtype == pl.Categorical:
-        # Its codes index a list that the whole process shares.
+    if isinstance(dtype, pl.Categorical):
+        # Its codes index a list that the whole process may share. Only a long one is worth pruning.
+        if len(series) > BLOCK and len(shared := dtype.categories.to_series()) <= 4096:
+            return coded(_codes(series), shared.to_list(), what)
         used = series.unique().drop_nulls()
         numbers = used.to_physical().to_numpy()
         renumber = np.full(int(numbers.max(initial=0)) + 2, -1, np.int32)
