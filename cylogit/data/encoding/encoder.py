@@ -63,6 +63,16 @@ def _shifted(per_row: NDArray[Any], offsets: range | NDArray[np.intp]) -> _Indic
     return _Indicators(per_row + 1, np.arange(NO_COLUMN, len(offsets), dtype=np.int32), offsets)
 
 
+def _is_indicated(factor: Factor) -> bool:
+    return not factor.contrasts and len(factor.levels) > factor.reduced
+
+
+def _moved(offsets: range | NDArray[np.intp], start: int) -> range | NDArray[np.intp]:
+    if isinstance(offsets, range):
+        return range(start, start + offsets.stop, offsets.step)
+    return start + offsets
+
+
 def _cross(first: _Indicators, second: _Indicators) -> _Indicators:
     """The indicators of every pair of columns."""
     a, b = first.per_row(), second.per_row()
@@ -102,6 +112,13 @@ class TermEncoder:
                 encoded.dense.append(evaluate_numbers(first.expression, self.frame))
                 encoded.dense_positions.append(start)
                 start += 1
+            elif (
+                len(block) == 1 and type(first) is Factor and _is_indicated(first) and gate is None
+            ):
+                codes, slots, offsets = self._indicators(first, 1)
+                encoded.factors.append((codes, slots, len(offsets), None))
+                encoded.factor_positions.append(_moved(offsets, start))
+                start += len(first.levels) - first.reduced
             else:
                 start += self._add_block(block, start, gate, encoded)
         return encoded
@@ -217,12 +234,8 @@ class TermEncoder:
                 position += offset
             if crossed is not None:
                 codes, slots, offsets = crossed
-                if isinstance(offsets, range):
-                    offsets = range(position, position + offsets.stop, offsets.step)
-                else:
-                    offsets = position + offsets
                 into.factors.append((codes, slots, len(offsets), multiplier))
-                into.factor_positions.append(offsets)
+                into.factor_positions.append(_moved(offsets, position))
             elif multiplier is not None:
                 into.dense.append(multiplier)
                 into.dense_positions.append(position)

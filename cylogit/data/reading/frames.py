@@ -313,9 +313,8 @@ def hold(data: Any) -> Any:
     if not reader_of(data).has_index:
         return hold(data.to_native()) if hasattr(type(data), "to_native") else None
     # The blocks are what pandas counts the users of, and cost a fifth as much as the whole.
-    return [
-        block.copy(deep=False) for block in getattr(getattr(data, "_mgr", None), "blocks", [data])
-    ]
+    blocks = getattr(getattr(data, "_mgr", None), "blocks", [data])
+    return [block.copy(deep=False) for block in blocks]
 
 
 def _from_mapping(data: Mapping[Any, Any]) -> Frame:

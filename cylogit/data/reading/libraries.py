@@ -139,7 +139,8 @@ def _pandas_table(table: Any) -> Native:
     labels, index = _unwrapped(table.columns), table.index
     names = list(map(str, _to_list(labels)))
     # The public route builds a Series a column, which costs more than scoring a small table.
-    column = getattr(table, "_get_column_array", None) or (lambda j: table.iloc[:, j].array)
+    manager = getattr(table, "_mgr", None)
+    column = getattr(manager, "iget_values", None) or (lambda j: table.iloc[:, j].array)
     arrays = list(map(column, range(len(names))))
     return Native(names, len(index), arrays.__getitem__, from_pandas, index)
 
