@@ -254,6 +254,7 @@ class Solver:
     the penalties weigh against its scaled weights.
 
     l1, l2: a value for each coefficient, or one for all but the intercepts and cutpoints.
+    lower, upper: bounds on each coefficient, which may be infinite. Give both or neither.
     tick: called now and then during a long run.
     fixed_at_zero: a mask of coefficients that stay at 0.
     constraints: rows whose products with the coefficients stay as they are at the start.
@@ -265,9 +266,10 @@ class Solver:
     exact_newton: use no subsample, and an exact Hessian at every step.
     detect_divergence: without a penalty, give up with "diverging" on the signs of separation.
     vetted: the columns are known not to be aliased.
-    matrix_free: form no Hessian.
+    matrix_free: form no Hessian. A ridge then takes quasi-Newton steps, unless `exact_newton`.
     curvature_floor: a row's least curvature, as a multiple of its residual. It only steers.
-    max_sweeps: give up with "exhausted" after this many.
+    max_sweeps: give up with "exhausted" after this many, or once as many more are forecast.
+    residuals: keep those of the rows.
     """
 
     frame: Frame
@@ -281,6 +283,7 @@ class Solver:
     extents: Floats
     most_bend: float
     sweeps: float
+    residuals: Floats
     covariance_factor: Floats | None
     hessian: Floats | None
     def __init__(
@@ -295,6 +298,8 @@ class Solver:
         threads: int = 0,
         tick: Callable[[], object] | None = None,
         *,
+        lower: Floats | None = None,
+        upper: Floats | None = None,
         fixed_at_zero: NDArray[np.bool_] | None = None,
         constraints: Floats | None = None,
         hessian: Floats | None = None,
@@ -307,7 +312,21 @@ class Solver:
         matrix_free: bool = False,
         curvature_floor: float = 0,
         max_sweeps: float = ...,
+        residuals: bool = False,
     ) -> None: ...
     def turn_to(self, rows: Rows, start: Floats | None = None) -> None:
         """Prepare to run on other rows in memory, which have the same columns and family."""
-    def run(self) -> str: ...
+    def weaken(
+        self,
+        l1: float | Floats,
+        l2: float | Floats,
+        change: float,
+        start: Floats | None,
+        max_sweeps: float,
+    ) -> None:
+        """Prepare to run with other penalties of the same kinds, steering as the last run did.
+
+        Their logarithm has changed by `change`. With no start, the run goes on from the optimum.
+        """
+    def run(self, gap: float = 0) -> str:
+        """Return "converged", or why not. A `gap` is the share of the objective that may remain."""

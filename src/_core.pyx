@@ -10,10 +10,10 @@ from cpython.pycapsule cimport PyCapsule_GetPointer
 from cpython.pyport cimport PY_SSIZE_T_MAX
 from cython.parallel cimport parallel, prange, threadid
 from libc.float cimport DBL_EPSILON, FLT_EPSILON
-from libc.math cimport INFINITY, NAN, exp2, fabs, floor, hypot, isfinite, log, log2, sqrt
-from libc.stdint cimport int32_t, int64_t, uint8_t, uintptr_t
-from libc.stdlib cimport free, malloc
-from libc.string cimport memcmp, memcpy, memmove, memset
+from libc.math cimport INFINITY, NAN, copysign, exp, exp2, fabs, floor, hypot, isfinite, log, log2, sqrt
+from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint8_t, uintptr_t
+from libc.stdlib cimport calloc, free, malloc
+from libc.string cimport memchr, memcmp, memcpy, memmove, memset
 
 from structs cimport *
 
@@ -39,13 +39,17 @@ include "rows/frame.pxi"
 include "rows/sweeper.pxi"
 include "rows/tasks.pxi"
 include "rows/checks.pxi"
+include "solver/vectors.pxi"
 include "solver/cholesky.pxi"
+include "solver/kinks.pxi"
 include "solver/objective.pxi"
 include "solver/lbfgs.pxi"
 include "solver/newton.pxi"
 include "solver/proximal.pxi"
 include "solver/preconditioner.pxi"
-include "solver/conjugate.pxi"
+include "solver/blocks.pxi"
+include "solver/quasi_newton.pxi"
+include "solver/neighbours.pxi"
 include "solver/orthant.pxi"
 include "solver/line_search.pxi"
 include "solver/planner.pxi"

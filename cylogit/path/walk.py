@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from copy import copy
-from math import log
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cylogit.errors import ConvergenceError, InputError
-from cylogit.solving.columns import penalised_columns
-from cylogit.solving.penalised import solve_penalised, solve_without_columns
-from cylogit.solving.routes import Trail
+from cylogit.errors import InputError
+from cylogit.solving.penalised import solve_path
+from cylogit.solving.working_sets import WorkingSets
 
 if TYPE_CHECKING:
     from cylogit._core import Floats
@@ -23,11 +20,7 @@ LEAST_L1_RATIO = 1e-3  # No ridge sets every coefficient to 0, so its path start
 
 def default_penalties(problem: Problem, l1_ratio: float, count: int) -> Floats:
     """From the least penalty that leaves every coefficient 0, evenly on a log scale."""
-    gradient = solve_without_columns(problem).last_sweep()[3]
-    pull = (
-        np.abs(gradient[np.resize(penalised_columns(problem), len(gradient))]).max(initial=0)
-        / problem.unit
-    )
+    pull = WorkingSets(problem, None).strongest_pull()
     if not pull > 0:
         raise InputError(
             "no column of X is related to y, so every penalty gives the same fit. Check that X "
@@ -42,19 +35,4 @@ def default_penalties(problem: Problem, l1_ratio: float, count: int) -> Floats:
 
 def walk(problem: Problem, l1_ratio: float, penalties: Floats) -> Iterator[Estimate]:
     """The optimum at each penalty in turn."""
-    start, trail = None, Trail()
-    for i, penalty in enumerate(penalties.tolist()):
-        problem = copy(problem)
-        problem.l1, problem.l2 = l1_ratio * penalty, (1 - l1_ratio) * penalty
-        previous = trail.solution
-        try:
-            solution = solve_penalised(problem, start, trail)
-        except ConvergenceError as error:
-            error.add_note(f"The path had reached a penalty of {penalty:.6g}.")
-            raise
-        yield solution
-        start = solution.params
-        if previous is not None and i + 1 < len(penalties):
-            ahead = log(penalties[i + 1] / penalty) / log(penalty / penalties[i - 1])
-            if ahead < 2 and penalties[i + 1] > penalty / 2:
-                start = start + ahead * (start - previous.params) * (start != 0)
+    return solve_path(problem, [(l1_ratio * p, (1 - l1_ratio) * p) for p in penalties.tolist()])

@@ -1,4 +1,4 @@
-"""A problem's like, on some of its columns or on others."""
+"""Restricts a problem to a subset of its columns, or gives it other columns."""
 
 from __future__ import annotations
 
@@ -76,17 +76,75 @@ def centre_full_columns(problem: Problem) -> Problem:
     return other
 
 
-def restrict(problem: Problem, chosen: Mask) -> Problem:
-    """The problem whose working columns are the chosen ones, among which is the intercept."""
-    matrix = problem.source.rows.matrix
-    if problem.source.intercept:
-        chosen = np.delete(chosen, matrix.n_scattered)
-    centre = problem.frame.centre[chosen[matrix.n_scattered :]]
-    return with_matrix(problem, select_columns(matrix, chosen), centre)
+class Subset:
+    """Some of a problem's working columns, among which is the intercept.
+
+    If it `keeps_every_entry` of a sparse matrix, their values are not copied.
+    """
+
+    def __init__(self, problem: Problem, chosen: Mask, keeps_every_entry: bool = False) -> None:
+        self.chosen, self._size = chosen, problem.size
+        self._part: Problem | None = None
+        if chosen.all():
+            return
+        self._places = np.flatnonzero(problem.by_coefficient(chosen, True))
+        matrix = problem.source.rows.matrix
+        if problem.source.intercept:
+            chosen = np.concatenate(
+                [chosen[: matrix.n_scattered], chosen[matrix.n_scattered + 1 :]]
+            )
+        if keeps_every_entry and matrix.sparse is not None:
+            values, indices, starts, width = matrix.sparse
+            sparse = (
+                values,
+                _places(chosen[:width]).take(indices),
+                starts,
+                int(chosen[:width].sum()),
+            )
+            selected = Matrix(matrix.n_rows, matrix.dense, sparse=sparse)
+        else:
+            selected = select_columns(matrix, chosen)
+        centre = problem.frame.centre[chosen[matrix.n_scattered :]]
+        self._part = with_matrix(problem, selected, centre)
+
+    def restrict(self, problem: Problem) -> Problem:
+        """The problem on these columns. It may differ from the first in its penalty and bounds."""
+        if self._part is None:
+            return problem
+        part = self._part.with_penalty(problem.l1, problem.l2)
+        for name in ("l1_weights", "l2_weights", "lower", "upper"):
+            if (vector := getattr(problem, name)) is not None:
+                setattr(part, name, self.narrow(vector))
+        return part
+
+    def narrow(self, vector: Floats) -> Floats:
+        """The entries of these columns' coefficients."""
+        return vector if self._part is None else vector[self._places]
+
+    def widen(self, vector: Floats) -> Floats:
+        """The inverse of `narrow`, with 0 for the other columns."""
+        if self._part is None:
+            return vector
+        wide = np.zeros(self._size)
+        wide[self._places] = vector
+        return wide
+
+
+def filled_columns(problem: Problem) -> Mask:
+    """The working columns, less the empty ones of a sparse matrix if leaving those out pays."""
+    sparse, everything = problem.source.rows.matrix.sparse, np.ones(problem.width, bool)
+    if sparse is None or len(sparse[1]) > 20 * problem.size or problem.lower is not None:
+        return everything
+    filled = np.arange(problem.width) >= sparse[3]
+    filled[0] = True  # A problem needs a column.
+    filled[sparse[1]] = True
+    return filled if np.count_nonzero(filled) < 0.85 * problem.width else everything
 
 
 def penalised_columns(problem: Problem) -> Mask:
-    """Of the working columns, all but the intercept."""
+    """The working columns that the penalty applies to."""
+    if problem.l1_weights is not None:
+        return problem.l1_weights[: problem.width] > 0
     mask = np.ones(problem.width, bool)
     if problem.source.intercept:
         mask[problem.source.rows.matrix.n_scattered] = False

@@ -111,6 +111,26 @@ class Problem:
         lower, upper = (self.in_user_order(bound).ravel() for bound in (self.lower, self.upper))
         return bool(((lower < params) & (params < upper)).all())
 
+    def by_coefficient(self, columns: Mask, extra: bool) -> Mask:
+        """Spread a mask of working columns over their coefficients; `extra` is for all others."""
+        mask = np.full(self.size, extra)
+        mask[: len(columns) * self.source.rows.n_equations].reshape(-1, len(columns))[:] = columns
+        return mask
+
+    def with_penalty(self, l1: float, l2: float) -> Problem:
+        """The same problem with other strengths."""
+        other = Problem.__new__(Problem)
+        other.__dict__.update(self.__dict__, l1=l1, l2=l2)
+        return other
+
+    def penalties(self) -> tuple[Floats | float, Floats | float]:
+        """l1 and l2 as the compiled loop takes them."""
+        l1, l2 = self.l1 * self.unit, self.l2 * self.unit
+        return (
+            l1 if self.l1_weights is None else l1 * self.l1_weights,
+            l2 if self.l2_weights is None else l2 * self.l2_weights,
+        )
+
     def frame_with(self, basis: Floats | None) -> Frame:
         """The centred coordinates, mixed by this basis."""
         return Frame(self.source.rows, self.frame.totals, self.frame.centre, basis)
@@ -151,14 +171,15 @@ class Problem:
         source, unit = self.source, self.unit
         if self.tolerance:
             options.setdefault("tolerance", self.tolerance)
+        if self.lower is not None:
+            options.update(lower=self.lower, upper=self.upper)
         if not source.in_memory:
             options["callback"] = partial(self.sweep, frame)
         return Solver(
             source.rows,
             frame,
             start,
-            self.l1 * unit,
-            self.l2 * unit,
+            *self.penalties(),
             self.firth * unit,
             self.max_iter,
             self.threads,

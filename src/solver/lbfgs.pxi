@@ -6,54 +6,75 @@
 cdef enum:
     MOST_PAIRS = 16
 
+cdef struct Pair:
+    double* step
+    double* change    # in the gradient, over that step
+    double curvature  # their inner product
+    double share      # what the first loop took of the change
+
 cdef struct LBFGSMemory:
-    Py_ssize_t size, n_learnt
-    double* steps
-    double* changes                        # in the gradient, over each step
-    double[MOST_PAIRS] inverse_curvatures  # 1 / (step . change)
-    double[MOST_PAIRS] shares              # what the first loop took of each change
+    Space space
+    Py_ssize_t capacity, count
+    Pair[MOST_PAIRS] pairs  # the newest first
 
 
-cdef int allocate_memory(LBFGSMemory* memory, Arena arena, Py_ssize_t size) except -1:
-    memory.size = size
-    memory.steps = arena.take(2 * MOST_PAIRS * size)
-    memory.changes = memory.steps + MOST_PAIRS * size
+cdef int allocate_memory(LBFGSMemory* memory, Arena arena, Space space,
+                         Py_ssize_t capacity) except -1:
+    cdef Py_ssize_t i, size = round_up(space.size, 8)
+    cdef double* room = arena.take(2 * capacity * size)
+    memory.space, memory.capacity = space, capacity
+    for i in range(capacity):
+        memory.pairs[i] = Pair(room + 2 * i * size, room + (2 * i + 1) * size, 0, 0)
     return 0
 
 
-cdef const double* remember_step(LBFGSMemory* memory, const Point* before,
-                                 const Point* after) noexcept nogil:
-    """Returns the change in gradient. If it shows no curvature, forgets all and returns NULL."""
-    cdef Py_ssize_t j, size = memory.size, slot = memory.n_learnt % MOST_PAIRS
-    cdef double* change = memory.changes + slot * size
-    for j in range(size):
-        change[j] = after.gradient[j] - before.gradient[j]
-    cdef double curvature = kernels.dot(change, after.step, size)
-    if not curvature > 1e-280:
-        memory.n_learnt = 0
-        return NULL
-    copy(memory.steps + slot * size, after.step, size)
-    memory.inverse_curvatures[slot] = 1 / curvature
-    memory.n_learnt += 1
-    return change
+cdef void remember_step(LBFGSMemory* memory, const Point* before,
+                        const Point* after) noexcept nogil:
+    """Add a pair in place of the oldest. If it shows no curvature, forget them all."""
+    cdef Pair pair = memory.pairs[memory.capacity - 1]
+    combine(memory.space, pair.change, 1, after.gradient, -1, before.gradient)
+    combine(memory.space, pair.step, 1, after.step, 0, NULL)
+    pair.curvature = inner(memory.space, pair.change, pair.step)
+    memmove(&memory.pairs[1], &memory.pairs[0], (memory.capacity - 1) * sizeof(Pair))
+    memory.pairs[0] = pair
+    memory.count = min(memory.count + 1, memory.capacity) if pair.curvature > 1e-280 else 0
+
+
+cdef void conjugate_newest(LBFGSMemory* memory) noexcept nogil:
+    """Make the newest step conjugate to the one before, where the objective looks quadratic.
+
+    A few such pairs then do what conjugate gradients would, with no exact line search (Vlcek and
+    Luksan 2013, Modifications of the limited-memory BFGS method based on conjugate directions).
+    """
+    if memory.count < 2:
+        return
+    cdef Pair* newest = &memory.pairs[0]
+    cdef const Pair* older = &memory.pairs[1]
+    cdef double forward = inner(memory.space, newest.step, older.change)
+    cdef double backward = inner(memory.space, newest.change, older.step)  # equal if quadratic
+    cdef double both = newest.curvature * older.curvature
+    if (forward - backward) * (forward - backward) < 0.01 * both and (
+            0 < forward * backward < 0.95 * both):
+        accumulate(memory.space, newest.step, -forward / older.curvature, older.step)
+        accumulate(memory.space, newest.change, -backward / older.curvature, older.change)
+        newest.curvature -= forward * backward / older.curvature
 
 
 cdef void first_loop(LBFGSMemory* memory, double* descent) noexcept nogil:
     """Remove from a descent direction what the remembered steps account for."""
-    cdef Py_ssize_t i, slot, size = memory.size
-    for i in range(memory.n_learnt - 1, max(memory.n_learnt - MOST_PAIRS, 0) - 1, -1):
-        slot = i % MOST_PAIRS
-        memory.shares[slot] = memory.inverse_curvatures[slot] * kernels.dot(
-            memory.steps + slot * size, descent, size)
-        kernels.add_multiple(descent, -memory.shares[slot], memory.changes + slot * size, size)
+    cdef Pair* pair
+    cdef Py_ssize_t i
+    for i in range(memory.count):
+        pair = &memory.pairs[i]
+        pair.share = inner(memory.space, pair.step, descent) / pair.curvature
+        accumulate(memory.space, descent, -pair.share, pair.change)
 
 
 cdef void second_loop(const LBFGSMemory* memory, double* step) noexcept nogil:
     """Add those steps to the model's solution for the rest."""
-    cdef Py_ssize_t i, slot, size = memory.size
-    cdef double excess
-    for i in range(max(memory.n_learnt - MOST_PAIRS, 0), memory.n_learnt):
-        slot = i % MOST_PAIRS
-        excess = memory.inverse_curvatures[slot] * kernels.dot(
-            memory.changes + slot * size, step, size)
-        kernels.add_multiple(step, memory.shares[slot] - excess, memory.steps + slot * size, size)
+    cdef const Pair* pair
+    cdef Py_ssize_t i
+    for i in range(memory.count - 1, -1, -1):
+        pair = &memory.pairs[i]
+        accumulate(memory.space, step,
+                   pair.share - inner(memory.space, pair.change, step) / pair.curvature, pair.step)

@@ -12,25 +12,35 @@ cdef class LineSearch:
 
     cdef int allocate(self, Arena arena, StepRule rule) except -1:
         self.objective, self.rule, self.size = rule.objective, rule, rule.size
-        self.current = new_point(arena, self.size)
-        self.trial = new_point(arena, self.size)
+        self.current = self.objective.new_point(arena)
+        self.trial = self.objective.new_point(arena)
         self.step = arena.take(self.size)
         return 0
 
     cdef void propose(self, double length) noexcept nogil:
+        cdef Space space = self.objective.space
         cdef Py_ssize_t j
+        combine(space, self.trial.step, length, self.step, 0, NULL)
+        self.trial.earlier_log_odds = self.current.log_odds
+        if self.objective.is_smooth():
+            combine(space, self.trial.coef, 1, self.current.coef, 1, self.trial.step)
+            return
         for j in range(self.size):
-            self.trial.step[j] = length * self.step[j]
-            self.trial.coef[j] = self.current.coef[j] + self.trial.step[j]
+            self.trial.coef[j] = shifted(&self.objective.kinks, j, self.current.coef[j],
+                                         self.trial.step[j])
 
     cdef double slope(self, const Point* at) noexcept nogil:
-        return kernels.dot(at.gradient, self.trial.step, self.size)
+        return inner(self.objective.space, at.gradient, self.trial.step)
+
+    cdef inline bint is_plain(self) noexcept nogil:
+        """Whether the objective is smooth and convex, so that its slope tells how a step did."""
+        return self.objective.is_smooth() and not self.objective.firth
 
     cdef double rounding(self) noexcept nogil:
         """How far rounding may raise the objective."""
         cdef double cancelled = 0
         cdef Py_ssize_t j
-        if self.objective.is_penalised():  # no basis keeps such columns from cancelling
+        if self.objective.is_restrained():  # no basis keeps such columns from cancelling
             for j in range(self.size):
                 cancelled = max(cancelled, fabs(self.current.coef[j]) * self.objective.extents[j])
         return self.objective.prior_rounding + (1e-12 + 1e-15 * cancelled) * (
@@ -44,18 +54,18 @@ cdef class LineSearch:
         Bisection then goes up to the wall, where the next Hessian will see it.
         """
         cdef double expected, ceiling, length = 1, cut = 1, too_near = 0, too_far = 1
-        cdef double rounding = self.rounding()
-        cdef bint overshot
+        cdef bint is_lower
         while length > 1e-300:
             self.propose(length)
             expected = min(0, self.slope(&self.current) + self.objective.lasso_term(self.trial.coef)
                            - self.objective.lasso_term(self.current.coef))
-            ceiling = self.current.objective + 1e-4 * expected + rounding
-            self.objective.evaluate(&self.trial, stride, hessian, True, ceiling)
-            # Rows too light to show in the loss still show in its slope.
-            overshot = (-expected < rounding and self.trial.move > 1 and not self.objective.l1
-                        and self.slope(&self.trial) > -expected)
-            if self.trial.objective <= ceiling and not overshot:
+            # A guess that gains far less than it promised has run too far to be a good start.
+            ceiling = self.current.objective + (0.15 if self.rule.is_guess else 1e-4) * expected
+            self.objective.evaluate(&self.trial, stride, hessian, True,
+                                    ceiling + self.rounding() if self.objective.firth else ceiling)
+            is_lower = (self.trial.objective <= ceiling
+                        or self.trial.objective <= ceiling + self.rounding())
+            if is_lower and not self.has_overshot(expected):
                 if too_far <= (1 + 1e-14) * length or stride > 1 or not self.is_undiminished():
                     return length
                 too_near = length
@@ -68,18 +78,26 @@ cdef class LineSearch:
                 continue
             if self.trial.move < 1e-12:
                 break
+            if self.rule.is_guess:  # to the minimum of a parabola, within limits
+                cut = 0.5 * expected / (expected + self.current.objective - self.trial.objective)
+                length *= min(cut, 0.5) if cut > 0.1 else 0.1
+                continue
             cut *= 0.1
             length *= min(0.5, max(4 / self.trial.move, cut)) if self.trial.move > 0 else cut
         return 0
 
+    cdef bint has_overshot(self, double expected) noexcept nogil:
+        """Whether rows too light to show in the loss show in its slope that it has risen."""
+        return (self.trial.move > 1 and self.objective.is_smooth()
+                and self.slope(&self.trial) > -expected and -expected < self.rounding())
+
     cdef bint is_undiminished(self) noexcept nogil:
         """Whether the objective falls about as steeply at the trial point as at the current one."""
-        return (not self.objective.l1 and not self.objective.firth
-                and self.slope(&self.trial) < 0.9 * self.slope(&self.current) < 0)
+        return self.is_plain() and self.slope(&self.trial) < 0.9 * self.slope(&self.current) < 0
 
     cdef bint is_creeping(self) noexcept nogil:
         """Whether the step went down an exponential tail, where Newton gains 1 in log-odds."""
-        return (self.trial.move >= 0.5 and not self.objective.l1 and not self.objective.firth
+        return (self.trial.move >= 0.5 and self.is_plain() and not self.rule.is_guess
                 and self.slope(&self.trial) < 0.25 * self.slope(&self.current))
 
     cdef double extrapolate(self, Py_ssize_t stride, bint hessian) except -1 nogil:

@@ -20,6 +20,7 @@ cdef class Loop:
     cdef double* start
     cdef double start_loss
     cdef double max_sweeps
+    cdef bint has_failed  # in the last line search
     cdef Py_ssize_t size, max_iter
     cdef readonly Py_ssize_t n_iter
 
@@ -48,15 +49,24 @@ cdef class Loop:
         """Minimise over the rows of this stride, in at most `limit` iterations."""
         cdef Status status = self.begin(stride)
         self.monitor.begin(stride)
+        self.has_failed = False
         while status == RUNNING:
-            if self.monitor.iteration == limit or self.objective.sweeps > self.max_sweeps:
+            if self.monitor.iteration == limit or self.is_over_budget():
                 return EXHAUSTED
-            self.n_iter += stride == 1
             self.rule.find_step(&self.line.current, self.line.step)
+            self.n_iter += stride == 1 and self.rule.begins_iteration
             status = self.monitor.judge_step()
             if status == RUNNING:
                 status = self.take_step(stride, limit - self.monitor.iteration)
         return status
+
+    cdef bint is_over_budget(self) noexcept nogil:
+        """Whether `max_sweeps` are spent; or enough to trust a forecast of as many again."""
+        if self.rule.sweeps_left:
+            return self.objective.sweeps > 2 * self.max_sweeps or (
+                self.rule.sweeps_left > self.max_sweeps
+                and self.objective.sweeps > 4 + self.max_sweeps / 4)
+        return self.objective.sweeps > self.max_sweeps
 
     cdef Status take_step(self, Py_ssize_t stride, Py_ssize_t steps_left) except? RUNNING nogil:
         """Search along the step, move there, and renew the model if that is planned.
@@ -67,10 +77,12 @@ cdef class Loop:
         if not self.monitor.is_confirming():
             plan = self.planner.plan(stride, self.monitor.move * self.planner.rate, steps_left)
         cdef double length = self.line.backtrack(stride, plan == stride)
-        if length == 0 and self.monitor.is_exact:
+        if length == 0 and (self.monitor.is_exact or self.has_failed):
             return STUCK
-        if length == 0:  # an approximate Hessian may be to blame, so try the exact one
+        self.has_failed = length == 0
+        if self.has_failed:  # an approximate Hessian may be to blame, so try the exact one
             self.planner.give_up_float32()
+            self.rule.forget()
             self.objective.evaluate(&self.line.current, stride, True, False, INFINITY)
             return self.refresh(stride, stride)
 

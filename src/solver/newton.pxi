@@ -7,6 +7,10 @@ cdef class StepRule:
     cdef Py_ssize_t size
     cdef double decrement  # step' model step: twice the gain expected of a smooth objective
     cdef bint is_guess     # the step is too rough to show that the optimum is near
+    # A rule whose steps each gain little sets these, which otherwise are True, 1 and 0.
+    cdef bint begins_iteration  # the step counts towards `max_iter`
+    cdef double remainder       # the way that is left to the optimum, in steps like this one
+    cdef double sweeps_left     # a forecast
 
     cdef int allocate(self, Arena arena) except -1:
         return 0
@@ -14,6 +18,12 @@ cdef class StepRule:
     cdef void reset(self) noexcept nogil:
         """Drop all that an earlier run has left."""
         self.forget()
+
+    cdef void resume(self, double change) noexcept nogil:
+        """Go on from the last run, with penalties whose logarithm has changed by this much."""
+
+    cdef void prepare_start(self, double* start) noexcept nogil:
+        """Replace a start by one as good that suits the rule."""
 
     cdef bint adopt(self, double* hessian) except -1 nogil:
         """Take the Hessian, which may be changed, as the model. Returns whether it is sound."""
@@ -48,7 +58,7 @@ cdef class Newton(StepRule):
         self.factor = new_cholesky(arena, self.size, self.objective.l2 == NULL,
                                    self.objective.sweeper.threads)
         self.descent = arena.take(self.size)
-        return allocate_memory(&self.memory, arena, self.size)
+        return allocate_memory(&self.memory, arena, self.objective.space, MOST_PAIRS)
 
     cdef int constrain(self, Arena arena, const double* constraints, Py_ssize_t count) except -1:
         self.n_constraints = count
@@ -102,7 +112,7 @@ cdef class Newton(StepRule):
         remember_step(&self.memory, before, after)
 
     cdef void forget(self) noexcept nogil:
-        self.memory.n_learnt = 0
+        self.memory.count = 0
 
     cdef int find_step(self, const Point* at, double* step) except -1 nogil:
         cdef Py_ssize_t j

@@ -2,26 +2,21 @@
 #
 #     loss + sum_j (l1[j] |coef[j]| + l2[j] / 2 coef[j]^2) - firth / 2 log det(X'WX)
 #
-# Coefficients go class after class. Parameters that are not columns, such as cutpoints, come last.
+# within bounds. Coefficients go equation after equation if the Hessian is formed, and otherwise
+# column after column. Parameters that are not columns, such as cutpoints, come last.
 
-cdef inline void rescale(double* vector, double factor, Py_ssize_t size) noexcept nogil:
-    cdef Py_ssize_t j
-    for j in range(size):
-        vector[j] *= factor
-
+cdef enum:
+    MOST_LOG_ODDS = 1 << 23  # that a point keeps, to save the sweep's projection of a step
 
 cdef struct Point:
     double* coef
     double* step           # that led here; it directly follows coef, as a sweep wants it
     double* loss_gradient
     double* gradient       # of all of the objective but the L1 term
+    double* log_odds       # of the rows, or NULL
+    const double* earlier_log_odds  # at the point that the step left
     double loss, objective
     double move            # the largest change in log-odds that the step made
-
-
-cdef Point new_point(Arena arena, Py_ssize_t size) except *:
-    cdef double* memory = arena.take(4 * size)
-    return Point(memory, memory + size, memory + 2 * size, memory + 3 * size, 0, 0, 0)
 
 
 @cython.final
@@ -38,7 +33,10 @@ cdef class RemoteSweeper(Sweeper):
     cdef int call_back(self, double* out) except -1 with gil:
         cdef const Request* request = &self.job.request
         cdef Py_ssize_t size = self.job.layout.size, scattered = self.job.data.x.n_scattered
+        cdef Py_ssize_t width = self.job.layout.width, count = self.job.data.n_equations
         coef = copy_of(request.coef, size * (1 + request.has_step))
+        if request.interleaved:
+            coef = transposed(coef, width, count)
         options = {"floor": request.floor, "extents": request.extents,
                    "hessian": request.hessian == FULL_HESSIAN,
                    "diagonal": request.hessian == DIAGONAL_HESSIAN}
@@ -51,8 +49,20 @@ cdef class RemoteSweeper(Sweeper):
             options["inner"] = copy_of(request.inner, scattered * scattered)
             options["firth"] = request.firth
         cdef Sums sums = <Sums?>self.callback(**options)
-        copy(out, doubles_in(sums.values, self.job.layout.length), self.job.layout.length)
+        cdef const Layout* layout = &self.job.layout
+        copy(out, doubles_in(sums.values, layout.length), layout.length)
+        if request.interleaved:
+            copy(out + layout.gradient,
+                 doubles_in(transposed(sums.gradient, count, width), size), size)
+            if request.hessian == DIAGONAL_HESSIAN:
+                moments = transposed(copy_of(out + layout.hessian, 2 * size), count, width)
+                copy(out + layout.hessian, doubles_in(moments, 2 * size), 2 * size)
         return 0
+
+
+cdef transposed(vectors, Py_ssize_t n_rows, Py_ssize_t n_columns):
+    """Transpose each of the row-major matrices that lie end to end in a 1-D array."""
+    return vectors.reshape(-1, n_rows, n_columns).transpose(0, 2, 1).ravel()
 
 
 @cython.final
@@ -65,14 +75,21 @@ cdef class Objective:
     cdef Py_ssize_t intercept    # its place in each block, or -1
     cdef Hessian kind            # of Hessian that the step rule takes
     cdef double total_weight
-    cdef double* l1              # NULL if there is no such term
-    cdef double* l2              # likewise
+    cdef double tolerance        # the move at which the loop stops
+    cdef Space space
+    cdef Kinks kinks             # all NULL if the objective is smooth
+    cdef double* l2              # NULL if there is no ridge
+    cdef bint has_l1, has_fixed, is_remote
     cdef double firth
     cdef uint8_t* fixed_at_zero
     cdef double* sums
     cdef double* hessian         # from the last sweep, if it made one, with the ridge added
     cdef double* extents         # the most that a unit of each coefficient adds to a log-odds
     cdef double* cache           # each row's curvature, for products with rows in memory
+    cdef double* residuals       # each row's, from the last sweep; NULL unless they are wanted
+    cdef double* curvatures      # likewise, while `wants_curvatures`
+    cdef bint wants_curvatures
+    cdef Buffer curvature_memory
     cdef Cholesky information    # Firth's X'WX
     cdef double* root
     cdef double* inner
@@ -86,30 +103,58 @@ cdef class Objective:
         cdef Py_ssize_t scattered = job.data.x.n_scattered
         self.kind = job.request.hessian = kind
         job.request.extents = True
+        job.request.interleaved = kind == DIAGONAL_HESSIAN and job.data.n_equations > 1
         job.layout = lay_out_sums(job)
         self.size, self.width, self.stride = job.layout.size, job.layout.width, job.layout.stride
+        self.space = Space(self.size, self.sweeper.threads)
+        self.is_remote = isinstance(self.sweeper, RemoteSweeper)
         self.n_equations = job.data.n_equations
         self.intercept = scattered if job.data.intercept else -1
         self.sums = arena.take(job.layout.length)
         self.extents = arena.take(self.size)
         self.fixed_at_zero = <uint8_t*>arena.take(self.size // 8)
-        if kind == DIAGONAL_HESSIAN and not isinstance(self.sweeper, RemoteSweeper):
-            self.cache = arena.take(job.data.x.n_rows * self.n_equations)
+        if kind == DIAGONAL_HESSIAN:
+            self.curvature_memory = Buffer()
         if self.firth:
             self.information = new_cholesky(arena, self.size, True, self.sweeper.threads)
             self.root = arena.take((self.size - scattered) * self.size)
             self.inner = arena.take(scattered * scattered)
         return 0
 
-    cdef inline bint is_penalised(self) noexcept nogil:
-        return self.l1 != NULL or self.l2 != NULL
+    cdef Point new_point(self, Arena arena) except *:
+        cdef Py_ssize_t size = self.size, count = self.n_predictions()
+        cdef double* memory = arena.take(4 * size)
+        cdef Point point = Point(memory, memory + size, memory + 2 * size, memory + 3 * size,
+                                 NULL, NULL, 0, 0, 0)
+        if self.kind == DIAGONAL_HESSIAN and not self.is_remote and count <= MOST_LOG_ODDS:
+            point.log_odds = arena.take(count)
+        return point
+
+    cdef inline Py_ssize_t n_predictions(self) noexcept nogil:
+        return self.sweeper.job.data.x.n_rows * self.n_equations
+
+    cdef inline bint is_smooth(self) noexcept nogil:
+        return self.kinks.l1 == NULL
+
+    cdef inline bint is_restrained(self) noexcept nogil:
+        """Whether there is a penalty, or there are bounds."""
+        return self.l2 != NULL or not self.is_smooth()
+
+    cdef inline bint is_symmetric(self) noexcept nogil:
+        """Whether every class has an equation, so that only their differences affect the loss."""
+        return 1 < self.n_equations == self.sweeper.job.data.n_classes
 
     cdef void spread(self, const double* by_column, double extra, double* out) noexcept nogil:
         """Give each coefficient its column's value, and `extra` to those that have no column."""
-        cdef Py_ssize_t j
-        for j in range(self.n_equations):
-            copy(out + j * self.width, by_column, self.width)
-        for j in range(self.n_equations * self.width, self.size):
+        cdef Py_ssize_t j, k, count = self.n_equations
+        if self.sweeper.job.request.interleaved:
+            for j in range(self.width):
+                for k in range(j * count, (j + 1) * count):
+                    out[k] = by_column[j]
+        else:
+            for k in range(count):
+                copy(out + k * self.width, by_column, self.width)
+        for j in range(count * self.width, self.size):
             out[j] = extra
 
     cdef double sweep(self, Point* at, Py_ssize_t stride, bint hessian, bint has_step,
@@ -119,7 +164,13 @@ cdef class Objective:
         cdef const Layout* layout = &self.sweeper.job.layout
         cdef Py_ssize_t j
         request.task = LIKELIHOOD
-        request.coef, request.has_step = at.coef, has_step
+        request.coef, request.has_step = at.coef, has_step and at.log_odds == NULL
+        request.log_odds, request.residuals, request.curvatures = at.log_odds, self.residuals, NULL
+        request.earlier_log_odds = at.earlier_log_odds if has_step else NULL
+        if self.wants_curvatures:
+            request.curvatures = self.curvatures = <double*>self.curvature_memory.reserve(
+                sizeof(double) * self.n_predictions())
+            clear(self.curvatures, self.n_predictions())  # deleted rows are not written
         request.stride, request.extents, request.cache = stride, extents, self.cache
         request.hessian = self.kind if hessian else NO_HESSIAN
         self.sweeper.run(self.sums)
@@ -143,8 +194,8 @@ cdef class Objective:
     cdef double lasso_term(self, const double* coef) noexcept nogil:
         cdef double total = 0
         cdef Py_ssize_t j
-        for j in range(self.size if self.l1 else 0):
-            total += self.l1[j] * fabs(coef[j])
+        for j in range(self.size if self.has_l1 else 0):
+            total += self.kinks.l1[j] * fabs(coef[j])
         return total
 
     cdef int evaluate(self, Point* at, Py_ssize_t stride, bint hessian, bint has_step,
@@ -156,15 +207,11 @@ cdef class Objective:
         cdef const Layout* layout = &self.sweeper.job.layout
         cdef bint firth = self.firth and stride == 1
         cdef double scale = self.sweep(at, stride, hessian or firth, has_step, not has_step)
-        cdef Py_ssize_t j
         at.move = self.sums[<int>MOVE]
         at.loss = scale * self.sums[layout.totals + LOSS]
-        for j in range(self.size):
-            at.loss_gradient[j] = scale * self.sums[layout.gradient + j]
-            at.gradient[j] = self.l2[j] * at.coef[j] if self.l2 else 0
-        at.objective = (at.loss + kernels.dot(at.gradient, at.coef, self.size) / 2
-                        + self.lasso_term(at.coef))
-        kernels.add_multiple(at.gradient, 1, at.loss_gradient, self.size)
+        combine(self.space, at.loss_gradient, scale, self.sums + layout.gradient, 0, NULL)
+        at.objective = at.loss + self.lasso_term(at.coef) + add_product(
+            self.space, at.gradient, at.loss_gradient, self.l2, at.coef) / 2
         if firth and isfinite(at.loss):
             self.add_firth(at, ceiling)
         return 0
@@ -209,12 +256,11 @@ cdef class Objective:
     cdef int multiply(self, const double* vector, double* out) except -1 nogil:
         """Set out to the Hessian, where it was last evaluated on all rows, times the vector."""
         cdef Request* request = &self.sweeper.job.request
-        cdef Py_ssize_t j
+        request.log_odds = request.residuals = request.curvatures = NULL
+        request.earlier_log_odds = NULL
         request.task, request.hessian, request.coef = PRODUCT, NO_HESSIAN, vector
         request.has_step = request.extents = False
         self.sweeper.run(self.sums)
         self.sweeps += 1
-        cdef const double* product = self.sums + self.sweeper.job.layout.gradient
-        for j in range(self.size):
-            out[j] = product[j] + (self.l2[j] * vector[j] if self.l2 else 0)
+        add_product(self.space, out, self.sums + self.sweeper.job.layout.gradient, self.l2, vector)
         return 0

@@ -1,66 +1,168 @@
-# The step rule for an L1 penalty, when the Hessian costs too much.
+# The step rule for an L1 term or bounds, when the Hessian costs too much.
 
 cdef enum:
-    MOST_ORTHANTS = 50  # that one step visits
+    MOST_ORTHANTS = 50            # that one step visits
+cdef double FORCING = 0.2         # the share of its residual that conjugate gradients may leave
+cdef double NEIGHBOUR_PRICE = 15  # sweeps that pass before neighbours are worth finding
+cdef double NEIGHBOUR_DRIFT = 1   # the distance after which they are outdated
 
 
-cdef double cheapest_shift(const double* values, Py_ssize_t stride, Py_ssize_t end, double l1,
+cdef double cheapest_shift(const double* values, Py_ssize_t count, double l1,
                            double l2) noexcept nogil:
-    """The constant whose sum with every stride-th value has the least penalty."""
-    cdef double value, slope, bend, kink, side = 1, shift = 0
+    """The constant whose sum with each of the values has the least penalty."""
+    cdef double value, slope, kink, side = 1, shift = 0
     cdef Py_ssize_t k
     while True:
-        slope, bend, kink = 0, 0, INFINITY
-        for k from 0 <= k < end by stride:
+        slope, kink = 0, INFINITY
+        for k in range(count):
             value = side * values[k] + shift
             slope += (l1 if value >= 0 else -l1) + l2 * value
-            bend += l2
             if value < 0:
                 kink = min(kink, -side * values[k])
         if not slope < -1e-9 * l1:
             if shift or side < 0:
                 return side * shift
             side = -1
-        elif -slope < bend * (kink - shift):
-            return side * (shift - slope / bend)
+        elif -slope < count * l2 * (kink - shift):
+            return side * (shift - slope / (count * l2))
         else:
             shift = kink
 
 
 @cython.final
-cdef class OrthantwiseNewtonCG(ConjugateGradientRule):
+cdef class OrthantwiseNewtonCG(StepRule):
     """Minimises the quadratic model plus the L1 term, which is smooth within an orthant.
 
-    It solves in the one that the gradient leads into, stops at zero any coefficient that would
-    leave it, and repeats.
+    Conjugate gradients, at one sweep each, solve on the face that the gradient leads into. Any
+    coefficient that would leave it stops at its kink, and the search repeats from there (Byrd,
+    Chin, Nocedal and Oztoprak 2016, A family of second-order methods for convex l1-regularized
+    optimization). With no kinks this is truncated Newton, the last resort of a wide ridge.
     """
 
-    cdef double* target  # the coefficients that the step leads to
-    cdef double* slope   # the model's gradient there
-    cdef double caution  # scales the damping; it rises when a step has to be shortened
-    cdef bint is_crawling  # steps have stopped shrinking, and gain next to nothing
+    cdef const Kinks* kinks
+    cdef Preconditioner preconditioner
+    cdef Neighbours neighbours  # or None
+    cdef double* target         # the coefficients that the step leads to
+    cdef double* slope          # the model's gradient there
+    cdef double* landing_point  # a candidate for the next target
+    cdef double* descent
+    cdef double* residual
+    cdef double* direction
+    cdef double* product
+    cdef double* damping        # added to the Hessian's diagonal
+    cdef double caution         # scales the damping; it rises when a step has to be shortened
+    cdef double flattest
+    cdef double unit            # takes a decrement to a squared distance
+    cdef double drift           # the distance gone since the neighbours were found
+    cdef Py_ssize_t n_products  # made since then
+    cdef bint is_crawling       # steps have stopped shrinking, and gain next to nothing
 
     cdef int allocate(self, Arena arena) except -1:
-        self.damping = arena.take(self.size)
-        self.target = arena.take(self.size)
-        self.slope = arena.take(self.size)
-        return ConjugateGradientRule.allocate(self, arena)
+        self.kinks = &self.objective.kinks
+        self.preconditioner = Preconditioner.__new__(Preconditioner)
+        self.preconditioner.allocate(arena, self.objective)
+        self.target, self.slope = arena.take(self.size), arena.take(self.size)
+        self.descent, self.residual = arena.take(self.size), arena.take(self.size)
+        self.direction, self.product = arena.take(self.size), arena.take(self.size)
+        self.damping, self.landing_point = arena.take(self.size), arena.take(self.size)
+        if not self.objective.is_remote:
+            self.objective.cache = arena.take(self.objective.n_predictions())
+        cdef const Predictors* x = &self.objective.sweeper.job.data.x
+        if (x.indptr != NULL and self.objective.n_equations == 1 and not self.objective.is_remote
+                and 10 * x.n_scattered < x.indptr[x.n_rows] and x.n_rows < INT32_MAX):
+            self.neighbours = Neighbours.__new__(Neighbours)
+            self.neighbours.allocate(arena, self.objective)
+            self.preconditioner.correlations = self.neighbours
+        return 0
 
     cdef void reset(self) noexcept nogil:
-        self.caution, self.is_crawling, self.decrement = 0.3, False, 0
+        self.caution, self.drift, self.n_products = 0.3, INFINITY, 0
+        if self.neighbours is not None:
+            self.neighbours.n_linked, self.neighbours.is_built = 0, False
+        self.resume(0)
 
-    cdef inline double beyond_orthant(self, Py_ssize_t j, double change) noexcept nogil:
-        """Where this change takes a coefficient of the target, if that is past 0; else 0."""
-        cdef double side = self.target[j] if self.target[j] else self.descent[j]
-        cdef double landing = self.target[j] + change
-        return (self.objective.l1[j] > 0) * (min(landing, 0) if side > 0 else max(landing, 0))
+    cdef void resume(self, double change) noexcept nogil:
+        self.is_crawling, self.decrement, self.objective.kind = False, 0, DIAGONAL_HESSIAN
+
+    cdef bint adopt(self, double* hessian) except -1 nogil:
+        if self.objective.kind == DIAGONAL_HESSIAN:
+            self.preconditioner.adopt(hessian)
+        return True
+
+    cdef double find_descent(self) except -1 nogil:
+        """Set the steepest descent at the target and the first direction; return their product."""
+        cdef const double* diagonal = self.preconditioner.diagonal
+        cdef Py_ssize_t j
+        cdef double value, descent, curvature
+        for j in range(self.size):
+            value, curvature = self.target[j], diagonal[j]
+            descent = self.descent[j] = steepest_descent(self.kinks, j, value, self.slope[j])
+            # A large coefficient may have lost its curvature. It stops at 0 in any case, so it is
+            # aimed only as far again.
+            if self.kinks.l1[j] and descent * value < 0 and (
+                    fabs(value) * self.objective.extents[j] > 4):
+                curvature = max(curvature, -0.5 * descent / value)
+            self.damping[j] = curvature - diagonal[j]
+            self.preconditioner.scale[j] = (descent != 0 or is_free(self.kinks, j, value)) / sqrt(
+                max(curvature, 1e-200))
+        self.flattest = self.preconditioner.flattest()
+        if self.neighbours is not None:
+            if self.n_products > NEIGHBOUR_PRICE and self.drift > NEIGHBOUR_DRIFT:
+                self.neighbours.build(self.objective.cache)
+                self.drift, self.n_products = 0, -4 * <Py_ssize_t>NEIGHBOUR_PRICE
+            self.neighbours.confine(self.preconditioner.scale)
+        copy(self.residual, self.descent, self.size)
+        self.preconditioner.solve(self.residual, self.direction)
+        return fabs(kernels.dot(self.residual, self.direction, self.size))
+
+    cdef double conjugate_gradients(self, double first, double* step) except -1 nogil:
+        """Go on from `find_descent`, which gave `first`. Returns the step's decrement."""
+        cdef Space space = self.objective.space
+        cdef Py_ssize_t iteration
+        cdef double curvature, length, following, gain, distance
+        cdef double current = first, decrement = 0, tolerance = self.objective.tolerance
+        clear(step, self.size)
+        for iteration in range(1, 1001):
+            if not current > 0:
+                break
+            self.objective.multiply(self.direction, self.product)
+            self.n_products += 1
+            add_product(space, self.product, self.product, self.damping, self.direction)
+            curvature = inner(space, self.direction, self.product)
+            if not curvature > 0:
+                break
+            length = current / curvature
+            gain = length * current
+            decrement += gain
+            accumulate(space, step, length, self.direction)
+            accumulate(space, self.residual, -length, self.product)
+            self.preconditioner.solve(self.residual, self.product)
+            following = inner(space, self.residual, self.product)
+            # Both the residual and the gain must show that the solve is good enough. A step so
+            # small that it may be the last must leave nothing in a flat direction.
+            distance = sqrt(self.unit * decrement)
+            if following < FORCING * FORCING * first and gain * iteration < decrement and (
+                    distance > 5 * tolerance
+                    or sqrt(self.unit * following) < FLAT_MARGIN * tolerance * self.flattest):
+                break
+            if iteration % 4 == 0 and self.is_wasted(step, decrement):
+                break
+            combine(space, self.direction, following / current, self.direction, 1, self.product)
+            current = following
+        return decrement
+
+    cdef inline double landing(self, Py_ssize_t j, double change) noexcept nogil:
+        """Where this change takes a coefficient of the target, if it stops at a kink."""
+        cdef double limit = edge(self.kinks, j, self.target[j], self.descent[j], change)
+        return min(self.target[j] + change, limit) if change > 0 else max(
+            self.target[j] + change, limit)
 
     cdef bint is_wasted(self, const double* step, double decrement) noexcept nogil:
-        """Whether much of a step from the target lies outside its orthant."""
+        """Whether much of a step from the target lies beyond the kinks."""
         cdef Py_ssize_t j
         cdef double beyond, total = 0
         for j in range(self.size):
-            beyond = self.beyond_orthant(j, step[j])
+            beyond = self.target[j] + step[j] - self.landing(j, step[j])
             total += self.preconditioner.diagonal[j] * beyond * beyond
         return total > 0.25 * decrement
 
@@ -68,79 +170,114 @@ cdef class OrthantwiseNewtonCG(ConjugateGradientRule):
         """Move the target as far along a step as lowers the model. Returns twice the gain."""
         cdef Py_ssize_t j
         cdef double gain, length = 1
+        cdef bint is_cut
         while length > 1e-12:
+            is_cut = length < 1
             for j in range(self.size):
-                self.direction[j] = (-self.target[j] if self.beyond_orthant(j, length * step[j])
-                                     else length * step[j])
-            self.objective.multiply(self.direction, self.product)
-            gain = (2 * kernels.dot(self.direction, self.descent, self.size)
-                    - kernels.dot(self.direction, self.product, self.size))
+                self.landing_point[j] = self.landing(j, length * step[j])
+                is_cut |= self.landing_point[j] != self.target[j] + step[j]
+            gain = self.measure_gain(NULL if is_cut else <double*>step)
+            if is_cut and self.neighbours is not None and self.neighbours.is_built:
+                accumulate(self.objective.space, self.product, 1, self.slope)
+                self.neighbours.descend_by_coordinates(self.product, self.landing_point)
+                gain = self.measure_gain(NULL)
             if gain > 0:
-                kernels.add_multiple(self.target, 1, self.direction, self.size)
-                kernels.add_multiple(self.slope, 1, self.product, self.size)
+                copy(self.target, self.landing_point, self.size)
+                accumulate(self.objective.space, self.slope, 1, self.product)
                 self.caution = min(max(self.caution * (0.5 if length == 1 else 4), 1e-6), 100)
                 return gain
             length *= 0.3
         return 0
+
+    cdef double measure_gain(self, const double* solved) except? -1 nogil:
+        """Twice the model's fall from the target to the landing point. Sets the slope's change.
+
+        If the way there is the step that conjugate gradients `solved` for, that needs no sweep.
+        """
+        cdef Py_ssize_t j
+        cdef double way, gain = 0
+        if solved == NULL:
+            combine(self.objective.space, self.direction, 1, self.landing_point, -1, self.target)
+            self.objective.multiply(self.direction, self.product)
+        for j in range(self.size):
+            if solved != NULL:
+                self.product[j] = self.descent[j] - self.residual[j] - self.damping[j] * solved[j]
+            way = self.direction[j] if solved == NULL else solved[j]
+            if self.landing_point[j] * self.target[j] > 0:  # no digit is lost to cancellation
+                gain -= way * (self.slope[j] + copysign(self.kinks.l1[j], self.target[j]))
+            else:
+                gain -= way * self.slope[j] + self.kinks.l1[j] * (
+                    fabs(self.landing_point[j]) - fabs(self.target[j]))
+            gain -= way * self.product[j] / 2
+        return 2 * gain
 
     cdef void shift_classes(self) noexcept nogil:
         """Add to each column's coefficients in all classes the constant that the penalty prefers.
 
         The loss is flat that way, and damped steps would only crawl along it.
         """
-        cdef Py_ssize_t j, k, width = self.objective.width
+        cdef Py_ssize_t first, j, count = self.objective.n_equations
         cdef double shift, l2
-        for j in range(width):
-            l2 = self.objective.l2[j] if self.objective.l2 else 0
-            shift = cheapest_shift(self.target + j, width, self.size, self.objective.l1[j], l2)
-            if shift:
-                for k from j <= k < self.size by width:
-                    self.target[k] += shift
-                    self.slope[k] += l2 * shift
+        for first from 0 <= first < count * self.objective.width by count:
+            l2 = self.objective.l2[first] if self.objective.l2 else 0
+            shift = cheapest_shift(self.target + first, count, self.kinks.l1[first], l2)
+            for j in range(first, first + count if shift else first):
+                shift = min(max(shift, self.kinks.lower[j] - self.target[j]),
+                            self.kinks.upper[j] - self.target[j])
+            for j in range(first, first + count if shift else first):
+                self.target[j] = shifted(self.kinks, j, self.target[j], shift)
+                self.slope[j] += l2 * shift
 
     cdef bint is_balanced(self) noexcept nogil:
-        """Whether the point is optimal under penalties within a millionth of the given one.
+        """Whether the point is optimal under penalties within a millionth of the given ones.
 
         Rare levels can leave a valley along which the penalty is constant and the loss falls ever
         more slowly, so that moves never become small.
         """
         cdef Py_ssize_t j
-        cdef double strongest = 0
+        cdef double weakest = INFINITY
         for j in range(self.size):
-            strongest = max(strongest, self.objective.l1[j])
+            weakest = min(weakest, self.kinks.l1[j] or INFINITY)
         for j in range(self.size):
-            if not fabs(self.descent[j]) <= 1e-6 * (self.objective.l1[j] or strongest):
+            if not fabs(self.descent[j]) <= 1e-6 * (self.kinks.l1[j] or weakest):
                 return False
-        return True
+        return self.objective.has_l1
 
     cdef int find_step(self, const Point* at, double* step) except -1 nogil:
         cdef Py_ssize_t j, _round
-        cdef double first = self.find_descent(at.coef, at.gradient), current = first, gain
-        cdef double last = self.decrement
-        self.unit = 3 / max(at.objective, 1e-300)
-        if self.is_crawling and self.is_balanced():
-            clear(step, self.size)
-            self.decrement = 0
-            return 0
+        cdef double gain, last = self.decrement
         copy(self.target, at.coef, self.size)
         copy(self.slope, at.gradient, self.size)
-        self.decrement = 0
+        cdef double first = self.find_descent(), current = first
+        self.unit, self.decrement = 3 / max(at.objective, 1e-300), 0
+        if self.is_crawling and self.is_balanced():
+            clear(step, self.size)
+            return 0
         for _round in range(MOST_ORTHANTS):
             # The Hessian may be singular, so add a share of its diagonal that fades near the end.
-            kernels.add_multiple(self.damping, self.caution * min(sqrt(self.unit * current), 1),
-                                 self.preconditioner.diagonal, self.size)
-            self.solve(current, step)
+            accumulate(self.objective.space, self.damping,
+                       self.caution * min(sqrt(self.unit * current), 1),
+                       self.preconditioner.diagonal)
+            self.conjugate_gradients(current, step)
             gain = self.advance(step)
             self.decrement += gain
-            if self.size > self.objective.width:
+            if self.objective.is_symmetric():
                 self.shift_classes()
-            current = self.find_descent(self.target, self.slope)
+            current = self.find_descent()
             if current <= 0.05 * first and gain < 0.1 * self.decrement or not gain > 0 or (
                     self.unit * self.decrement > 0.3
                     or self.unit * gain < 1e-16 and gain > 1e-6 * current):
                 break
         self.is_crawling = 0 < 0.01 * last < self.decrement < 1e-10 / self.unit
-        self.check_progress(current)
+        self.drift += sqrt(self.unit * self.decrement)
+        # Keep a solve that broke down, and so went nowhere, from passing for the optimum.
+        if self.unit * self.decrement < 1e-10 and not (
+                self.unit * current < 1e-14 or self.decrement > 1e-7 * current):
+            self.decrement = NAN
+        combine(self.objective.space, step, 1, self.target, -1, at.coef)
+        # A short step leaves the diagonal as it is, and the next sweep is cheaper without it.
+        self.objective.kind = NO_HESSIAN
         for j in range(self.size):
-            step[j] = self.target[j] - at.coef[j]
+            if fabs(step[j]) * self.objective.extents[j] > 0.05:
+                self.objective.kind = DIAGONAL_HESSIAN
         return 0

@@ -1,147 +1,166 @@
 # A cheap stand-in for the inverse of a Hessian that is never formed. It affects only the speed.
+#
+# Without a Hessian, vectors go column after column: coefficient j * n_equations + k is column j's
+# in equation k.
+
+# The error in a flat direction shows in the gradient only in proportion to that flatness. The last
+# step may leave there up to this many times the tolerance.
+cdef double FLAT_MARGIN = 500
+
+
+# Where columns overlap, the ridge holds up more directions than the diagonal shows, so it is added
+# this many more times.
+cdef double RIDGE_EMPHASIS = 3
+
+
+cdef class Correlations:
+    """An approximate inverse of the Hessian, once its diagonal has been scaled to 1."""
+
+    cdef int decorrelate(self, double* vector) except -1 nogil:
+        return 0
+
 
 @cython.final
 cdef class Preconditioner:
-    """The Hessian's diagonal, with what can be learnt cheaply of how the columns overlap.
+    """Frees the columns from the intercept by centring, scales them, and may decorrelate them.
 
-    Two kinds of change alter only the penalty, so a ridge's optimum has no part in them, and steps
-    are kept clear of them: adding one vector to every class of a multinomial, and moving a
-    constant from the intercept to every level of a factor.
+    Adding one value to a column's coefficients in every class of a multinomial alters only the
+    penalty. A ridge's optimum has no part in such changes, so its steps are kept clear of them.
     """
 
     cdef Objective objective
-    cdef Py_ssize_t size, width, intercept  # the last is its place in each class, or -1
+    cdef Py_ssize_t size, width, count  # the last is that of equations
     cdef double* diagonal
     cdef double* scale          # 1 / sqrt(diagonal) where a coefficient may move, else 0
     cdef double* means          # of the columns under the curvature; 0 where they are not centred
-    cdef double* class_mean     # room for it in a multinomial ridge; or NULL
-    cdef Py_ssize_t* factors    # the first column of each, and one past its last
-    cdef Py_ssize_t n_factors
-    cdef Cholesky correlations  # of size 0 if there are none
+    cdef double* pulls          # the intercepts' residuals
+    cdef double* spills         # what each piece of the columns takes from each intercept
+    cdef Py_ssize_t n_centred   # columns; the correlations take care of the rest
+    cdef bint centres_classes
+    cdef Correlations correlations  # or None
 
     cdef int allocate(self, Arena arena, Objective objective) except -1:
-        cdef const Data* data = objective.sweeper.job.data
         self.objective, self.size, self.width = objective, objective.size, objective.width
-        self.intercept = objective.intercept
-        self.diagonal = arena.take(self.size)
-        self.scale = arena.take(self.size)
-        self.means = arena.take(self.size)
-        self.factors = <Py_ssize_t*>arena.take(data.x.n_scattered)
-        if self.size > self.width and not objective.l1:
-            self.class_mean = arena.take(self.width)
-        return 0
-
-    cdef int correlate(self, Arena arena, const double[:, ::1] correlations) except -1:
-        cdef Py_ssize_t i, width = self.width
-        if not correlations.shape[0] == correlations.shape[1] == width:
-            raise ValueError("the correlations have the wrong shape")
-        self.correlations = new_cholesky(arena, width, True)
-        cdef double* matrix = self.correlations.upper
-        for i in range(width):
-            copy(matrix + i * self.correlations.stride, &correlations[i, 0], i)
-            matrix[i * (self.correlations.stride + 1)] = 1 + 1e-9
-        if decompose(&self.correlations, matrix, NULL, 0):
-            self.correlations.size = 0
+        self.count, self.n_centred = objective.n_equations, objective.width
+        self.diagonal, self.scale = arena.take(self.size), arena.take(self.size)
+        self.means, self.pulls = arena.take(self.size), arena.take(self.count)
+        self.spills = arena.take(N_PIECES * round_up(self.count, 8))
+        self.centres_classes = objective.is_symmetric() and objective.is_smooth()
         return 0
 
     cdef void adopt(self, const double* moments) noexcept nogil:
         """Take the sums of a DIAGONAL_HESSIAN."""
-        cdef Py_ssize_t first
-        copy(self.diagonal, moments, self.size)
-        if self.intercept < 0 or self.correlations.size:
-            return
-        for first from 0 <= first < self.size by self.width:
-            if not self.objective.fixed_at_zero[first + self.intercept]:
-                self.centre_columns(first, moments + self.size + first)
+        cdef Py_ssize_t i
+        if self.size < LONG_VECTOR:
+            self.adopt_range(moments, 0, self.width)
+        else:
+            for i in prange(N_PIECES, schedule="static", num_threads=self.team()):
+                self.adopt_range(moments, piece_start(self.width, i),
+                                 piece_start(self.width, i + 1))
+        for i in range(self.width * self.count, self.size):
+            self.diagonal[i], self.scale[i] = moments[i], 1 / sqrt(max(moments[i], 1e-200))
 
-    cdef void centre_columns(self, Py_ssize_t first, const double* sums) noexcept nogil:
-        """Treat one class's columns as centred, which frees them from its intercept."""
-        cdef double* diagonal = self.diagonal + first
-        cdef double* means = self.means + first
-        cdef double total = max(diagonal[self.intercept], 1e-200)
-        cdef Py_ssize_t j, f = 0
-        for j in range(self.width):
-            means[j] = sums[j] / total
-        means[self.intercept] = 0
-        if first == 0 and not self.objective.l1:
-            self.find_factors(total)
-        for j in range(self.width):
-            f += f < self.n_factors and j == self.factors[2 * f + 1]
-            if f == self.n_factors or j < self.factors[2 * f]:  # a factor is centred as a whole
-                diagonal[j] = max(diagonal[j] - sums[j] * means[j], 1e-8 * diagonal[j])
+    cdef inline int team(self) noexcept nogil:
+        return team_size(self.objective.space.threads, self.size)
 
-    cdef void find_factors(self, double total) noexcept nogil:
-        """Note the runs of columns of 0 and 1 whose means add to 1. A false one does no harm."""
-        cdef Py_ssize_t j, first = 0
-        cdef double share = 0
-        self.n_factors = 0
-        for j in range(self.intercept):
-            if not (fabs(self.diagonal[j] - self.objective.l2[j] - total * self.means[j])
-                    <= 1e-9 * self.diagonal[j]):
-                first, share = j + 1, 0
-                continue
-            share += self.means[j]
-            while share > 1 + 1e-9 and first < j:
-                share -= self.means[first]
-                first += 1
-            if share > 1 - 1e-9:
-                if first < j:
-                    self.factors[2 * self.n_factors] = first
-                    self.factors[2 * self.n_factors + 1] = j + 1
-                    self.n_factors += 1
-                first, share = j + 1, 0
+    cdef void adopt_range(self, const double* moments, Py_ssize_t first,
+                          Py_ssize_t last) noexcept nogil:
+        cdef Py_ssize_t j, k, i, intercept = self.objective.intercept
+        cdef const double* sums = moments + self.size
+        cdef const uint8_t* fixed = self.objective.fixed_at_zero
+        cdef double mean, curvature
+        for j in range(first, last):
+            for k in range(self.count):
+                i, mean = j * self.count + k, 0
+                if j != intercept >= 0 and j < self.n_centred and (
+                        not fixed[intercept * self.count + k]):
+                    mean = sums[i] / max(moments[intercept * self.count + k], 1e-200)
+                self.means[i] = mean
+                self.diagonal[i] = max(moments[i] - sums[i] * mean, 1e-8 * moments[i])
+                curvature = self.diagonal[i]
+                if self.objective.l2 and self.correlations is None:
+                    curvature += RIDGE_EMPHASIS * self.objective.l2[i]
+                self.scale[i] = (not fixed[i]) / sqrt(max(curvature, 1e-200))
 
-    cdef void centre_classes(self, double* vector) noexcept nogil:
-        if self.class_mean == NULL:
-            return
-        cdef Py_ssize_t c, width = self.width, classes = self.size // width
-        clear(self.class_mean, width)
-        for c in range(classes):
-            kernels.add_multiple(self.class_mean, 1.0 / classes, vector + c * width, width)
-        for c in range(classes):
-            kernels.add_multiple(vector + c * width, -1, self.class_mean, width)
-
-    cdef void solve_factor(self, Py_ssize_t first, Py_ssize_t last, const double* residual,
-                           double pull, double* out) noexcept nogil:
-        """Solve exactly for contrasts between levels. `pull` is the intercept's residual."""
-        cdef double mean = 0, trace = 0, drift = 0, give = 1e-300
+    cdef double flattest(self) noexcept nogil:
+        """A guess at the least eigenvalue, once the diagonal is scaled to 1."""
+        cdef const double* l2 = self.objective.l2
+        cdef double ridge = 0, trace = 1e-300
         cdef Py_ssize_t j
-        for j in range(first, last):
-            out[j] = residual[j] - self.means[j] * pull
-            mean += out[j]
-            trace += self.diagonal[j]
-        for j in range(first, last):
-            out[j] = self.scale[j] * (out[j] - mean / (last - first)) * self.scale[j]
-            drift += out[j]
-            give += self.scale[j] * self.means[j] * self.scale[j]
-        for j in range(first, last):
-            out[j] += mean / trace - self.scale[j] * self.means[j] * self.scale[j] / give * drift
+        for j in range(self.size if l2 else 0):
+            if l2[j] and self.scale[j]:
+                ridge += l2[j]
+                trace += self.diagonal[j]
+        return max(ridge / trace, 1e-3 if self.objective.has_l1 else 1e-8)
 
-    cdef void solve_class(self, Py_ssize_t first, const double* residual,
-                          double* out) noexcept nogil:
+    cdef void centre_classes(self, double* vector, Py_ssize_t first,
+                             Py_ssize_t last) noexcept nogil:
+        """Centre these columns' coefficients, unless one of them is fixed in place of that."""
+        cdef Py_ssize_t j, k, count = self.count
+        cdef const uint8_t* fixed = self.objective.fixed_at_zero
+        cdef double total
+        for j in range(first, last if self.centres_classes else first):
+            if self.objective.has_fixed and memchr(fixed + j * count, True, count):
+                continue
+            total = 0
+            for k in range(j * count, (j + 1) * count):
+                total += vector[k]
+            total /= count
+            for k in range(j * count, (j + 1) * count):
+                vector[k] -= total
+
+    cdef void scale_in(self, const double* residual, double* out, Py_ssize_t first,
+                       Py_ssize_t last) noexcept nogil:
         cdef const double* scale = self.scale
         cdef const double* means = self.means
-        cdef Py_ssize_t j, last = first + self.width
-        if self.correlations.size:
-            for j in range(first, last):
-                out[j] = scale[j] * residual[j]
-            substitute(&self.correlations, out + first)
-            for j in range(first, last):
-                out[j] *= scale[j]
+        cdef const double* pulls = self.pulls
+        cdef Py_ssize_t i, k, count = self.count
+        if count == 1:
+            for i in range(first, last):
+                out[i] = scale[i] * (residual[i] - means[i] * pulls[0])
             return
-        cdef double pull = residual[first + self.intercept] if self.intercept >= 0 else 0
-        for j in range(first, last):
-            out[j] = scale[j] * (residual[j] - means[j] * pull) * scale[j]
-        for j in range(self.n_factors):
-            self.solve_factor(first + self.factors[2 * j], first + self.factors[2 * j + 1],
-                              residual, pull, out)
-        if self.intercept >= 0:
-            out[first + self.intercept] -= kernels.dot(means + first, out + first, self.width)
+        for i from first * count <= i < last * count by count:
+            for k in range(count):
+                out[i + k] = scale[i + k] * (residual[i + k] - means[i + k] * pulls[k])
 
-    cdef double solve(self, const double* residual, double* out) noexcept nogil:
-        """Set out to a rough solution for the residual. Returns their product."""
-        cdef Py_ssize_t first
-        for first from 0 <= first < self.size by self.width:
-            self.solve_class(first, residual, out)
-        self.centre_classes(out)
-        return kernels.dot(out, residual, self.size)
+    cdef void scale_out(self, double* out, Py_ssize_t first, Py_ssize_t last,
+                        double* spills) noexcept nogil:
+        cdef const double* scale = self.scale
+        cdef const double* means = self.means
+        cdef Py_ssize_t i, k, count = self.count
+        for i in range(first * count, last * count):
+            out[i] *= scale[i]
+        if count == 1:
+            spills[0] = kernels.dot(means + first, out + first, last - first)
+            return
+        clear(spills, count)
+        for i from first * count <= i < last * count by count:
+            for k in range(count):
+                spills[k] += means[i + k] * out[i + k]
+        self.centre_classes(out, first, last)
+
+    cdef int solve(self, const double* residual, double* out) except -1 nogil:
+        """Set out, which may be the residual itself, to a rough solution for it."""
+        cdef Py_ssize_t i, first, last, n_pieces = 1, pitch = round_up(self.count, 8)
+        cdef Py_ssize_t intercept = self.objective.intercept
+        if intercept >= 0:
+            copy(self.pulls, residual + intercept * self.count, self.count)
+        for i in range(self.width * self.count, self.size):
+            out[i] = self.scale[i] * residual[i] * self.scale[i]
+        if self.size < LONG_VECTOR or self.correlations is not None:
+            self.scale_in(residual, out, 0, self.width)
+            if self.correlations is not None:
+                self.correlations.decorrelate(out)
+            self.scale_out(out, 0, self.width, self.spills)
+        else:
+            n_pieces = N_PIECES
+            for i in prange(N_PIECES, schedule="static", num_threads=self.team()):
+                first, last = piece_start(self.width, i), piece_start(self.width, i + 1)
+                self.scale_in(residual, out, first, last)
+                self.scale_out(out, first, last, self.spills + i * pitch)
+        if intercept >= 0:
+            for i in range(n_pieces):
+                kernels.add_multiple(out + intercept * self.count, -1, self.spills + i * pitch,
+                                     self.count)
+            self.centre_classes(out, intercept, intercept + 1)
+        return 0

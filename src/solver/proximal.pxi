@@ -1,127 +1,95 @@
-# The step rule for an L1 penalty, when the Hessian fits in memory.
-
-cdef inline double soft_threshold(double value, double threshold) noexcept nogil:
-    return value - threshold if value > threshold else min(value + threshold, 0)
-
+# The step rule for an L1 term or bounds, when the Hessian fits in memory.
 
 @cython.final
-cdef class ProximalNewton(StepRule):
-    """Minimises the quadratic model plus the L1 term (Lee, Sun and Saunders 2014).
+cdef class FaceFactor:
+    """The Cholesky factor of a matrix's free rows and columns, kept as they come and go.
 
-    Coordinate descent finds which coefficients are zero. It crawls on correlated columns, so
-    between rounds of it the others are solved for together.
+    The updates are those of Gill, Golub, Murray and Saunders 1974, Methods for modifying matrix
+    factorizations. A coefficient that leaves keeps its place, with a reciprocal pivot of 0.
     """
 
-    cdef Py_ssize_t stride
-    cdef double* model    # the whole symmetric matrix, kept up to date by BFGS
-    cdef double* target   # the coefficients that the step leads to
-    cdef double* slope    # the model's gradient there
-    cdef double* scratch
-    cdef Py_ssize_t* active
-    cdef double* submatrix
-    cdef Cholesky factor  # of the active coefficients' part of the model
+    cdef Objective objective
+    cdef const double* matrix
+    cdef Cholesky factor
+    cdef Py_ssize_t* members  # the coefficient in each place
+    cdef Py_ssize_t* places   # of each coefficient, or -1
+    cdef double* packed       # a vector in the factor's order
     cdef double* cosines
-    cdef bint signs_changed  # in the last pass of coordinate descent
+    cdef bint is_outdated     # the matrix has changed
+    cdef bint is_deficient    # some member has no curvature
 
-    cdef int allocate(self, Arena arena) except -1:
-        self.stride = self.objective.stride
-        self.model = arena.take(self.size * self.stride)
-        self.submatrix = arena.take(self.size * self.stride)
-        self.factor = new_cholesky(arena, self.size, False, self.objective.sweeper.threads)
-        self.target = arena.take(self.size)
-        self.slope = arena.take(self.size)
-        self.scratch = arena.take(self.size)
-        self.cosines = arena.take(self.size)
-        self.active = <Py_ssize_t*>arena.take(self.size)
+    cdef int allocate(self, Arena arena, Objective objective, const double* matrix) except -1:
+        self.objective, self.matrix = objective, matrix
+        self.factor = new_cholesky(arena, objective.size, False, objective.space.threads)
+        self.members = <Py_ssize_t*>arena.take(objective.size)
+        self.places = <Py_ssize_t*>arena.take(objective.size)
+        self.packed, self.cosines = arena.take(objective.size), arena.take(objective.size)
         return 0
 
-    cdef bint adopt(self, double* hessian) except -1 nogil:
-        cdef Py_ssize_t i, j, stride = self.stride
-        cdef bint sound = True
-        for i in range(self.size):
-            for j in range(i):
-                self.model[i * stride + j] = self.model[j * stride + i] = hessian[i * stride + j]
-            self.model[i * stride + i] = hessian[i * stride + i]
-            if not hessian[i * stride + i] > 0 and not self.objective.fixed_at_zero[i]:
-                sound &= self.objective.extents[i] == 0
-        return sound
-
-    cdef void learn(self, const Point* before, const Point* after) noexcept nogil:
-        cdef double* change = self.scratch
-        cdef double* expected = self.slope
-        cdef Py_ssize_t j, size = self.size
+    cdef int move_to(self, const uint8_t* face) except -1 nogil:
+        """Make the members those of the mask, by updates if they cost less than starting again."""
+        cdef Py_ssize_t j, count = 0, changes = 0, size = self.objective.size
         for j in range(size):
-            change[j] = after.gradient[j] - before.gradient[j]
-            expected[j] = kernels.dot(self.model + j * self.stride, after.step, size)
-        cdef double found = kernels.dot(change, after.step, size)
-        cdef double modelled = kernels.dot(expected, after.step, size)
-        if not (found > 1e-3 * modelled > 1e-280):
-            return
+            count += face[j]
+            changes += face[j] != (self.places[j] >= 0)
+        if self.is_outdated or self.is_deficient or changes > 2 + count // 12:
+            return self.factorise(face)
         for j in range(size):
-            kernels.add_multiple(self.model + j * self.stride, change[j] / found, change, size)
-            kernels.add_multiple(self.model + j * self.stride, -expected[j] / modelled, expected,
-                                 size)
+            if self.places[j] >= 0 and not face[j]:
+                self.remove(j)
+        for j in range(size):
+            if self.places[j] < 0 and face[j] and not self.append(j):
+                return self.factorise(face)
+        return 0
 
-    cdef inline void shift(self, Py_ssize_t j, double value) noexcept nogil:
-        kernels.add_multiple(self.slope, value - self.target[j], self.model + j * self.stride,
-                             self.size)
-        self.target[j] = value
-
-    cdef double descend(self) noexcept nogil:
-        """One pass of coordinate descent. Returns about twice what it gained."""
-        cdef Py_ssize_t j
-        cdef double curvature, value, gain = 0
-        self.signs_changed = False
-        for j in range(self.size):
-            curvature = self.model[j * (self.stride + 1)]
-            if self.objective.fixed_at_zero[j]:
-                continue
-            if curvature > 0:
-                value = soft_threshold(self.target[j] - self.slope[j] / curvature,
-                                       self.objective.l1[j] / curvature)
-            else:  # no row that counts is left in this column
-                value = 0 if self.objective.l1[j] else self.target[j]
-            if value != self.target[j]:
-                gain += curvature * (value - self.target[j]) * (value - self.target[j])
-                self.signs_changed |= not value * self.target[j] > 0
-                self.shift(j, value)
-        return gain
-
-    cdef Py_ssize_t list_active(self) noexcept nogil:
-        cdef Py_ssize_t j, count = 0
-        for j in range(self.size):
-            if not self.objective.fixed_at_zero[j] and (
-                    self.target[j] or not self.objective.l1[j]):
-                self.active[count] = j
-                count += 1
-        return count
-
-    cdef int factorise_active(self, Py_ssize_t count) except -1 nogil:
-        cdef Py_ssize_t a, b
+    cdef int factorise(self, const uint8_t* face) except -1 nogil:
+        cdef double* submatrix = self.objective.sums  # which is idle between sweeps
+        cdef Py_ssize_t a, b, count = 0, stride = self.factor.stride
         cdef const double* row
         cdef double shift = 4e-15
-        self.factor.size, self.factor.stride = count, matrix_stride(count)
+        for a in range(self.objective.size):
+            self.places[a] = count if face[a] else -1
+            self.members[count] = a
+            count += face[a]
         for a in range(count):
-            row = self.model + self.active[a] * self.stride
+            row = self.matrix + self.members[a] * stride
             for b in range(a + 1):
-                self.submatrix[a * self.factor.stride + b] = row[self.active[b]]
+                submatrix[a * stride + b] = row[self.members[b]]
+        self.factor.size, self.is_outdated, self.is_deficient = count, False, True
         # The least trace of ridge that gives the model a minimum where columns are collinear.
-        while shift < 1e-8:
+        while self.is_deficient and shift < 1e-8:
             for a in range(count):
-                self.submatrix[a * (self.factor.stride + 1)] *= 1 + shift
-            if decompose(&self.factor, self.submatrix, NULL, shift / 4) == 0:
-                break
+                submatrix[a * (stride + 1)] *= 1 + shift
+            self.is_deficient = decompose(&self.factor, submatrix, NULL, shift / 4) > 0
             shift *= 100
+        return self.objective.sweeper.spend(factor_cost(count))
 
-    cdef void deactivate(self, Py_ssize_t gone) noexcept nogil:
-        """Leave a column out of the factor, by rotating it into the later ones."""
+    cdef bint append(self, Py_ssize_t j) noexcept nogil:
+        """Returns False if there is no room, or if the column nearly depends on the others."""
+        cdef Py_ssize_t a, last = self.factor.size, stride = self.factor.stride
+        if last == self.objective.size:
+            return False
+        cdef const double* entries = self.matrix + j * stride
+        cdef double* row = self.factor.lower + last * stride
+        for a in range(last):
+            row[a] = self.factor.reciprocal[a] * (
+                entries[self.members[a]] - kernels.dot(self.factor.lower + a * stride, row, a))
+        cdef double pivot = entries[j] - kernels.dot(row, row, last)
+        if not pivot > 1e-10 * entries[j]:
+            return False
+        row[last], self.factor.reciprocal[last] = sqrt(pivot), 1 / sqrt(pivot)
+        self.members[last], self.places[j], self.factor.size = j, last, last + 1
+        return True
+
+    cdef void remove(self, Py_ssize_t j) noexcept nogil:
+        """Rotate a member's column into the later ones."""
         cdef double* reciprocal = self.factor.reciprocal
         cdef double* cosines = self.cosines
-        cdef double* sines = self.scratch
+        cdef double* sines = self.packed
         cdef double* row
         cdef double spill, entry
-        cdef Py_ssize_t a, b
-        reciprocal[gone] = 0
+        cdef Py_ssize_t a, b, gone = self.places[j]
+        self.places[j], reciprocal[gone] = -1, 0
         for a in range(gone + 1, self.factor.size):
             cosines[a], sines[a] = 1, 0
             if reciprocal[a] == 0:
@@ -136,65 +104,204 @@ cdef class ProximalNewton(StepRule):
             cosines[a], sines[a] = row[a] / entry, spill / entry
             row[a], reciprocal[a] = entry, 1 / entry
 
-    cdef Py_ssize_t approach_minimum(self) noexcept nogil:
-        """Go towards the minimum with the present signs.
+    cdef int solve(self, double* vector) except -1 nogil:
+        """Multiply the members' entries by the inverse, and set the others to 0."""
+        cdef Py_ssize_t a
+        for a in range(self.factor.size):
+            self.packed[a] = vector[self.members[a]]
+        substitute(&self.factor, self.packed)
+        for a in range(self.objective.size):
+            vector[a] = self.packed[self.places[a]] if self.places[a] >= 0 else 0
+        return self.objective.sweeper.spend(<double>self.factor.size * self.factor.size)
 
-        Returns the place among the active of a coefficient that reached 0 on the way, or -1.
+
+@cython.final
+cdef class ProximalNewton(StepRule):
+    """Minimises the quadratic model plus the L1 term, within the bounds.
+
+    See Lee, Sun and Saunders 2014, Proximal Newton-type methods for minimizing composite functions.
+    Coordinate descent finds the face. It crawls on correlated columns, so between rounds of it the
+    free coefficients are solved for together. While the Hessian is stale and the face changes
+    little, one such solve is the whole step, and limited-memory BFGS corrects it.
+    """
+
+    cdef const Kinks* kinks
+    cdef Py_ssize_t stride
+    cdef double* model       # the whole symmetric matrix
+    cdef double* target      # the coefficients that the step leads to
+    cdef double* slope       # the model's gradient there
+    cdef double* descent
+    cdef double* direction
+    cdef double* departure   # the target before a solve
+    cdef uint8_t* face
+    cdef FaceFactor factor
+    cdef LBFGSMemory memory
+    cdef bint is_fresh       # no step has been taken by this model
+    cdef bint face_changed   # in the last pass of coordinate descent
+
+    cdef int allocate(self, Arena arena) except -1:
+        self.kinks, self.stride = &self.objective.kinks, self.objective.stride
+        self.model = arena.take(self.size * self.stride)
+        self.target, self.slope = arena.take(self.size), arena.take(self.size)
+        self.descent, self.direction = arena.take(self.size), arena.take(self.size)
+        self.departure, self.face = arena.take(self.size), <uint8_t*>arena.take(self.size // 8)
+        self.factor = FaceFactor.__new__(FaceFactor)
+        self.factor.allocate(arena, self.objective, self.model)
+        return allocate_memory(&self.memory, arena, self.objective.space, MOST_PAIRS)
+
+    cdef bint adopt(self, double* hessian) except -1 nogil:
+        cdef Py_ssize_t i, j, band, stride = self.stride
+        cdef bint sound = True
+        for i in range(self.size):
+            copy(self.model + i * stride, hessian + i * stride, i + 1)
+            if not hessian[i * stride + i] > 0 and self.kinks.lower[i] < self.kinks.upper[i]:
+                sound &= self.objective.extents[i] == 0
+        for band from 0 <= band < self.size by 8:  # a cache line of each row at a time
+            for i in range(band, self.size):
+                for j in range(band, min(band + 8, i)):
+                    self.model[j * stride + i] = hessian[i * stride + j]
+        self.is_fresh = self.factor.is_outdated = True
+        self.forget()
+        return sound
+
+    cdef void learn(self, const Point* before, const Point* after) noexcept nogil:
+        remember_step(&self.memory, before, after)
+
+    cdef void forget(self) noexcept nogil:
+        self.memory.count = 0
+
+    cdef inline void shift(self, Py_ssize_t j, double change) noexcept nogil:
+        kernels.add_multiple(self.slope, change, self.model + j * self.stride, self.size)
+
+    cdef double descend_by_coordinates(self) noexcept nogil:
+        """One pass of coordinate descent. Returns about twice what it gained."""
+        cdef Py_ssize_t j
+        cdef double curvature, value, old, gain = 0
+        self.face_changed = False
+        for j in range(self.size):
+            curvature, old = self.model[j * (self.stride + 1)], self.target[j]
+            if curvature > 0:
+                value = soft_threshold(old - self.slope[j] / curvature,
+                                       self.kinks.l1[j] / curvature)
+            else:  # no row that counts is left in this column
+                value = 0 if self.kinks.l1[j] else old
+            value = clip(self.kinks, j, value)
+            if value != old:
+                gain += curvature * (value - old) * (value - old)
+                self.face_changed |= not (
+                    is_free(self.kinks, j, old) and is_free(self.kinks, j, value)
+                    and (value * old > 0 or self.kinks.l1[j] == 0))
+                self.target[j] = value
+                self.shift(j, value - old)
+        return gain
+
+    cdef Py_ssize_t find_face(self, bint admit, Py_ssize_t* n_admitted) noexcept nogil:
+        """Mark and count the free coefficients, and if `admit` those that are pulled off a kink."""
+        cdef Py_ssize_t j, count = 0
+        cdef bint was_free
+        n_admitted[0] = 0
+        for j in range(self.size):
+            was_free = is_free(self.kinks, j, self.target[j])
+            self.descent[j] = steepest_descent(self.kinks, j, self.target[j], self.slope[j]) * (
+                was_free or admit)
+            self.face[j] = was_free or self.descent[j] != 0
+            count += self.face[j]
+            n_admitted[0] += self.face[j] > was_free
+        return count
+
+    cdef void confine_memory(self, Py_ssize_t j) noexcept nogil:
+        """Take a pinned coefficient out of the remembered steps, and its effect out of the rest."""
+        cdef Pair* pair
+        cdef Py_ssize_t i
+        for i in range(self.memory.count):
+            pair = &self.memory.pairs[i]
+            if pair.step[j]:
+                kernels.add_multiple(pair.change, -pair.step[j], self.model + j * self.stride,
+                                     self.size)
+                pair.step[j] = 0
+                pair.curvature = kernels.dot(pair.step, pair.change, self.size)
+                if not pair.curvature > 1e-280:
+                    self.memory.count = i
+                    return
+
+    cdef inline double limit(self, Py_ssize_t j) noexcept nogil:
+        return edge(self.kinks, j, self.target[j], self.descent[j], self.direction[j])
+
+    cdef double descend_on_face(self) except -1 nogil:
+        """Move the target to the minimum on the face, pinning what reaches a kink on the way.
+
+        This is the primal active-set method (Nocedal and Wright 2006, section 16.5). Returns twice
+        the gain, and leaves the slope as it was.
         """
-        cdef Py_ssize_t a, j, count = self.factor.size, blocking = -1
-        cdef double* pull = self.scratch
-        cdef double reach = 1
-        for a in range(count):
-            j = self.active[a]
-            pull[a] = -self.slope[j] - self.objective.l1[j] * (
-                1 if self.target[j] > 0 else -1)
-        substitute(&self.factor, pull)
-        for a in range(count):
-            j = self.active[a]
-            if self.objective.l1[j] and pull[a] and -reach * pull[a] / self.target[j] > 1:
-                reach = -self.target[j] / pull[a]
-                blocking = a
-        for a in range(count):
-            j = self.active[a]
-            if pull[a]:
-                self.shift(j, 0 if a == blocking else self.target[j] + reach * pull[a])
-        return blocking
+        cdef Py_ssize_t j
+        cdef double length = 0, gain = 0, limit
+        self.factor.move_to(self.face)
+        for j in range(self.size if self.memory.count else 0):
+            if not self.face[j]:
+                self.confine_memory(j)
+        while length < 1:
+            copy(self.direction, self.descent, self.size)
+            first_loop(&self.memory, self.direction)
+            self.factor.solve(self.direction)
+            second_loop(&self.memory, self.direction)
+            length = 1
+            for j in range(self.size):
+                if self.direction[j]:
+                    length = min(fabs((self.limit(j) - self.target[j]) / self.direction[j]), length)
+            gain += length * (2 - length) * fabs(
+                kernels.dot(self.direction, self.descent, self.size))
+            for j in range(self.size):
+                if not self.direction[j]:
+                    continue
+                limit = self.limit(j)
+                if fabs((limit - self.target[j]) / self.direction[j]) <= length:
+                    self.target[j], self.descent[j] = limit, 0
+                    self.factor.remove(j)
+                    self.confine_memory(j)
+                else:
+                    self.target[j] = clip(self.kinks, j,
+                                          self.target[j] + length * self.direction[j])
+            rescale(self.descent, 1 - length, self.size)
+        return gain
 
-    cdef int solve_active(self, Py_ssize_t count) except -1 nogil:
-        """Minimise over the active coefficients, less those that reach 0."""
-        cdef Py_ssize_t blocking
-        self.factorise_active(count)
-        self.objective.sweeper.spend(<double>count * count * count / 20)
-        while True:
-            blocking = self.approach_minimum()
-            if blocking < 0:
-                return 0
-            self.deactivate(blocking)
-            self.objective.sweeper.spend(2.0 * count * self.size)
-
-    cdef int find_step(self, const Point* at, double* step) except -1 nogil:
-        cdef Py_ssize_t j, count, passes, rounds, size = self.size
-        cdef double gain, negligible, total = 0
-        copy(self.target, at.coef, size)
-        copy(self.slope, at.gradient, size)
+    cdef int minimise_model(self, double objective) except -1 nogil:
+        cdef Py_ssize_t j, count, passes, rounds, n_admitted
+        cdef double gain, total = 0
+        self.forget()
         for rounds in range(50):
-            gain = self.descend()
+            gain = self.descend_by_coordinates()
             total += gain
             # Far from the optimum the model is rough, and deserves no exact minimum.
-            negligible = total * min(max(1e-2 * total / at.objective, 1e-10), 1e-3)
-            if rounds and (gain <= negligible or not self.signs_changed):
+            if rounds and (not self.face_changed
+                           or gain <= total * min(max(1e-2 * total / objective, 1e-10), 1e-3)):
                 break
-            # While signs change, descend for up to about as long as a factorisation takes.
-            count = self.list_active()
-            passes = 0
-            while self.signs_changed and passes < 2 + count * count // (12 * size + 1):
-                total += self.descend()
-                passes += 1
-                count = self.list_active()
-            self.solve_active(count)
-        self.decrement = 0
-        for j in range(size):
-            step[j] = self.target[j] - at.coef[j]
-            self.decrement += step[j] * (self.slope[j] - at.gradient[j])
-        self.decrement = fabs(self.decrement)
+            # While the face changes, descend for up to about as long as a factorisation takes.
+            count, passes = self.find_face(False, &n_admitted), 0
+            while self.face_changed and passes < 2 + count * count // (12 * self.size + 1):
+                total += self.descend_by_coordinates()
+                count, passes = self.find_face(False, &n_admitted), passes + 1
+            copy(self.departure, self.target, self.size)
+            self.descend_on_face()
+            for j in range(self.size):
+                if self.target[j] != self.departure[j]:
+                    self.shift(j, self.target[j] - self.departure[j])
+        return 0
+
+    cdef int find_step(self, const Point* at, double* step) except -1 nogil:
+        cdef Py_ssize_t n_admitted
+        copy(self.target, at.coef, self.size)
+        copy(self.slope, at.gradient, self.size)
+        cdef Py_ssize_t count = self.find_face(True, &n_admitted)
+        cdef bint is_settled = n_admitted <= 8 + count // 8 and not self.is_fresh
+        if is_settled:
+            self.factor.move_to(self.face)
+        if is_settled and not self.factor.is_deficient:
+            self.decrement = self.descend_on_face()
+            combine(self.objective.space, step, 1, self.target, -1, at.coef)
+        else:
+            self.minimise_model(at.objective)
+            combine(self.objective.space, step, 1, self.target, -1, at.coef)
+            kernels.add_multiple(self.slope, -1, at.gradient, self.size)
+            self.decrement = fabs(kernels.dot(step, self.slope, self.size))
+        self.is_fresh = False
         return 0

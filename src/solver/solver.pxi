@@ -18,10 +18,10 @@ cdef class Solver(Workspace):
 
     def __init__(self, Rows rows not None, Frame frame not None, start=None, l1=0.0, l2=0.0,
                  double firth=0, Py_ssize_t max_iter=100, int threads=0, tick=None, *,
-                 fixed_at_zero=None, constraints=None, hessian=None, callback=None,
-                 double tolerance=0, bint covariance=True, bint exact_newton=False,
+                 lower=None, upper=None, fixed_at_zero=None, constraints=None, hessian=None,
+                 callback=None, double tolerance=0, bint covariance=True, bint exact_newton=False,
                  bint detect_divergence=True, bint vetted=False, bint matrix_free=False,
-                 double curvature_floor=0, double max_sweeps=INFINITY):
+                 double curvature_floor=0, double max_sweeps=INFINITY, bint residuals=False):
         cdef Sweeper sweeper
         if callback is None:
             sweeper = Sweeper.__new__(Sweeper)
@@ -35,44 +35,74 @@ cdef class Solver(Workspace):
         self.rows, self.frame = rows, frame
         self.allocate(sweeper, Controls(
             firth=firth, tolerance=tolerance, max_sweeps=max_sweeps, max_iter=max_iter,
-            covariance=covariance, exact_newton=exact_newton or callback is not None,
+            covariance=covariance, exact_newton=exact_newton,
             detect_divergence=detect_divergence, vetted=vetted, matrix_free=matrix_free,
-        ), is_present(l1), is_present(l2))
+            has_l1=is_present(l1), has_l2=is_present(l2), has_bounds=lower is not None))
         cdef Py_ssize_t n_totals = len(frame.totals)
         copy(self.totals, doubles_in(frame.totals, n_totals), n_totals)
-        self.fill_penalty(self.objective.l1, l1)
-        self.fill_penalty(self.objective.l2, l2)
+        self.fill_penalties(l1, l2)
+        if lower is not None:
+            self.read(lower, self.objective.kinks.lower)
+            self.read(upper, self.objective.kinks.upper)
         if fixed_at_zero is not None:
-            for j in np.flatnonzero(np.reshape(fixed_at_zero, self.size)):
-                self.objective.fixed_at_zero[<Py_ssize_t>j] = True
+            for j in np.flatnonzero(self.inward(np.reshape(fixed_at_zero, self.size))):
+                self.fix_at_zero(j)
+        if residuals:
+            self.objective.residuals = self.arena.take(self.objective.n_predictions())
+            self.most_rows = self.data.x.n_rows
         if constraints is not None:
             (<Newton?>self.rule).constrain(
                 self.arena, doubles_in(constraints, len(constraints) * self.size), len(constraints))
-        self.restart(self.optional_vector(start))
-        # A guess must cost less than its sweep, and leave iterations for the steps that follow.
-        if isinstance(self.rule, NewtonCG) and self.planner.sweep_cost > 64 * self.size:
-            (<NewtonCG>self.rule).allow_guesses(self.arena, min(max_iter - 50, 50))
+        self.restart(self.read_start(start))
         if hessian is not None and matrix_free:
-            (<ConjugateGradientRule>self.rule).preconditioner.correlate(self.arena, hessian)
+            (<QuasiNewton?>self.rule).share_correlations(hessian)
         elif hessian is not None and not self.planner.exact_newton:
             self.adopt_hessian(hessian)
 
-    cdef const double* optional_vector(self, array) except? NULL:
-        if array is None:
+    cdef inward(self, vector):
+        """A vector in the loop's order."""
+        if self.is_interleaved():
+            return transposed(vector, self.data.n_equations, self.objective.width)
+        return vector
+
+    cdef outward(self, vector):
+        if self.is_interleaved():
+            return transposed(vector, self.objective.width, self.data.n_equations)
+        return vector
+
+    cdef write(self, const double* vector):
+        return self.outward(copy_of(vector, self.size))
+
+    cdef int read(self, vector, double* out) except -1:
+        vector = self.inward(vector)
+        copy(out, doubles_in(vector, self.size), self.size)
+        return 0
+
+    cdef const double* read_start(self, start) except? NULL:
+        if start is None:
             return NULL
-        return doubles_in(array, self.size)
+        self.read(start, self.start)
+        return self.start
+
+    cdef void fix_at_zero(self, Py_ssize_t j) noexcept:
+        self.objective.fixed_at_zero[j] = self.objective.has_fixed = True
+        if not self.objective.is_smooth():
+            self.objective.kinks.lower[j] = self.objective.kinks.upper[j] = 0
+
+    cdef int fill_penalties(self, l1, l2) except -1:
+        if self.objective.has_l1:
+            self.fill_penalty(self.objective.kinks.l1, l1)
+        return self.fill_penalty(self.objective.l2, l2) if self.objective.l2 else 0
 
     cdef int fill_penalty(self, double* out, penalty) except -1:
         """Copy a vector, or give a number to every coefficient of a column but the intercept."""
+        if cnp.PyArray_Check(penalty):
+            return self.read(penalty, out)
         cdef Py_ssize_t j
-        cdef double strength
-        if out != NULL and cnp.PyArray_Check(penalty):
-            copy(out, doubles_in(penalty, self.size), self.size)
-        elif out != NULL:
-            strength = penalty
-            for j in range(self.objective.width):
-                self.line.step[j] = strength * (j != self.objective.intercept)
-            self.objective.spread(self.line.step, 0, out)
+        cdef double strength = penalty
+        for j in range(self.objective.width):
+            self.line.step[j] = strength * (j != self.objective.intercept)
+        self.objective.spread(self.line.step, 0, out)
         return 0
 
     cdef int adopt_hessian(self, const double[:, ::1] hessian) except -1:
@@ -94,25 +124,30 @@ cdef class Solver(Workspace):
                 and data.family == self.data.family and data.n_classes == self.data.n_classes
                 and data.n_equations == self.data.n_equations):
             raise ValueError("the rows have other columns or classes than the solver's")
-        self.reset(data, self.optional_vector(start), False)
+        self.reset(data, self.read_start(start), False)
         totals = copy_of(self.totals, len(self.frame.totals))
         self.rows, self.frame = rows, Frame(rows, totals, self.frame.centre, self.frame.basis)
 
-    def run(self):
+    def weaken(self, l1, l2, double change, start, double max_sweeps):
+        """Prepare to run with other penalties of the same kinds, steering as the last run did."""
+        self.fill_penalties(l1, l2)
+        self.max_sweeps = max_sweeps
+        self.resume(self.optimum() if start is None else self.read_start(start), change)
+
+    def run(self, double gap=0):
         """Returns "converged", or the reason why not."""
+        self.monitor.gap = gap
         try:
             with nogil:
                 self.status = self.solve()
         finally:
             self.objective.sweeper.memory = Buffer.__new__(Buffer)
-            self.objective.sweeper.tick = None
         return STATUS_NAMES[self.status]
 
     @property
     def coef(self):
         """The optimum, or else the last point reached."""
-        return copy_of(self.optimum() if self.status == CONVERGED else self.line.current.coef,
-                       self.size)
+        return self.write(self.optimum() if self.status == CONVERGED else self.line.current.coef)
 
     @property
     def params(self):
@@ -123,7 +158,7 @@ cdef class Solver(Workspace):
     def fixed_at_zero(self):
         cdef cnp.ndarray mask = new_vector(self.size, cnp.NPY_BOOL)
         memcpy(cnp.PyArray_DATA(mask), self.objective.fixed_at_zero, self.size)
-        return mask
+        return self.outward(mask)
 
     @property
     def loss(self):
@@ -139,12 +174,19 @@ cdef class Solver(Workspace):
     def last_sweep(self):
         """The coefficients, loss, its gradient and the objective's at the last point evaluated."""
         cdef const Point* point = &self.line.current
-        return (copy_of(point.coef, self.size), point.loss,
-                copy_of(point.loss_gradient, self.size), copy_of(point.gradient, self.size))
+        return (self.write(point.coef), point.loss, self.write(point.loss_gradient),
+                self.write(point.gradient))
+
+    @property
+    def residuals(self):
+        """Those of the rows at the last point evaluated, equation after equation."""
+        if self.objective.residuals == NULL:
+            return None
+        return copy_of(self.objective.residuals, self.objective.n_predictions())
 
     @property
     def extents(self):
-        return copy_of(self.objective.extents, self.size)
+        return self.write(self.objective.extents)
 
     @property
     def most_bend(self):
@@ -166,8 +208,6 @@ cdef class Solver(Workspace):
     @property
     def hessian(self):
         """The last model of the Hessian, to steer a nearby problem by. None if there is none."""
-        if isinstance(self.rule, ProximalNewton):
-            return self.square((<ProximalNewton>self.rule).model).copy()
         if not isinstance(self.rule, Newton):
             return None
         cdef cnp.ndarray out = np.empty((self.size, self.size))

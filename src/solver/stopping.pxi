@@ -23,7 +23,7 @@ cdef class Monitor:
 
     cdef LineSearch line
     cdef Planner planner
-    cdef double tolerance
+    cdef double gap             # if not 0, stop once the step would gain only this share
     cdef bint detect_divergence
     cdef Py_ssize_t stride, iteration
     cdef bint is_exact          # the step is Newton's, by the Hessian of these rows at this point
@@ -40,38 +40,44 @@ cdef class Monitor:
 
     cdef Status judge_step(self) noexcept nogil:
         """Whether the proposed step is the last, as far as can be told without a sweep."""
-        cdef double largest_term, bound = self.line.bound_move(&largest_term)
+        cdef double tolerance = self.line.objective.tolerance
+        cdef double largest_term = INFINITY, bound = INFINITY
         cdef bint is_guess = self.line.rule.is_guess
-        self.iteration += 1
+        if not is_guess:
+            bound = self.line.bound_move(&largest_term)
+        self.iteration += self.line.rule.begins_iteration
         self.norm = sqrt(self.line.rule.decrement)
         if not isfinite(self.norm):
             return ILL_CONDITIONED
-        self.is_exact = self.planner.is_exact(self.stride) and not is_guess
+        self.is_exact = self.planner.is_exact(self.stride) and self.line.rule.remainder == 1
         self.move = min(bound, self.move_per_norm * self.norm) if self.move_per_norm else bound
         self.planner.forecast(self.stride, self.norm, self.last_norm, self.move,
                               &self.line.current)
         if self.stride > 1:
             return CONVERGED if self.planner.is_within_noise(self.stride, self.norm) else RUNNING
-        if self.is_exact and bound <= self.tolerance:
+        if self.is_exact and bound <= tolerance:
+            return CONVERGED
+        if self.line.rule.decrement < self.gap * self.line.current.objective:
             return CONVERGED
         if self.planner.needs_hessian or self.planner.is_stale() or is_guess:
             return RUNNING
         # No proof is asked for, so a forecast will do, as will a last move that was far too small.
-        if max(self.move, largest_term) <= self.tolerance or (
-                self.last_move <= 1e-3 * self.tolerance and self.norm <= self.last_norm):
+        if max(self.move, largest_term) * self.line.rule.remainder <= tolerance or (
+                self.last_move <= 1e-3 * tolerance and self.norm <= self.last_norm):
             return CONVERGED
         return RUNNING
 
     cdef bint is_confirming(self) noexcept nogil:
         """Whether the step looks like the last, so the sweep that measures it needs no Hessian."""
         return (self.stride == 1 and self.is_exact and self.planner.needs_hessian
-                and self.move <= self.tolerance and not self.line.objective.firth)
+                and self.move <= self.line.objective.tolerance and not self.line.objective.firth)
 
     cdef Status judge_move(self, double length) noexcept nogil:
         """Whether to stop at the trial point, which lies this far along the step."""
+        cdef bint is_last = self.line.trial.move <= length * self.line.objective.tolerance
         self.move = self.line.trial.move / length
         if self.is_exact and self.stride == 1 and (
-                self.has_stalled() or self.planner.needs_hessian and self.move <= self.tolerance):
+                self.has_stalled() or self.planner.needs_hessian and is_last):
             return CONVERGED
         if self.planner.age == 0:  # a stale model creeps for other reasons
             self.n_creeping = self.n_creeping + 1 if length == 1 and self.line.is_creeping() else 0

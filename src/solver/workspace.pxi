@@ -1,8 +1,8 @@
 # The loop with all of its memory. It is allocated once, and then reset and run without the GIL.
 #
-#     workspace.allocate(sweeper, controls, has_l1, has_l2)   with the GIL; then fill in
-#                                                             objective.l1, .l2, .fixed_at_zero
-#     workspace.reset(data, start, recentre)                  for each set of rows
+#     workspace.allocate(sweeper, controls)      with the GIL; then fill in the objective's
+#                                                kinks, l2 and fixed_at_zero
+#     workspace.reset(data, start, recentre)     for each set of rows
 #     if workspace.solve() == CONVERGED: read workspace.optimum() and workspace.information()
 #
 # One thread uses a workspace at a time. Between runs, its penalties and mask may be changed.
@@ -13,6 +13,7 @@ cdef struct Controls:  # The stub of Solver describes these.
     double firth, tolerance, max_sweeps
     Py_ssize_t max_iter
     bint covariance, exact_newton, detect_divergence, vetted, matrix_free
+    bint has_l1, has_l2, has_bounds
 
 
 cdef class Workspace(Loop):
@@ -23,8 +24,7 @@ cdef class Workspace(Loop):
     cdef double* centre  # room for that of new rows
     cdef Py_ssize_t most_rows
 
-    cdef int allocate(self, Sweeper sweeper, Controls controls, bint has_l1,
-                      bint has_l2) except -1:
+    cdef int allocate(self, Sweeper sweeper, Controls controls) except -1:
         """Make room for problems with the columns, family and coordinates of the sweeper's job."""
         cdef Arena arena = Arena.__new__(Arena)
         cdef Objective objective = Objective.__new__(Objective)
@@ -35,20 +35,27 @@ cdef class Workspace(Loop):
         objective.allocate(arena, DIAGONAL_HESSIAN if controls.matrix_free else FULL_HESSIAN)
         self.size = objective.size
         self.most_rows = self.data.x.n_rows if controls.matrix_free else PY_SSIZE_T_MAX
-        objective.l1 = arena.take(self.size) if has_l1 else NULL
-        objective.l2 = arena.take(self.size) if has_l2 else NULL
+        objective.has_l1 = controls.has_l1
+        objective.l2 = arena.take(self.size) if controls.has_l2 else NULL
+        cdef Py_ssize_t j
+        if controls.has_l1 or controls.has_bounds or controls.matrix_free and controls.exact_newton:
+            objective.kinks = Kinks(arena.take(self.size), arena.take(self.size),
+                                    arena.take(self.size))
+            for j in range(self.size):
+                objective.kinks.lower[j], objective.kinks.upper[j] = -INFINITY, INFINITY
         self.start, self.centre = arena.take(self.size), arena.take(self.data.x.n_dense)
         self.totals = arena.take(1 + N_TOTALS + max(self.data.n_classes, 2)) + 1
 
-        if controls.matrix_free and has_l1:
-            self.rule = OrthantwiseNewtonCG.__new__(OrthantwiseNewtonCG)
+        if controls.matrix_free and objective.is_smooth():
+            self.rule = QuasiNewton.__new__(QuasiNewton)
         elif controls.matrix_free:
-            self.rule = NewtonCG.__new__(NewtonCG)
-        elif has_l1:
+            self.rule = OrthantwiseNewtonCG.__new__(OrthantwiseNewtonCG)
+        elif not objective.is_smooth():
             self.rule = ProximalNewton.__new__(ProximalNewton)
         else:
             self.rule = Newton.__new__(Newton)
         self.rule.objective, self.rule.size = objective, self.size
+        self.rule.begins_iteration, self.rule.remainder = True, 1
         self.rule.allocate(arena)
         self.line = LineSearch.__new__(LineSearch)
         self.line.allocate(arena, self.rule)
@@ -69,6 +76,7 @@ cdef class Workspace(Loop):
             with gil:
                 raise ValueError("the workspace has no room for so many rows")
         self.data = data[0]
+        self.objective.sweeper.change_data(&self.data)
         if recentre and data.intercept:
             find_centre(data, self.centre)
             job.coordinates.centre = self.centre
@@ -76,44 +84,72 @@ cdef class Workspace(Loop):
         job.coordinates.weight_scale = 1
         job.request.task, job.request.hessian = SURVEY, NO_HESSIAN
         job.request.stride, job.request.extents = 1, False
-        self.objective.sweeper.run(self.totals - 1)
+        self.objective.sweeper.sum_rows(self.totals - 1)
         job.coordinates.weight_scale = weight_scale_for(self.totals)
         change *= job.coordinates.weight_scale
         self.objective.firth *= change
-        rescale(self.objective.l1, change, self.size if self.objective.l1 else 0)
-        rescale(self.objective.l2, change, self.size if self.objective.l2 else 0)
+        self.scale_penalties(change, change)
         self.restart(start)
         return 0
+
+    cdef void scale_penalties(self, double l1_factor, double l2_factor) noexcept nogil:
+        rescale(self.objective.kinks.l1, l1_factor, self.size * self.objective.has_l1)
+        rescale(self.objective.l2, l2_factor, self.size if self.objective.l2 else 0)
 
     cdef void restart(self, const double* start) noexcept nogil:
         """Prepare for a run on the present rows, which nothing from an earlier run will affect."""
         cdef const Controls* controls = &self.controls
         cdef Job* job = &self.objective.sweeper.job
-        cdef bint is_penalised = self.objective.is_penalised()
-        cdef bint exact_newton = controls.exact_newton or controls.matrix_free
+        cdef bint is_restrained = self.objective.is_restrained()
+        cdef bint exact_newton = (controls.exact_newton or controls.matrix_free
+                                  or self.objective.is_remote)
         job.request.task = LIKELIHOOD
         job.layout = lay_out_sums(job)
         self.objective.total_weight = self.totals[<int>WEIGHT] * job.coordinates.weight_scale
-        self.objective.sweeps = self.objective.bend = self.objective.prior_rounding = 0
+        self.objective.bend = self.objective.prior_rounding = 0
         self.objective.singular = False
-        self.n_iter, self.max_iter, self.max_sweeps = 0, controls.max_iter, controls.max_sweeps
+        self.max_iter, self.max_sweeps = controls.max_iter, controls.max_sweeps
         self.rule.reset()
         self.planner.reset(job, self.totals, start != NULL or exact_newton)
         self.planner.exact_newton = (exact_newton or controls.firth != 0
                                      or self.planner.is_hessian_cheap())
-        self.planner.needs_hessian = controls.covariance and not is_penalised
-        self.planner.tolerance = self.monitor.tolerance = (
+        self.planner.needs_hessian = controls.covariance and not is_restrained
+        self.planner.tolerance = self.objective.tolerance = (
             min(controls.tolerance, LONG_MOVE / 2) if controls.tolerance
             else 2e-7 if self.planner.n_rows < 20_000 else 2e-6)
         self.monitor.detect_divergence = controls.detect_divergence and not (
-            is_penalised or controls.firth)
-        self.monitor.move_per_norm = 0
+            is_restrained or controls.firth)
+        self.set_start(start)
+
+    cdef void resume(self, const double* start, double change) noexcept nogil:
+        """Prepare for a run that steers by the last one's model, as along a path of penalties.
+
+        `change` is the logarithm of the factor between the two runs' penalties, without its sign.
+        """
+        self.rule.resume(change)
+        self.planner.is_warm, self.planner.widest = True, max(self.planner.model_stride, 1)
+        self.planner.distance = min(change, 1) / 10
+        self.planner.rate = min(self.planner.rate, 0.5)
+        self.planner.age += 1
+        self.set_start(start)
+
+    cdef void set_start(self, const double* start) noexcept nogil:
+        cdef Py_ssize_t j
+        self.n_iter, self.objective.sweeps, self.monitor.move_per_norm = 0, 0, 0
         if start != NULL:
             memmove(self.start, start, self.size * sizeof(double))
-            return
-        clear(self.start, self.size)
-        if self.data.intercept or self.data.n_extra:
-            start_at_null(&self.data, self.totals, self.objective.width, self.start)
+        else:
+            clear(self.start, self.size)
+            if self.data.intercept or self.data.n_extra:
+                start_at_null(&self.data, self.totals, 1 if self.is_interleaved() else
+                              self.objective.width, self.start + self.is_interleaved()
+                              * self.data.x.n_scattered * (self.data.n_equations - 1))
+        for j in range(0 if self.objective.is_smooth() else self.size):
+            self.start[j] = clip(&self.objective.kinks, j, self.start[j])
+        self.rule.prepare_start(self.start)
+
+    cdef inline bint is_interleaved(self) noexcept nogil:
+        return self.objective.sweeper.job.request.interleaved
 
     cdef Status solve(self) except? RUNNING nogil:
         """Run the loop. If the covariance is wanted, convergence also vouches for that."""

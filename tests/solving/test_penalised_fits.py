@@ -173,7 +173,7 @@ def test_a_faint_lasso_with_weights_a_trillion_apart(seed):
 
 @pytest.mark.parametrize("kind", ["unscaled", "duplicated", "separated", "weights", "sparse"])
 def test_conjugate_gradients_need_no_hessian_to_fall_back_on(rng, monkeypatch, kind):
-    monkeypatch.setattr("cylogit.solving.routes.WIDEST_HESSIAN", 0)
+    monkeypatch.setattr("cylogit.solving.strategy.WIDEST_HESSIAN", 0)
     X, y, options = harden(kind, rng, *correlated(rng, 300, 200))
     for l1, l2 in [(0, 1), (1, 0), (0.01, 0), (0.1, 1)]:
         assert_optimal(cl.fit(X, y, l1=l1, l2=l2, **options).params, X, y, l1, l2, **options)

@@ -72,16 +72,16 @@ PROBLEMS = {
     "ridge": (independent, (30_000, 60), {"l2": 1.0}, 8.6),
     "lasso": (correlated, (8000, 80), {"l1": 30.0}, 10.2),
     "multinomial ridge": (correlated, (20_000, 12), {"n_classes": 4, "l2": 1.0}, 11),
-    "matrix-free ridge": (independent, (4000, 300), {"l2": 1.0, **MATRIX_FREE}, 24),
-    "one-hot ridge": (one_hot, (20_000, 1000), {"l2": 1.0, **MATRIX_FREE}, 21),
-    "text ridge": (words, (3000, 8000), {"l2": 0.1, **MATRIX_FREE}, 44),
-    "text lasso": (words, (3000, 2000), {"l1": 0.3, **MATRIX_FREE}, 85),
-    "text classes": (words, (2000, 3000), {"n_classes": 5, "l2": 0.1, **MATRIX_FREE}, 53),
+    "matrix-free ridge": (independent, (4000, 300), {"l2": 1.0, **MATRIX_FREE}, 18),
+    "one-hot ridge": (one_hot, (20_000, 1000), {"l2": 1.0, **MATRIX_FREE}, 20),
+    "text ridge": (words, (3000, 8000), {"l2": 0.1, **MATRIX_FREE}, 31),
+    "text lasso": (words, (3000, 2000), {"l1": 0.3, **MATRIX_FREE}, 95),
+    "text classes": (words, (2000, 3000), {"n_classes": 5, "l2": 0.1, **MATRIX_FREE}, 35),
     "dense classes": (
         correlated,
         (3000, 40),
         {"n_classes": 20, "strength": 4.0, "l2": 1.0, **MATRIX_FREE},
-        210,
+        35,
     ),
 }
 

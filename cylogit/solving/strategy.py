@@ -1,0 +1,198 @@
+"""Chooses how to solve a penalised problem on all of its columns, by how fast each way converges.
+
+Matrix-free steps are cheap on well-conditioned columns, and nothing tells beforehand whether these
+are. So they are tried first, and a Hessian takes over once they are seen to cost more than it.
+Vectors are in working coordinates, and costs in rough processor cycles.
+"""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from math import inf, log
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cylogit._core import factor_cost, row_costs
+from cylogit.errors import ConvergenceError
+from cylogit.solving.failure import no_convergence, steer_out_of_saturation
+from cylogit.solving.row_space import RowSpace, row_space_cost
+
+if TYPE_CHECKING:
+    from cylogit._core import Floats, Solver
+    from cylogit.solving.problem import Problem
+
+WIDEST_HESSIAN = 5000
+SMALL_SIZE = 100  # Up to this many coefficients, a Hessian is always the better way.
+PATIENT_ITERATIONS = 100  # A caller who allows fewer than the default wants no second attempt.
+PATH_SAVING = 40  # Along a path, a penalty takes this many times fewer Hessians than a whole fit.
+FEWEST_SWEEPS = 12.0  # that any matrix-free fit takes
+PATIENT_SWEEPS = 2000.0  # of quasi-Newton steps, if only conjugate gradients could take over
+
+
+def sweep_cost(problem: Problem) -> float:
+    """Estimate the processor cycles of one matrix-free step."""
+    rows = problem.source.rows
+    return rows.matrix.n_rows * row_costs(rows)[0] + 15 * problem.size
+
+
+def hessian_cost(problem: Problem) -> float:
+    """Estimate the processor cycles that Hessians add to a fit. Tall data samples its rows."""
+    rows, size = problem.source.rows, problem.size
+    if size > WIDEST_HESSIAN:
+        return inf
+    making = min(8 * rows.matrix.n_rows, 60 * size) * row_costs(rows)[1]
+    return making + 8 * factor_cost(size) * (4 if problem.l1 else 1)
+
+
+class Strategy:
+    """Solves on one set of columns, at one penalty after another.
+
+    `sweeps_seen` is what the last matrix-free run took, here or on similar columns. With
+    `residuals`, solvers keep those of the rows.
+    """
+
+    def __init__(
+        self, problem: Problem, sweeps_seen: float = FEWEST_SWEEPS, residuals: bool = False
+    ) -> None:
+        self.problem, self.sweeps_seen, self._residuals = problem, sweeps_seen, residuals
+        self._solver: Solver | None = None  # of the last penalty, if it can serve the next
+        self._is_matrix_free, self._status = False, ""
+        self._row_space: tuple[RowSpace, Strategy] | None = None
+        # In sweeps, what a fit costs by Hessians and in the row space.
+        self._by_hessian, self._by_rows = 0.0, inf
+        if problem.size > WIDEST_HESSIAN or (
+            problem.size > SMALL_SIZE and problem.source.in_memory
+        ):
+            sweep = sweep_cost(problem)
+            self._by_hessian = FEWEST_SWEEPS / 2 + hessian_cost(problem) / sweep
+            if problem.max_iter >= PATIENT_ITERATIONS:  # It cannot stop early.
+                self._by_rows = row_space_cost(problem) / sweep
+
+    def solve(
+        self, problem: Problem, start: Floats | None, is_near: bool = False, gap: float = 0.0
+    ) -> Solver:
+        """A converged run, on a problem that differs from the last only in `l1` and `l2`.
+
+        From a start that `is_near`, one Hessian serves for several penalties. A `gap` allows a
+        rough answer: one whose objective is within about that share of the least.
+        """
+        earlier, self.problem = self.problem, problem
+        budget = min(self._by_hessian, self._by_rows) / (PATH_SAVING if is_near else 1)
+        solver, self._solver = self._solver, None
+        if solver is not None:
+            change = abs(log((problem.l1 + problem.l2) / (earlier.l1 + earlier.l2)))
+            limit = self._limit(budget) if self._is_matrix_free else inf
+            solver.weaken(*problem.penalties(), change, self._identified(start), limit)
+        elif self.sweeps_seen < budget and self._row_space is None:
+            solver = self._new_solver(start, True, max_sweeps=self._limit(budget))
+        if solver is not None:
+            if self._converges(solver, gap):
+                return solver
+            if self._is_matrix_free:
+                self.sweeps_seen = 2 * budget
+                start = solver.coef if np.isfinite(solver.objective_value) else None
+        if self._by_rows < self._by_hessian:
+            start = self._start_from_row_space(is_near, gap)
+            solver = self._new_solver(start, True, max_sweeps=self._limit(self._by_hessian))
+            if self._converges(solver, gap):
+                self._solver = None
+                return solver
+        return self._persist(start, gap)
+
+    def _limit(self, budget: float) -> float:
+        is_smooth = not self.problem.l1 and self.problem.lower is None
+        return min(budget, PATIENT_SWEEPS) if is_smooth else budget
+
+    def _converges(self, solver: Solver, gap: float) -> bool:
+        status = self._status = solver.run(gap)
+        if status == "nonfinite":
+            self.problem.source.raise_nonfinite()
+        if status == "exhausted" and self.problem.max_iter == solver.n_iter < PATIENT_ITERATIONS:
+            raise no_convergence(self.problem, solver, status)
+        if status == "converged":
+            self._solver = solver
+            if self._is_matrix_free and not gap:
+                self.sweeps_seen = solver.sweeps
+        return status == "converged"
+
+    def _start_from_row_space(self, is_near: bool, gap: float) -> Floats | None:
+        with np.errstate(all="ignore"):
+            if self._row_space is None:
+                space = RowSpace(self.problem)
+                self._row_space = space, Strategy(space.problem)
+            space, strategy = self._row_space
+            small = space.problem.with_penalty(0.0, self.problem.l2)
+            with suppress(ConvergenceError):
+                return space.expand(strategy.solve(small, None, is_near, gap).coef)
+        return None
+
+    def _persist(self, start: Floats | None, gap: float) -> Solver:
+        """Run Newton's method, and after a failure drop the start, and then find a better one."""
+        problem, given = self.problem, start is not None
+        matrix_free = self._by_hessian == inf
+        for attempt in range(4):
+            solver = self._new_solver(start, matrix_free, exact_newton=matrix_free or attempt > 0)
+            if self._converges(solver, gap):
+                return solver
+            if given and attempt == 0:
+                start = None
+            elif self._status == "nonfinite" or (
+                self._status == "exhausted" and problem.source.rows.offset is None
+            ):
+                break
+            else:
+                params = steer_out_of_saturation(problem, solver, matrix_free=matrix_free)
+                start = problem.to_working(params, problem.frame)
+        raise no_convergence(problem, solver, self._status)
+
+    def _new_solver(self, start: Floats | None, matrix_free: bool, **options: Any) -> Solver:
+        problem, rows = self.problem, self.problem.source.rows
+        self._is_matrix_free = matrix_free
+        if self._pins_intercept():
+            options["fixed_at_zero"] = fixed = np.zeros((rows.n_equations, problem.width), bool)
+            fixed[-1, rows.matrix.n_scattered] = True
+        elif matrix_free and "max_sweeps" in options and not problem.l1 and problem.lower is None:
+            options["hessian"] = _correlations(problem)
+        return problem.solver(
+            problem.frame,
+            self._identified(start),
+            matrix_free=matrix_free,
+            residuals=self._residuals,
+            **options,
+        )
+
+    def _pins_intercept(self) -> bool:
+        """Whether to fix the last class's intercept at 0, as only their differences matter."""
+        problem, rows = self.problem, self.problem.source.rows
+        is_centred = self._is_matrix_free and not problem.l1 and problem.lower is None
+        return rows.intercept and 1 < rows.n_equations == rows.n_classes and not is_centred
+
+    def _identified(self, start: Floats | None) -> Floats | None:
+        if start is None or not self._pins_intercept():
+            return start
+        rows = self.problem.source.rows
+        by_class = start.reshape(rows.n_equations, -1).copy()
+        by_class[:, rows.matrix.n_scattered] -= by_class[-1, rows.matrix.n_scattered]
+        return by_class.ravel()
+
+
+def _correlations(problem: Problem) -> Floats | None:
+    """The columns' correlations, for all classes to share. None if they cost over 3 sweeps."""
+    rows, width = problem.source.rows, problem.width
+    if rows.n_equations == 1 or width > min(problem.frame.n_rows, WIDEST_HESSIAN):
+        return None
+    pairs = rows.n_equations * (rows.n_equations + 1) / 2
+    making = rows.matrix.n_rows * row_costs(rows)[1] / pairs + factor_cost(width)
+    if making > 3 * sweep_cost(problem) or width * problem.size > sweep_cost(problem):
+        return None
+    gram = problem.sweep(problem.frame, "gram", hessian=True).hessian
+    ridge = (
+        problem.l2
+        * problem.unit
+        * (1 if problem.l2_weights is None else problem.l2_weights[:width])
+    )
+    with np.errstate(all="ignore"):
+        # A row's curvature in one class is about its weight over twice their number.
+        lengths = np.sqrt(gram.diagonal() + 2 * rows.n_classes * ridge)
+        return np.ascontiguousarray(gram / lengths / lengths[:, None])

@@ -1,0 +1,49 @@
+# Where the objective is not smooth: at 0 under an L1 term, and at the bounds.
+#
+# A coefficient at such a *kink* is pinned there until the gradient pulls it off. The others are
+# free, and span the *face* on which the objective is smooth.
+
+cdef struct Kinks:
+    double* l1
+    double* lower
+    double* upper
+
+
+cdef inline bint is_free(const Kinks* kinks, Py_ssize_t j, double value) noexcept nogil:
+    return kinks.lower[j] < value < kinks.upper[j] and (value != 0 or kinks.l1[j] == 0)
+
+
+cdef inline double steepest_descent(const Kinks* kinks, Py_ssize_t j, double value,
+                                    double gradient) noexcept nogil:
+    """Minus the least subgradient. The KKT conditions say that it is 0 at the optimum."""
+    cdef double l1 = kinks.l1[j]
+    cdef double up = -gradient - (l1 if value >= 0 else -l1)
+    cdef double down = -gradient - (l1 if value > 0 else -l1)
+    if up > 0 and value < kinks.upper[j]:
+        return up
+    return down if down < 0 and value > kinks.lower[j] else 0
+
+
+cdef inline double edge(const Kinks* kinks, Py_ssize_t j, double value, double descent,
+                        double direction) noexcept nogil:
+    """The kink that ends a move in this direction. At 0, the descent chooses the side."""
+    cdef double side = value if value else descent
+    if direction > 0:
+        return min(kinks.upper[j], 0) if kinks.l1[j] and side < 0 else kinks.upper[j]
+    return max(kinks.lower[j], 0) if kinks.l1[j] and side > 0 else kinks.lower[j]
+
+
+cdef inline double clip(const Kinks* kinks, Py_ssize_t j, double value) noexcept nogil:
+    return min(max(value, kinks.lower[j]), kinks.upper[j])
+
+
+cdef inline double soft_threshold(double value, double threshold) noexcept nogil:
+    return value - threshold if value > threshold else min(value + threshold, 0)
+
+
+cdef inline double shifted(const Kinks* kinks, Py_ssize_t j, double value,
+                           double change) noexcept nogil:
+    """value + change, but exactly the bound if the change is enough to reach it."""
+    if change <= kinks.lower[j] - value:
+        return kinks.lower[j]
+    return kinks.upper[j] if change >= kinks.upper[j] - value else clip(kinks, j, value + change)

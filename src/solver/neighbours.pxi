@@ -1,0 +1,223 @@
+# Remedies for a sparse matrix whose columns are nearly equal in small clusters.
+#
+# Rare words that occur together make such clusters, and under an L1 term they are what slows
+# conjugate gradients. So each column is regressed on the few earlier ones that are most
+# like it (Kolotilina and Yeremin 1993, Factorized sparse approximate inverse preconditionings).
+# And where a kink has stopped one of a cluster, coordinate descent brings the others into line.
+
+cdef enum:
+    MOST_NEIGHBOURS = 4
+    PROBED_ROWS = 12       # of a column, in which its neighbours are looked for
+cdef double LEAST_COSINE = 0.2  # between neighbours
+cdef double LOOSENESS = 1e-3    # taken off the cosines, since equal columns have no inverse
+cdef double LIGHT_COLUMN = 200  # the most entries of one that coordinate descent visits
+cdef double PASSES = 8          # of coordinate descent
+
+cdef struct Neighbourhood:
+    int count                                                 # of neighbours
+    int32_t[MOST_NEIGHBOURS + 1] columns                      # those, and then the column itself
+    float[MOST_NEIGHBOURS + 1][MOST_NEIGHBOURS + 1] cosines   # between them; the lower half
+    double[MOST_NEIGHBOURS + 1] weights                       # its row of the inverse factor
+
+cdef struct Entry:
+    int32_t row
+    float value
+
+
+@cython.final
+cdef class Neighbours(Correlations):
+    cdef Objective objective
+    cdef Py_ssize_t n_columns, n_linked
+    cdef Neighbourhood* neighbourhoods  # one for each column; after `build`, of the linked ones
+    cdef Py_ssize_t* starts             # of each column's entries
+    cdef Entry* entries                 # of the columns, scaled to unit length under the curvature
+    cdef double* scales                 # that took them to it
+    cdef double* product
+    cdef double* row_changes            # the curvature times the change in log-odds
+    cdef bint is_built
+
+    cdef int allocate(self, Arena arena, Objective objective) except -1:
+        cdef const Predictors* x = &objective.sweeper.job.data.x
+        self.objective, self.n_columns = objective, x.n_scattered
+        self.neighbourhoods = <Neighbourhood*>arena.take(
+            self.n_columns * round_up(sizeof(Neighbourhood), 8) // 8)
+        self.starts = <Py_ssize_t*>arena.take(self.n_columns + 2)
+        self.entries = <Entry*>arena.take(x.indptr[x.n_rows] - x.indptr[0])
+        self.row_changes = arena.take(x.n_rows)
+        self.scales, self.product = arena.take(self.n_columns), arena.take(self.n_columns)
+        return 0
+
+    cdef int build(self, const double* curvatures) except -1 nogil:
+        """Find each column's neighbours, under the rows' present curvatures."""
+        cdef const Predictors* x = &self.objective.sweeper.job.data.x
+        cdef Py_ssize_t j, n_entries = x.indptr[x.n_rows] - x.indptr[0]
+        cdef Py_ssize_t room = x.n_rows + 2 * self.n_columns + 16
+        cdef int threads = team_size(self.objective.space.threads, 20.0 * n_entries)
+        cdef float* scratch = <float*>calloc(threads * room, sizeof(float))
+        if scratch == NULL:
+            out_of_memory(threads * room * sizeof(float))
+        self.transpose(x, curvatures)
+        for j in prange(self.n_columns, schedule="dynamic", chunksize=64, num_threads=threads):
+            self.find_neighbours(x, curvatures, j, scratch + threadid() * room + x.n_rows)
+            self.measure(&self.neighbourhoods[j], curvatures, scratch + threadid() * room)
+        free(scratch)
+        self.n_linked, self.is_built = 0, True
+        for j in range(self.n_columns):
+            if self.neighbourhoods[j].count:
+                self.neighbourhoods[self.n_linked] = self.neighbourhoods[j]
+                self.n_linked += 1
+        return self.objective.sweeper.spend(40.0 * n_entries)
+
+    cdef void transpose(self, const Predictors* x, const double* curvatures) noexcept nogil:
+        cdef Py_ssize_t* cursors = self.starts + 1
+        cdef const double* l2 = self.objective.l2
+        cdef Py_ssize_t i, j, entry
+        memset(self.starts, 0, (self.n_columns + 2) * sizeof(Py_ssize_t))
+        clear(self.scales, self.n_columns)
+        for i in range(x.n_rows):
+            for entry in range(x.indptr[i], x.indptr[i + (curvatures[i] > 0)]):
+                cursors[x.indices[entry] + 1] += 1
+                self.scales[x.indices[entry]] += curvatures[i] * x.values[entry] * x.values[entry]
+        for j in range(self.n_columns):
+            cursors[j + 1] += cursors[j]
+            self.scales[j] = 1 / sqrt(self.scales[j] + (l2[j] if l2 else 0) + 1e-300)
+        for i in range(x.n_rows):
+            for entry in range(x.indptr[i], x.indptr[i + (curvatures[i] > 0)]):
+                j = x.indices[entry]
+                self.entries[cursors[j]] = Entry(
+                    <int32_t>i, <float>(x.values[entry] * self.scales[j]))
+                cursors[j] += 1
+
+    cdef inline Py_ssize_t length(self, Py_ssize_t j) noexcept nogil:
+        return self.starts[j + 1] - self.starts[j]
+
+    cdef void find_neighbours(self, const Predictors* x, const double* curvatures, Py_ssize_t j,
+                              float* overlaps) noexcept nogil:
+        """Choose among the columns with more entries, by their overlap in a few of j's rows.
+
+        `overlaps` is zero before and after, and is followed by room to list the columns met.
+        """
+        cdef Neighbourhood* own = &self.neighbourhoods[j]
+        cdef int32_t* met = <int32_t*>(overlaps + self.n_columns)
+        cdef Py_ssize_t a, k, other, entry, n_met = 0, length = self.length(j)
+        cdef Py_ssize_t n_probes = min(length, <Py_ssize_t>PROBED_ROWS)
+        cdef double[MOST_NEIGHBOURS + 1] best
+        cdef double weight, cosine, seen = 1e-300
+        cdef Entry probe
+        for k in range(n_probes):
+            probe = self.entries[self.starts[j] + k * length // n_probes]
+            weight = probe.value * curvatures[probe.row]
+            seen += weight * probe.value
+            for entry in range(x.indptr[probe.row], x.indptr[probe.row + 1]):
+                other = x.indices[entry]
+                met[n_met] = <int32_t>other
+                n_met += overlaps[other] == 0 and n_met < self.n_columns
+                overlaps[other] += <float>(
+                    fabs(weight * x.values[entry] * self.scales[other]) + 1e-30)
+        own.count = 0
+        for k in range(n_met):
+            other = met[k]
+            cosine, overlaps[other] = overlaps[other] / (seen if n_probes < length else 1), 0
+            if cosine > LEAST_COSINE and self.length(other) <= 32 * length and (
+                    self.length(other) > length or self.length(other) == length and other < j):
+                a = own.count  # an insertion sort, whose last place is spare
+                while a and best[a - 1] < cosine:
+                    best[a], own.columns[a] = best[a - 1], own.columns[a - 1]
+                    a -= 1
+                best[a], own.columns[a] = cosine, <int32_t>other
+                own.count = min(own.count + 1, <int>MOST_NEIGHBOURS)
+        own.columns[own.count] = <int32_t>j
+
+    cdef void measure(self, Neighbourhood* own, const double* curvatures,
+                      float* dense) noexcept nogil:
+        """Find the exact cosines within a neighbourhood. `dense` is zero before and after."""
+        cdef Py_ssize_t a, b, k
+        cdef double total
+        for a in range(1, own.count + 1):
+            for k in range(self.starts[own.columns[a]], self.starts[own.columns[a] + 1]):
+                dense[self.entries[k].row] = <float>(
+                    curvatures[self.entries[k].row] * self.entries[k].value)
+            for b in range(a):
+                total = 0
+                for k in range(self.starts[own.columns[b]], self.starts[own.columns[b] + 1]):
+                    total += dense[self.entries[k].row] * self.entries[k].value
+                own.cosines[a][b] = <float>total
+            for k in range(self.starts[own.columns[a]], self.starts[own.columns[a] + 1]):
+                dense[self.entries[k].row] = 0
+
+    cdef void confine(self, const double* scale) noexcept nogil:
+        """Regress each column on those of its neighbours that may move, whose scale is not 0."""
+        cdef double[MOST_NEIGHBOURS + 1][MOST_NEIGHBOURS + 1] lower  # with reciprocal pivots
+        cdef Neighbourhood* own
+        cdef Py_ssize_t i, a, b, k
+        cdef double value
+        for i in range(self.n_linked):
+            own = &self.neighbourhoods[i]
+            for a in range(own.count + 1):
+                for b in range(a + 1):
+                    value = own.cosines[a][b] / (1 + LOOSENESS) if b < a else 1
+                    for k in range(b):
+                        value -= lower[a][k] * lower[b][k]
+                    lower[a][b] = value * lower[b][b] if b < a else (
+                        1 / sqrt(value) if scale[own.columns[a]] and value > 0 else 0)
+            for a in range(own.count, -1, -1):
+                value = a == own.count
+                for k in range(a + 1, own.count + 1):
+                    value -= lower[k][a] * own.weights[k]
+                own.weights[a] = value * lower[a][a]
+
+    cdef void descend_by_coordinates(self, const double* slope, double* target) noexcept nogil:
+        """Lower the model over the columns with few entries. `slope` is its gradient at the start.
+
+        The rows' residuals are updated in place, as in Friedman, Hastie and Tibshirani 2010,
+        Regularization paths for generalized linear models via coordinate descent.
+        """
+        cdef const double* curvatures = self.objective.cache
+        cdef const Kinks* kinks = &self.objective.kinks
+        cdef double* moved = self.product
+        cdef Py_ssize_t j, k, _pass
+        cdef double gradient, curvature, ridge, unit, value
+        cdef Entry entry
+        clear(self.row_changes, self.objective.n_predictions())
+        clear(moved, self.n_columns)
+        for _pass in range(<int>PASSES):
+            for j in range(self.n_columns):
+                if self.length(j) > LIGHT_COLUMN:
+                    continue
+                gradient = curvature = 0
+                for k in range(self.starts[j], self.starts[j + 1]):
+                    entry = self.entries[k]
+                    gradient += entry.value * self.row_changes[entry.row]
+                    curvature += curvatures[entry.row] * entry.value * entry.value
+                unit, ridge = 1 / self.scales[j], self.objective.l2[j] if self.objective.l2 else 0
+                gradient = slope[j] + unit * gradient + ridge * moved[j]
+                curvature = unit * curvature * unit + ridge
+                if not curvature > 1e-200:
+                    continue
+                value = clip(kinks, j, soft_threshold(target[j] - gradient / curvature,
+                                                      kinks.l1[j] / curvature))
+                if value != target[j]:
+                    unit *= value - target[j]
+                    for k in range(self.starts[j], self.starts[j + 1]):
+                        entry = self.entries[k]
+                        self.row_changes[entry.row] += unit * curvatures[entry.row] * entry.value
+                    moved[j] += value - target[j]
+                    target[j] = value
+
+    cdef int decorrelate(self, double* vector) except -1 nogil:
+        """Multiply by G'G, where G's row is a linked column's weights, or else the identity's."""
+        cdef const Neighbourhood* own
+        cdef Py_ssize_t i, a
+        cdef double total
+        for i in range(self.n_linked):
+            own, total = &self.neighbourhoods[i], 0
+            for a in range(own.count + 1):
+                total += own.weights[a] * vector[own.columns[a]]
+            self.product[i] = total
+        for i in range(self.n_linked):
+            vector[self.neighbourhoods[i].columns[self.neighbourhoods[i].count]] = 0
+        for i in range(self.n_linked):
+            own = &self.neighbourhoods[i]
+            for a in range(own.count + 1):
+                vector[own.columns[a]] += own.weights[a] * self.product[i]
+        return 0
