@@ -2,6 +2,7 @@
 
 import pickle
 import warnings
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -19,6 +20,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import cylogit as cl
 from cylogit.sklearn import LogisticRegression
+from cylogit.sklearn.parameters import read_penalty
 from support.cases import cases_with, floats, load_case
 from support.drop_ins import HAS_PENALTY, draw, mixed_penalty
 
@@ -346,3 +348,14 @@ def test_alpha_is_the_penalty(rng, alpha):
     assert_allclose(ours.coef_, theirs.fit(X, y).coef_, rtol=1e-7)
     with pytest.raises(ValueError, match="not both"):
         LogisticRegression(alpha=alpha, C=2).fit(X, y)
+
+
+def test_alpha_is_read_as_version_1_10_declares_it():
+    def read(**given):
+        return read_penalty(SimpleNamespace(**{"C": "deprecated", "l1_ratio": 0.5} | given))
+
+    assert read(alpha=4) == (0.25, 0.5) and read(alpha=0) == (np.inf, 0.5)
+    with pytest.warns(FutureWarning, match="alpha=1/C"):
+        assert read(alpha=1, C=3) == (3, 0.5)
+    with pytest.raises(ValueError, match="not both"):
+        read(alpha=2, C=3)
