@@ -123,7 +123,7 @@ def test_a_loose_tol_or_a_low_max_iter_stops_early(rng, shape):
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])
-@pytest.mark.parametrize("C", [np.inf])
+@pytest.mark.parametrize("C", [1.0, np.inf])
 def test_single_steps_from_a_warm_start_add_up_to_the_optimum(rng, n_classes, C):
     X, y = draw(rng, n_classes)
     model = LogisticRegression(C=C, max_iter=1, warm_start=True)
