@@ -12,31 +12,89 @@ from cylogit.spec import Options, lists_options, read_options
 
 @lists_options()
 def fit(X: Any, y: Any, **options: Unpack[Options]) -> Fit:
-    """Fit a logistic regression by minimising -loglik + l1 |coef|_1 + l2 / 2 |coef|^2.
+    """Fit a logistic regression.
+
+    It minimises ``-loglik + l1 * sum(|coef|) + l2 / 2 * sum(coef ** 2)``, and returns the optimum
+    or says why there is none.
 
     Parameters
     ----------
-    X : an array, nested lists, a SciPy sparse matrix, or a pandas, polars or Arrow table.
-    y : 0/1, -1/1, booleans, yes/no or true/false; with `trials`, counts of successes.
-    intercept : whether to add one. It is never penalised.
-    positive : the label that is the event, for any other pair of labels.
-    categorical : numeric columns to treat as factors, as text columns always are.
-    reference : the reference level of any factor, as {"race": "white"}.
-    trials, weights, offset : a value for each row, or the name of a column. Weight 0 deletes a row.
-    weight_type : "frequency" or "sampling". Estimates need none, but inference does.
-    l1, l2 : the lasso and ridge penalties. Columns are not standardised.
-    firth : use Firth's bias reduction, always or only "if_separated".
-    missing : "raise" at the first missing value, or "drop" such rows and count them.
-    start : first values, in the order of `params`. They affect only the time taken.
-    max_iter : the most iterations over all of the rows.
-    threads : how many to use. The result is the same, bit for bit, at any number.
-    progress : whether to show a bar. None shows one on a terminal after two seconds.
+    X : array_like, sparse matrix or table
+        The predictors. A table is pandas', polars' or Arrow's, or a dict of columns.
+    y : array_like or str
+        The outcome, or the name of its column: 0/1, -1/1, booleans, yes/no or true/false; with
+        `trials`, counts of successes; for a family of several classes, any labels.
+    family : str, default "binomial"
+        "multinomial" fits unordered classes.
+    classes : sequence, optional
+        The classes in order, of which the first is the reference. By default their declared order,
+        or else sorted.
+    intercept : bool, default True
+        Whether to add one. It is never penalised or bounded.
+    positive : object, optional
+        The label that is the event, for any other pair of labels.
+    categorical : sequence of str or int, optional
+        Numeric columns to treat as factors, as text columns always are.
+    reference : dict, optional
+        The reference level of any factor, as ``{"race": "white"}``.
+    trials : array_like, float or str, optional
+        Each row's number of trials, or the name of their column.
+    weights : array_like, float or str, optional
+        Each row's weight, or the name of their column. Weight 0 deletes a row.
+    weight_type : {"frequency", "sampling"}, optional
+        What the weights stand for. Standard errors need it; estimates do not.
+    offset : array_like, float or str, optional
+        Added to each row's log-odds.
+    missing : {"raise", "drop"}, default "raise"
+        Whether to refuse a missing value, or to drop such rows and count them.
+    l1, l2 : float, default 0
+        The lasso and ridge penalties.
+    standardize : bool, default False
+        Penalise each coefficient times its column's standard deviation (weighted, with divisor n).
+        Results stay in the data's units.
+    penalty_weights : array_like or dict, optional
+        Multiplies both penalties: one for each column, or ``{term: weight}``. 0 frees a column.
+    bounds : array_like or dict, optional
+        ``(lower, upper)`` for each column, or ``{term: (lower, upper)}``, with None or an infinity
+        for no bound. A fit with an active bound has no standard errors.
+    firth : bool or "if_separated", default False
+        Use Firth's bias reduction, always or only where the outcome is separated.
+    start : array_like or Model, optional
+        First values in the order of `params`, or an earlier model, whose columns and classes are
+        matched by name. They affect only the time taken.
+    max_iter : int, default 100
+        The most iterations over all of the rows.
+    threads : int, optional
+        How many to use. The result is the same, bit for bit, at any number.
+    progress : bool, optional
+        Whether to show a bar. By default one appears on a terminal after two seconds.
+
+    Returns
+    -------
+    Fit
+        The model, with its inference. It refers to the data and keeps no copy.
 
     Raises
     ------
-    InputError : the data or an option cannot be used.
-    SeparationError : some estimates are infinite.
-    ConvergenceError : the optimum was not reached.
+    InputError
+        The data or an option cannot be used.
+    SeparationError
+        Some estimates are infinite.
+    ConvergenceError
+        The optimum was not reached.
+
+    Warns
+    -----
+    AliasedColumnWarning
+        Earlier columns determine a column, which was left out.
+
+    Examples
+    --------
+    >>> fit = cl.fit([0, 0, 0, 1, 1, 1], [0, 0, 1, 0, 1, 1])
+    >>> np.exp(fit.coef).round(6)
+    array([4.])
+    >>> cl.fit([0, 0, 0, 1, 1, 1], [0, 0, 1, 0, 1, 1], bounds=[(0, 1)]).coef
+    array([1.])
     """
     spec, reading = read_options(options)
     sample = read_sample(X, y, penalised=spec.is_penalised, **reading)
@@ -45,9 +103,38 @@ def fit(X: Any, y: Any, **options: Unpack[Options]) -> Fit:
 
 @lists_options()
 def fit_formula(formula: str, data: Any, **options: Unpack[Options]) -> Fit:
-    """Fit a formula, such as "low ~ age + C(race) * smoke", to a table. The options are `fit`'s.
+    """Fit a formula to a table.
 
-    A formula is Python code, so it must come from someone you trust.
+    Parameters
+    ----------
+    formula : str
+        Such as ``"low ~ age + C(race) * smoke"``. It is Python code, so it must come from someone
+        you trust.
+    data : table
+        A pandas, polars or Arrow table, or a dict of columns.
+    **options
+        Those of `fit`.
+
+    Returns
+    -------
+    Fit
+        The model, with its inference. It refers to the data and keeps no copy.
+
+    Raises
+    ------
+    InputError
+        The formula, the data or an option cannot be used.
+    SeparationError
+        Some estimates are infinite.
+    ConvergenceError
+        The optimum was not reached.
+
+    Examples
+    --------
+    >>> trial = {"arm": ["control", "treated"], "cured": [10, 20], "n": [30, 30]}
+    >>> fit = cl.fit_formula("cured ~ arm", trial, trials="n")
+    >>> fit.names, np.exp(fit.coef).round(6)
+    (('Intercept', 'arm[T.treated]'), array([4.]))
     """
     spec, reading = read_options(options)
     sample = read_formula_sample(formula, data, penalised=spec.is_penalised, **reading)

@@ -41,6 +41,9 @@ class Options(TypedDict, total=False):
     missing: Literal["raise", "drop"]
     l1: float
     l2: float
+    standardize: bool
+    penalty_weights: Any
+    bounds: Any
     firth: bool | Literal["if_separated"]
     start: Any
     max_iter: int
@@ -167,8 +170,9 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "l1": partial(read_penalty, name="l1"),
     "l2": partial(read_penalty, name="l2"),
     "family": _read_family,
+    "standardize": _read_standardize,
     "firth": _read_firth,
-    **dict.fromkeys(["start"], lambda value: value),
+    **dict.fromkeys(["penalty_weights", "bounds", "start"], lambda value: value),
     "max_iter": read_max_iter,
     "threads": read_threads,
     "progress": _read_progress,

@@ -51,6 +51,41 @@ def shape_penalty(problem: Problem, spec: FitSpec) -> None:
         problem.l2_weights = working(weights * scales**2, 0)
 
 
+def settle_ties(problem: Problem, params: Floats) -> Floats:
+    """Choose one of a lasso's equal optima, so that every route and start gives the same.
+
+    A constant can pass from all of a factor's levels to the intercept, and the penalty is least
+    when their weighted median is 0. Where two levels tie as the median, the earlier gets the 0.
+    """
+    source, weights = problem.source, np.ones(problem.width)
+    if not source.intercept:
+        return params
+    if problem.l1_weights is not None:
+        weights = problem.in_user_order(problem.l1_weights)[0]
+    if problem.lower is not None and problem.upper is not None:
+        weights *= problem.in_user_order(np.isinf(problem.lower) & np.isinf(problem.upper))[0]
+    equations = params.reshape(-1, problem.width).copy()
+    for term in source.schema.terms:
+        if term.is_interaction or not (factors := term.factors) or factors[0].contrasts:
+            continue
+        columns = slice(1 + term.columns.start, 1 + term.columns.stop)
+        if len(term.columns) < len(factors[0].levels) or not weights[columns].all():
+            continue
+        for equation in equations:
+            values = equation[columns]
+            half = weights[columns].sum() / 2 * (1 - 1e-9)
+            if weights[columns] @ (values == 0) <= half * (1 + 1e-8):
+                order = np.argsort(values, kind="stable")
+                ends = [
+                    o[np.searchsorted(weights[columns][o].cumsum(), half)]
+                    for o in (order, order[::-1])
+                ]
+                shift = values[min(ends)]
+                equation[0] += shift
+                values -= shift
+    return equations.ravel()
+
+
 def read_penalty_weights(weights: Any, schema: Schema) -> Floats:
     """A weight for each column, from a sequence of them or from a dict by term or column."""
     values = _by_column(weights, "penalty_weights", schema, _weight, 1.0)

@@ -11,6 +11,7 @@ import numpy as np
 from cylogit._core import sums_agree
 from cylogit.solving.basis import Basis
 from cylogit.solving.columns import centre_full_columns
+from cylogit.solving.penalty import settle_ties
 
 if TYPE_CHECKING:
     from cylogit._core import Floats, Frame, Solver
@@ -43,6 +44,8 @@ class Estimate:
         """A Model's `coef`, and its intercept, intercepts or cutpoints."""
         problem, params = self.problem, self.params
         family, rows = problem.family, problem.source.rows
+        if problem.l1 and not problem.l2 and not problem.source.schema.is_plain:
+            params = settle_ties(problem, params)
         if rows.n_equations > 1:
             params = family.identify(params, problem.free, rows)
         return family.coefficients(params, rows)
