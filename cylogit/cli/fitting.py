@@ -5,7 +5,7 @@ import math
 import os
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from itertools import repeat
 from typing import Any
 
@@ -135,6 +135,20 @@ class Tables:
         return text if level is None else level
 
 
+def _by_term(arguments: list[str] | None, option: str, example: str) -> dict[str, Any] | None:
+    """The number, or the two bounds, that each argument shaped like `example` gives a term."""
+    found: dict[str, Any] = {}
+    for argument in arguments or ():
+        term, _, text = argument.rpartition("=")
+        with suppress(ValueError):
+            if term and text.count(",") == example.count(","):
+                ends = (float(end) if end else None for end in text.split(","))
+                found[term] = tuple(ends) if "," in text else float(text)
+                continue
+        raise InputError(f"{option} takes the form {example}, not {argument!r}.")
+    return found or None
+
+
 def _options(flags: dict[str, Any], tables: Tables, outcome: str) -> dict[str, Any]:
     """The library's options. The levels that they name are numbers if their column's are."""
     reference, positive, start = {}, flags["positive"], flags["start"]
@@ -151,6 +165,8 @@ def _options(flags: dict[str, Any], tables: Tables, outcome: str) -> dict[str, A
         "categorical": tables.files[0].split_names(flags["categorical"]) or None,
         "reference": reference or None,
         "positive": None if positive is None else tables.level(outcome, positive),
+        "penalty_weights": _by_term(flags["penalty_weights"], "--penalty-weights", "age=0"),
+        "bounds": _by_term(flags["bounds"], "--bounds", "age=0,2"),
         "intercept": not flags["no_intercept"],
         "firth": flags["firth"] or (flags["firth_if_separated"] and "if_separated"),
         "start": start and (load(start) if os.path.isfile(start) else start.split(",")),

@@ -255,3 +255,17 @@ def test_a_long_factor_keeps_its_sorted_reference(monkeypatch):
     monkeypatch.setattr(records, "BLOCK_CHARACTERS", 100_000)
     Path("d.csv").write_text("g,y\n" + "b,0\nb,1\nb,1\n" * 12_000 + "a,0\na,1\n,1\n")
     assert_allclose(fitted("y ~ g", "--missing", "drop").params, [0, np.log(2)], atol=1e-8)
+
+
+@pytest.mark.parametrize("mode", ["--stream", "--no-stream"])
+def test_a_term_can_be_freed_bounded_and_standardized(mode):
+    save_groups(["0", "10"])
+    free = np.log(2) / 10
+    assert_allclose(fitted("y ~ g", mode, "--l1", 99, "--penalty-weights", "g=0").coef, [free])
+    assert_allclose(fitted("y ~ g", mode, "--bounds", "g=0,").coef, [free])
+    assert fitted("y ~ g", mode, "--bounds", "g=,0.01").coef[0] == 0.01
+    # The variance of g is 24, so these are the same penalty.
+    scaled = fitted("y ~ g", mode, "--l2", 1, "--standardize").coef
+    assert_allclose(scaled, fitted("y ~ g", mode, "--l2", 24).coef, rtol=1e-6)
+    for wrong in ("g=1", "0,1", "g=a,b"):
+        assert "--bounds takes the form" in refuse("fit", "d.csv", "-f", "y ~ g", "--bounds", wrong)
