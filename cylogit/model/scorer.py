@@ -142,7 +142,7 @@ def _single(value: Any, what: str) -> list[Any]:
 
 def _fields(row: Any, wanted: Sequence[str]) -> Frame | None:
     """A row's values under their names, if it has names."""
-    fields = named_row(row._asdict() if hasattr(row, "_asdict") else row)
+    fields = named_row(row)
     if fields is None:
         if read_table(row) is not None:
             raise InputError(

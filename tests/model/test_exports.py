@@ -204,6 +204,7 @@ def test_what_cannot_be_expressed_is_refused_by_name(export):
         (lambda: fitted("x", offset="z").to_sql(), "fitted with an offset"),
         (lambda: of_family("x", "conditional").to_polars(), "no probability"),
         (lambda: fitted("np.log2(" * 9 + "z + 1e30" + " + 9)" * 9).to_sql(), "characters"),
+        (lambda: fitted("np.log2(" * 9 + "z + 1e30" + " + 9)" * 9).to_polars(), "1,000,000 parts"),
     ],
 )
 def test_bad_requests_are_refused(call, message):

@@ -36,7 +36,7 @@ SPECIAL = ["shop:user", "shop:user:x", "sparse * C(flag)"]
 
 AWKWARD = {
     "x": [None, np.nan, 0.0, -0.0, 1.0, -9.5, 40.0, 1e-320],
-    "z": [None, np.nan, -2.0, 1.0, 2.0, 4.1, float(np.float32(4.1)), 8.0, 10.0, 2.25, 100.0],
+    "z": [None, np.nan, -2.0, 0.0, 1.0, 2.0, 4.1, float(np.float32(4.1)), 8.0, 10.0, 2.25, 100.0],
     "dose": [None, 0.25, 2.0, *np.float32([0.1, 0.2, 0.3]).tolist()],
     "town": [None, "", " \t\u3000", "elsewhere", "a ", "none"],
     "shop": [None, "", "closed", "(other)"],
@@ -122,9 +122,6 @@ def test_in_this_process(route, seed):
 def test_on_the_command_line(seed, tmp_path, monkeypatch):
     def by_command(model, table, unknown):
         model.save("model.json")
-        # The command ignores spaces around a value, so it gets another unseen level.
-        untrimmed = ["elsewhere" if town == "a " else town for town in table["town"]]
-        table = {**table, "town": untrimmed}
         routes.polars_frame(table).write_parquet("rows.parquet")
         succeed("score", "model.json", "rows.parquet", "--unknown", unknown, "-o", "out.parquet")
         return routes.shaped(model, pl.read_parquet("out.parquet").select("^probability.*$"))

@@ -22,6 +22,14 @@ def _labelled():
     return cl.fit(table[["x", "town"]], table.y.map({0: "paid", 1: "late"}), positive="late")
 
 
+def _cells():
+    """An interaction that keeps only the pairs that occur."""
+    table = people()
+    x, z = table.x.mul(10).round(), table.z.mul(10).round()
+    table = table.assign(x=x, z=z)
+    return cl.fit_formula("y ~ C(x, min_count=2):C(z, min_count=2)", table, l2=1).model
+
+
 KINDS = {
     "published": lambda: cl.Model([0.1, -1 / 3], 2.5, ["x", "z"]),
     "unnamed": lambda: cl.Model([0.1, -1 / 3]),
@@ -45,6 +53,15 @@ KINDS = {
     "two_way": lambda: fitted("x").robust(clusters=[list(range(40)) * 10, list(range(16)) * 25]),
     "survey": lambda: fitted("x + flag").robust(clusters=list(range(40)) * 10, strata="town"),
     "multinomial_fit": lambda: cl.fit_formula("town ~ x + flag", people(), family="multinomial"),
+    "scorecard": lambda: (
+        fitted(
+            "cut(z, [0, 3, 6, 10]) + x.fillna(0) + np.round(x, 1) + x.isna() + town.isna()"
+            " + C(town, min_count=135, missing='none')",
+            l2=1,
+        ).model
+    ),
+    "hashed": lambda: fitted("hashed(town, levels=4) + ns(z, df=3)", l2=1).model,
+    "cells": _cells,
     "multinomial_model": lambda: of_family("x + town", "multinomial"),
     "ordinal_model": lambda: of_family("x + town", "ordinal"),
     "conditional_model": lambda: of_family("x + town", "conditional"),

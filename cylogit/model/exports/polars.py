@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from math import nan
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from cylogit.data.levels import BLANKS
 from cylogit.extras import needs_extra
@@ -19,6 +19,8 @@ with needs_extra("polars"):
 if TYPE_CHECKING:
     from cylogit.model.inputs import Coding
     from cylogit.model.model import Model
+
+MAX_NODES = 10**6  # Of one term. An expression cannot name a result, so it repeats its operands.
 
 _SAME_NAME = "sqrt exp log log1p log10 sin cos tan tanh arctan arcsinh floor ceil sign"
 _DIRECT: dict[str, Callable[..., Expr]] = {name: getattr(Expr, name) for name in _SAME_NAME.split()}
@@ -36,7 +38,7 @@ def to_polars(
 ) -> Expr | list[Expr]:
     """The expression of the output, or a list with one for each class."""
     check_query(model, output, offset)
-    printer = _Expressions(model, unknown, written_out=True)
+    printer = _Expressions(model, unknown)
     z = [printer.predictor(equation, offset) for equation in range(len(printer.program.coef))]
     results = printer.probabilities(z) if output == "probability" else z
     if len(results) == 1:
@@ -51,6 +53,21 @@ def _sigmoid(z: Expr) -> Expr:
 class _Expressions(Printer[Expr]):
     target = "polars"
     has_fmod = False
+
+    def __init__(self, model: Model, unknown: str) -> None:
+        super().__init__(model, unknown, written_out=True)
+        # By the id of an expression, which is kept so that no other can take it: its nodes.
+        self._sizes: dict[int, tuple[Expr, int]] = {}
+
+    def __call__(self, operation: str, *operands: Any) -> Expr:
+        result = super().__call__(operation, *operands)
+        if id(result) not in self._sizes:  # A derived operation is counted already.
+            size = sum(self._sizes.get(id(operand), (operand, 1))[1] for operand in operands)
+            size = 1 + size * (1 if operation in _DIRECT else 2)
+            if size > MAX_NODES and operation != "add":
+                raise self.refusal(f"its expression would have over {MAX_NODES:,} parts")
+            self._sizes[id(result)] = result, size
+        return result
 
     def constant(self, number: float) -> Expr:
         return pl.lit(float(number), pl.Float64)
@@ -120,10 +137,15 @@ class _Expressions(Printer[Expr]):
     def probabilities(self, z: list[Expr]) -> list[Expr]:
         """The inverse link of the linear predictors."""
         if self.model.family == "multinomial":
-            largest = pl.max_horizontal(z)
-            odds = [(each - largest).exp() for each in z]
-            total = self.total(odds)
-            return [each / total for each in odds]
+            # The fields of a struct name the predictors, so that a class holds each just once.
+            names = list(map(str, range(len(z))))
+            fields = list(map(pl.field, names))
+            row = pl.struct(map(Expr.alias, z, names))
+            row = row.struct.with_fields(top=pl.max_horizontal(fields))
+            row = row.struct.with_fields((field - pl.field("top")).exp() for field in fields)
+            row = row.struct.with_fields(total=self.total(fields))
+            row = row.struct.with_fields(field / pl.field("total") for field in fields)
+            return list(map(row.struct.field, names))
         if self.model.family == "ordinal":
             cutpoints, one = self.model.cutpoints, self.constant(1)
             at_most = [*(_sigmoid(cutpoint - z[0]) for cutpoint in cutpoints.tolist()), one]

@@ -25,6 +25,7 @@ from cylogit.model.exports.sql_functions import (
     GUARDED_QUOTIENT,
     HUGE,
     LARGEST,
+    POWER,
     SELECTIONS,
     SMALLEST,
     TINY,
@@ -189,8 +190,10 @@ class _Query(Printer[Sql]):
             return Sql(self._sql(SELECTIONS[operation], *operands), low, high)
         if operation == "divide":
             template = GUARDED_QUOTIENT if self._is_strict else f"{BY_ZERO} ELSE a / b END"
+        elif operation == "power" and self._is_strict:
+            template = GUARDED_POWER
         elif operation == "power":
-            template = GUARDED_POWER if self._is_strict else "POWER(a, b)"
+            template = POWER if operands[1].number is None else "POWER(a, b)"
         elif operation == "fmod":
             a, b = operands
             if self._engine.fmod:

@@ -75,6 +75,8 @@ GUARDED_QUOTIENT = (
     f"{BY_ZERO} WHEN ABS(b) < 1 AND ABS(a) > {HUGE} * LEAST(ABS(b), 1) THEN a * inf * SIGN(b) "
     f"WHEN ABS(b) > 1 AND ABS(a) < {TINY} * GREATEST(ABS(b), 1) THEN 0 * SIGN(b) ELSE a / b END"
 )
+# Java, and so Spark, gives NaN for 1 to an infinite power.
+POWER = "CASE WHEN ABS(a) = 1 AND ABS(b) = inf THEN 1 ELSE POWER(a, b) END"
 GUARDED_POWER = (
     "CASE WHEN a = 0 AND b < 0 THEN inf WHEN a = 0 OR b = 0 THEN POWER(a, b) "
     f"WHEN a < 0 AND b <> FLOOR(b) THEN CASE WHEN a < -{LARGEST} THEN POWER(-a, b) END "
