@@ -23,7 +23,7 @@ Column: TypeAlias = NDArray[Any] | list[Piece]
 # makes the row NaN.
 Factor: TypeAlias = tuple[Column, NDArray[np.int32], int, Column | None]
 
-# (values, indices, indptr, width) of a CSR matrix, contiguous, with each row's indices rising.
+# (values, indices, indptr, width) of a CSR matrix, contiguous, with each row's indices distinct.
 # Matrix raises ValueError, naming the row, for any other structure.
 Sparse: TypeAlias = tuple[Floats, NDArray[np.int32], NDArray[np.int64], int]
 

@@ -136,22 +136,55 @@ PRIMITIVE vec lane_sums(const vec *v) {
     return s[0];
 }
 
-/* Transposes a square of LANES vectors in place. */
-PRIMITIVE void transpose(vec *v) {
-#define EXCHANGE(gap, first, second) \
-    for (int i = 0; i < LANES; i++) \
+#define EXCHANGE(v, count, gap, first, second) \
+    for (int i = 0; i < count; i++) \
         if (!(i & gap)) { \
             vec a = v[i], b = v[i + gap]; \
             v[i] = SHUFFLE(a, b, first), v[i + gap] = SHUFFLE(a, b, second); \
         }
-    EXCHANGE(1, EVEN_LANES, ODD_LANES)
+
+/* Transposes QUAD vectors in place, within each run of QUAD lanes. */
+#define QUAD (LANES < 4 ? LANES : 4)
+PRIMITIVE void transpose_quads(vec *v) {
+    EXCHANGE(v, QUAD, 1, EVEN_LANES, ODD_LANES)
 #if LANES >= 4
-    EXCHANGE(2, EVEN_PAIRS, ODD_PAIRS)
-#endif
-#if LANES == 8
-    EXCHANGE(4, LOW_HALVES, HIGH_HALVES)
+    EXCHANGE(v, QUAD, 2, EVEN_PAIRS, ODD_PAIRS)
 #endif
 }
+
+/* Transposes a square of LANES vectors in place. */
+PRIMITIVE void transpose(vec *v) {
+    transpose_quads(v);
+#if LANES == 8
+    transpose_quads(v + 4);
+    EXCHANGE(v, LANES, 4, LOW_HALVES, HIGH_HALVES)
+#endif
+}
+
+/* QUAD values from p, and if there are lanes left, as many from `gap` bytes further on. */
+#if LANES == 8 && defined(X86)
+PRIMITIVE vec load_quads(const char *p, ptrdiff_t gap) {
+    __m512d low = _mm512_castpd256_pd512(*(const four *)p);
+    return _mm512_insertf64x4(low, *(const four *)(p + gap), 1);
+}
+PRIMITIVE vec load_float_quads(const char *p, ptrdiff_t gap) {
+    __m256 low = _mm256_castps128_ps256(_mm_loadu_ps((const float *)p));
+    return _mm512_cvtps_pd(_mm256_insertf128_ps(low, _mm_loadu_ps((const float *)(p + gap)), 1));
+}
+#else
+PRIMITIVE vec load_quads(const char *p, ptrdiff_t gap) {
+    vec v;
+    for (int i = 0; i < LANES / QUAD; i++)
+        __builtin_memcpy((char *)&v + 8 * QUAD * i, p + i * gap, 8 * QUAD);
+    return LANES == QUAD ? load(p) : v;
+}
+PRIMITIVE vec load_float_quads(const char *p, ptrdiff_t gap) {
+    float values[LANES];
+    for (int i = 0; i < LANES / QUAD; i++)
+        __builtin_memcpy(values + QUAD * i, p + i * gap, 4 * QUAD);
+    return load_floats(LANES == QUAD ? p : (const char *)values);
+}
+#endif
 
 /* out[0..3] += the sums over the lanes of a, b, c and d. */
 PRIMITIVE void add_four_sums(double *out, vec a, vec b, vec c, vec d) {

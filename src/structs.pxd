@@ -6,6 +6,7 @@ cdef enum:
     BLOCK = 256  # rows; the unit of subsampling and of sharing work, and the tallest tile
     SLACK = 8    # doubles after an array that kernels may read, or add zero to
     ROUGH_WIDTH = 48  # columns, from which float32 makes a Hessian cheaper
+    RUN_PITCH = 1032  # doubles for a run of one column's rows, in `cross_columns`
     BAND = 8     # rows of a Cholesky factor that are found together
 
 cdef enum Kind:
@@ -183,6 +184,8 @@ cdef struct Kernels:
     void (*add_multiple)(double*, double, const double*, Py_ssize_t) noexcept nogil
     double (*dot_floats)(const float*, const double*, Py_ssize_t) noexcept nogil
     void (*add_floats)(double*, double, const float*, Py_ssize_t) noexcept nogil
+    void (*cross_columns)(const Job*, Py_ssize_t, Py_ssize_t, double*, double*,
+                          Py_ssize_t) noexcept nogil
     void (*gather_columns)(const Transposed*, Py_ssize_t, Py_ssize_t, bint, const double*,
                            Py_ssize_t, double*) noexcept nogil
     Py_ssize_t (*steering_scratch_size)(const Job*) noexcept nogil
@@ -228,6 +231,12 @@ cdef inline Py_ssize_t stratum_from(const Data* data, Py_ssize_t row) noexcept n
         else:
             high = middle
     return low
+
+
+cdef inline bint is_row_major(const Predictors* x) noexcept nogil:
+    return (x.columns == NULL and x.n_dense >= 2
+            and (x.grid.kind == FLOAT64 and x.grid_step == 8
+                 or x.grid.kind == FLOAT32 and x.grid_step == 4))
 
 
 cdef inline Column dense_column(const Predictors* x, Py_ssize_t j, Piece* spare) noexcept nogil:

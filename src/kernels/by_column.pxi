@@ -179,3 +179,37 @@ cdef void note_column_extents(const Tile* tile, Py_ssize_t p, double* extents) n
         for i from 0 <= i < n by LANES:
             top = larger(magnitude(load_rows(tile.columns[j], i, n) - tile.shifts[j]), top)
         extents[j] = lane_max(top)
+
+
+cdef void cross_columns(const Job* job, Py_ssize_t first, Py_ssize_t last, double* scratch,
+                        double* out, Py_ssize_t out_stride) noexcept nogil:
+    """Do the CROSS task for some dense columns, reading each in long runs.
+
+    `first` is a multiple of 4, and out's rows have room up to the next multiple after `last`.
+    The scratch has RUN_PITCH doubles for each equation, and for five columns more.
+    """
+    cdef const Predictors* x = &job.data.x
+    cdef Py_ssize_t b, j, count = job.data.n_equations
+    cdef const double* centre = job.coordinates.centre
+    cdef double* four = scratch + (count + 1) * RUN_PITCH
+    cdef Piece spare
+    cdef Column column
+    cdef Tile tile
+    tile.weight, tile.residual, tile.pitch = scratch, scratch + RUN_PITCH, RUN_PITCH
+    fill(four, 0, 4 * RUN_PITCH)
+    tile.start, tile.ahead = 0, no_lookahead(four)
+    while tile.start < x.n_rows:
+        tile.n_rows = min(x.n_rows - tile.start, RUN_PITCH - 8)
+        tile.padded = round_up(tile.n_rows, LANES)
+        load_multipliers(job, &tile)
+        for j in range(first, last, 4):
+            for b in range(min(4, last - j)):
+                column = dense_column(x, j + b, &spare)
+                read_column(&column, tile.start, tile.n_rows, centre[j + b] if centre else 0,
+                            four + b * RUN_PITCH)
+                fill(four + b * RUN_PITCH + tile.n_rows, 0, tile.padded - tile.n_rows)
+                if tile.has_deleted:
+                    zero_deleted(&tile, four + b * RUN_PITCH)
+            cross(tile.residual, count, four, RUN_PITCH, tile.padded, out + j, out_stride,
+                  &tile.ahead)
+        tile.start += tile.n_rows

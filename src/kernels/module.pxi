@@ -36,6 +36,7 @@ cdef Kernels kernels = Kernels(
     read_events=read_events,
     write_values=write_values,
     apply=apply,
+    cross_columns=cross_columns,
     gather_columns=gather_columns,
     dot=dot[double],
     dot_floats=dot[float],

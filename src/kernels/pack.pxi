@@ -62,35 +62,47 @@ cdef void load_outcome(const Job* job, Tile* tile) noexcept nogil:
     tile.has_deleted = lane_sum(n_deleted) > padded - n
 
 
+cdef inline void transpose_block(real kind, const char* rows, Py_ssize_t stride, Py_ssize_t count,
+                                 const double* centre, double* out,
+                                 Py_ssize_t pitch) noexcept nogil:
+    """Read QUAD values of LANES rows, and centre the first `count` of them into columns."""
+    cdef vec[4] block
+    cdef int b
+    for b in range(QUAD):
+        if real is double:
+            block[b] = load_quads(rows + b * stride, QUAD * stride)
+        else:
+            block[b] = load_float_quads(rows + b * stride, QUAD * stride)
+    transpose_quads(block)
+    for b in range(QUAD):
+        if b < count:
+            store(out + b * pitch, block[b] - centre[b])
+
+
 cdef inline Py_ssize_t transpose_rows(real kind, const Predictors* x, Tile* tile,
                                       double* out) noexcept nogil:
-    """Centre whole squares of row-major rows into columns, and return how many rows that was.
+    """Centre row-major rows into columns, a vector of rows at a time. Returns how many it did.
 
-    A row's last square overlaps the one before. If the row is shorter than a square, the values
-    that follow it in the array are read and dropped, so the array's last rows are left out.
+    A row's last block overlaps the one before. If the row is shorter than a block, the values
+    that follow it in the array are read and dropped, so the array's last row is left out.
     """
-    cdef vec[LANES] square
     cdef Lookahead coming = tile.ahead
     cdef const double* centre = tile.centre
     cdef const char* rows
-    cdef Py_ssize_t i, j, first, p = x.n_dense, stride = x.grid.stride, pitch = tile.pitch
-    cdef Py_ssize_t n = tile.n_rows
-    cdef int b
-    if p < LANES:
-        n = min(n, x.n_rows - tile.start - (LANES - 1) // p) if stride == p * x.grid_step else 0
-    n = max(n, 0) // LANES * LANES
-    pace(&coming, 0.25, 1 + n // LANES * (round_up(p, LANES) // LANES) * (LANES // 4))
+    cdef Py_ssize_t i, j, p = x.n_dense, stride = x.grid.stride, pitch = tile.pitch
+    cdef Py_ssize_t n = tile.n_rows, last = max(p - QUAD, 0), size = sizeof(real)
+    if p < QUAD:
+        n = min(n, x.n_rows - tile.start - 1) if stride >= p * size else 0
+    n -= n % LANES
+    pace(&coming, 0.25, 1 + n // LANES * (p // QUAD))
     for i from 0 <= i < n by LANES:
         rows = x.grid.data + (tile.start + i) * stride
-        for first from 0 <= first < p by LANES:
-            fetch(&coming, LANES // 4)
-            j = max(min(first, p - LANES), 0)
-            for b in range(LANES):
-                square[b] = load_real(kind, rows + b * stride, j)
-            transpose(square)
-            for b in range(LANES):
-                if first <= j + b < p:
-                    store(out + (j + b) * pitch + i, square[b] - centre[j + b])
+        for j from 0 <= j < last by QUAD:
+            fetch(&coming, LANES > 2)
+            transpose_block(kind, rows + j * size, stride, QUAD, centre + j, out + j * pitch + i,
+                            pitch)
+        transpose_block(kind, rows + last * size, stride, p, centre + last, out + last * pitch + i,
+                        pitch)
     tile.ahead = coming
     return n
 

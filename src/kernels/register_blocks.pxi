@@ -67,7 +67,7 @@ cdef inline void cross_block(int count, const double* left, const double* right,
                              Lookahead* ahead) noexcept nogil:
     cdef Lookahead coming = ahead[0]
     cdef vec[6][4] total
-    cdef vec[6] held
+    cdef vec[4] held
     cdef vec x
     cdef Py_ssize_t i
     cdef int a, b
@@ -77,12 +77,20 @@ cdef inline void cross_block(int count, const double* left, const double* right,
     fetch_before_loop(&coming, length // LANES)
     for i from 0 <= i < length by LANES:
         fetch(&coming, LANES == 8)
-        for a in range(count):
-            held[a] = in_register(load(left + a * pitch + i))
-        for b in range(4):
-            x = in_register(load(right + b * pitch + i))
+        if count <= 3:  # the shorter side is held, while the other passes through one register
             for a in range(count):
-                total[a][b] += held[a] * x
+                held[a] = in_register(load(left + a * pitch + i))
+            for b in range(4):
+                x = in_register(load(right + b * pitch + i))
+                for a in range(count):
+                    total[a][b] += held[a] * x
+        else:
+            for b in range(4):
+                held[b] = in_register(load(right + b * pitch + i))
+            for a in range(count):
+                x = in_register(load(left + a * pitch + i))
+                for b in range(4):
+                    total[a][b] += x * held[b]
     ahead.next = coming.next
     for a in range(count):
         add_four_sums(out + a * out_stride, total[a][0], total[a][1], total[a][2], total[a][3])

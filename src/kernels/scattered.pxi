@@ -72,6 +72,18 @@ cdef void add_scattered_moments(const Tile* tile, const double* weight, double* 
                 sums[index[entry]] += weighted
 
 
+cdef inline Py_ssize_t in_lower_half(Py_ssize_t a, Py_ssize_t b, Py_ssize_t stride) noexcept nogil:
+    return max(a, b) * stride + min(a, b)
+
+
+cdef inline bint is_rising(const int32_t* index, Py_ssize_t first, Py_ssize_t last) noexcept nogil:
+    cdef bint falls = False
+    cdef Py_ssize_t entry
+    for entry in range(first + 1, last):
+        falls |= index[entry] < index[entry - 1]
+    return not falls
+
+
 cdef void add_scattered_gram(const Tile* tile, const double* weight, double* out,
                              Py_ssize_t stride) noexcept nogil:
     """Add the weighted products of scattered columns with each other and with the panel."""
@@ -81,15 +93,22 @@ cdef void add_scattered_gram(const Tile* tile, const double* weight, double* out
     cdef Py_ssize_t i, j, entry, earlier, first, pitch = tile.pitch
     cdef double weighted
     cdef double* target
+    cdef bint rising
     for i in range(tile.n_rows):
         if weight[i] == 0:
             continue
         first = tile.starts[i]
+        rising = is_rising(index, first, tile.starts[i + 1])
         for entry in range(first, tile.starts[i + 1]):
             weighted = weight[i] * value[entry]
             target = out + index[entry] * stride
-            for earlier in range(first, entry + 1):
-                target[index[earlier]] += weighted * value[earlier]
+            if rising:
+                for earlier in range(first, entry + 1):
+                    target[index[earlier]] += weighted * value[earlier]
+            else:
+                for earlier in range(first, entry + 1):
+                    out[in_lower_half(index[entry], index[earlier], stride)] += (
+                        weighted * value[earlier])
             target = out + tile.n_scattered * stride + index[entry]
             for j in range(tile.n_panel):
                 target[j * stride] += weighted * panel[j * pitch + i]
@@ -99,16 +118,15 @@ cdef void add_scattered_quadratic(const Tile* tile, const double* inner, Py_ssiz
                                   double* out) noexcept nogil:
     """Add s' inner s for each row's scattered part s, reading inner's lower half."""
     cdef Py_ssize_t i, entry, earlier
-    cdef const double* row
     cdef double total
     for i in range(tile.n_rows):
         if tile.has_deleted and tile.weight[i] == 0:
             continue
         for entry in range(tile.starts[i], tile.starts[i + 1]):
-            row = inner + tile.index[entry] * stride
-            total = row[tile.index[entry]] * tile.value[entry]
+            total = inner[tile.index[entry] * (stride + 1)] * tile.value[entry]
             for earlier in range(tile.starts[i], entry):
-                total += 2 * row[tile.index[earlier]] * tile.value[earlier]
+                total += 2 * tile.value[earlier] * inner[
+                    in_lower_half(tile.index[entry], tile.index[earlier], stride)]
             out[i] += total * tile.value[entry]
 
 

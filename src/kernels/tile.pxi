@@ -27,7 +27,7 @@ cdef struct Tile:
     double* panel          # the dense working columns, then three of zeros
     Py_ssize_t n_panel
     Py_ssize_t n_dummies   # factors' columns that lead the panel, in place of being scattered
-    double* raw            # the intercept and centred columns: in the panel, unless there is a basis
+    double* raw            # the intercept and centred columns: in the panel, if it has no basis
     Py_ssize_t n_raw, n_dense
     Py_ssize_t row_pitch   # doubles between the rows of the panel, if it is PACKED_ROWS
     float* rounded         # the panel by rows in float32, for a rough Hessian; or NULL
@@ -41,7 +41,7 @@ cdef struct Tile:
     # With access by column: where each one's rows lie, and what is still to be taken from them.
     const double** columns
     double* shifts
-    # The scattered entries of row i are those from starts[i] to starts[i + 1], in rising order.
+    # The scattered entries of row i are those from starts[i] to starts[i + 1], in any order.
     Py_ssize_t n_scattered
     const int64_t* starts
     const int32_t* index
@@ -60,12 +60,6 @@ cdef struct Tile:
 
 cdef enum:
     SPARE_COLUMNS = 12
-
-
-cdef inline bint is_row_major(const Predictors* x) noexcept nogil:
-    return (x.columns == NULL and x.n_dense >= 2
-            and (x.grid.kind == FLOAT64 and x.grid_step == 8
-                 or x.grid.kind == FLOAT32 and x.grid_step == 4))
 
 
 cdef inline bint projects(Task task) noexcept nogil:

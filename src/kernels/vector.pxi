@@ -1,7 +1,7 @@
 # The vector type, declared as a double so that kernels read as scalar code.
 
 cdef extern from "simd.h" nogil:
-    enum: LANES, REGISTERS
+    enum: LANES, QUAD, REGISTERS
     ctypedef double vec
     ctypedef float singles  # 2 * LANES floats
     singles splat_single(float x)
@@ -31,6 +31,9 @@ cdef extern from "simd.h" nogil:
     vec from_exponent(vec a)
     vec lane_sums(const vec* v)
     void transpose(vec* v)
+    void transpose_quads(vec* v)
+    vec load_quads(const char* p, Py_ssize_t gap)
+    vec load_float_quads(const char* p, Py_ssize_t gap)
     void add_four_sums(double* out, vec a, vec b, vec c, vec d)
 
 

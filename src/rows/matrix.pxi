@@ -77,21 +77,42 @@ cdef int view_grid(array, Predictors* x) except -1:
     return 0
 
 
-cdef Py_ssize_t first_malformed_row(const Predictors* x, Py_ssize_t n_entries) noexcept nogil:
-    cdef Py_ssize_t i, entry
-    cdef int32_t previous
-    cdef bint falls
-    for i in range(x.n_rows):
-        if not 0 <= x.indptr[i] <= x.indptr[i + 1] <= n_entries:
-            return i
-        previous = -1
-        falls = False
-        for entry in range(x.indptr[i], x.indptr[i + 1]):
-            falls |= x.indices[entry] <= previous
-            previous = x.indices[entry]
-        if falls or previous >= x.n_scattered:
-            return i
-    return -1
+cdef Py_ssize_t first_malformed_row(const Predictors* x, Py_ssize_t n_entries) except -2 nogil:
+    """The first row with an entry out of range or with two in one column; -1 if there is none."""
+    cdef uint8_t* seen = NULL  # marks a row's columns; only rows out of order need it
+    cdef const int32_t* indices = x.indices
+    cdef Py_ssize_t i, entry, first, last
+    cdef uint32_t highest
+    cdef int falls, repeats
+    try:
+        for i in range(x.n_rows):
+            first, last = x.indptr[i], x.indptr[i + 1]
+            if not 0 <= first <= last <= n_entries:
+                return i
+            if first == last:
+                continue
+            highest, falls, repeats = indices[first], 0, 0  # a negative index wraps to a high one
+            for entry in range(first + 1, last):
+                falls |= indices[entry] <= indices[entry - 1]
+                highest = max(highest, <uint32_t>indices[entry])
+            if highest >= min(x.n_scattered, <Py_ssize_t>1 << 31):
+                return i
+            if not falls:
+                continue
+            if seen == NULL:
+                seen = <uint8_t*>calloc(x.n_scattered, 1)
+                if seen == NULL:
+                    out_of_memory(x.n_scattered)
+            for entry in range(first, last):
+                repeats |= seen[indices[entry]]
+                seen[indices[entry]] = 1
+            if repeats:
+                return i
+            for entry in range(first, last):
+                seen[indices[entry]] = 0
+        return -1
+    finally:
+        free(seen)
 
 
 cdef bint is_permutation(cnp.ndarray positions, Py_ssize_t n) except -1:
@@ -184,7 +205,7 @@ cdef class Matrix:
         with nogil:
             row = first_malformed_row(&self.x, min(values.shape[0], indices.shape[0]))
         if row >= 0:
-            raise ValueError(f"row {row} has entries out of order or out of range")
+            raise ValueError(f"row {row} has entries that are repeated or out of range")
 
     def __reduce__(self):
         return Matrix, (self.n_rows, self.dense, self.factors, self.sparse, self.positions)

@@ -233,6 +233,20 @@ def sweep(Rows rows not None, task, *, centre=None, basis=None, double weight_sc
     return sums
 
 
+cdef cross_by_column(Sweeper sweeper):
+    """Share out the dense columns, since a few rows of very many would be read in short runs."""
+    cdef const Job* job = &sweeper.job
+    cdef Py_ssize_t first, p = job.data.x.n_dense, count = job.data.n_equations
+    cdef Py_ssize_t room = (count + 5) * RUN_PITCH
+    cdef double[:, ::1] out = np.zeros((count, round_up(p, 4)))
+    cdef int threads = team_size(sweeper.threads, 0.5 * p * job.data.x.n_rows)
+    cdef double* scratch = <double*>sweeper.memory.reserve(8 * room * threads)
+    for first in prange(0, p, 128, nogil=True, num_threads=threads, schedule="dynamic"):
+        kernels.cross_columns(job, first, min(first + 128, p), scratch + room * threadid(),
+                              &out[0, 0], out.shape[1])
+    return np.ascontiguousarray(out.base[:, :p])
+
+
 def cross_products(Matrix matrix not None, bint intercept, centre, multipliers, int threads=0):
     """multipliers @ the working columns. A row whose multipliers are all 0 may hold anything."""
     cdef Sweeper sweeper = sweeper_over(&matrix.x, intercept, CROSS, threads)
@@ -240,6 +254,9 @@ def cross_products(Matrix matrix not None, bint intercept, centre, multipliers, 
     sweeper.own_data.n_equations = count
     sweeper.job.request.multipliers = doubles_in(multipliers, count * matrix.n_rows)
     place(sweeper, centre, None)
+    if matrix.x.n_dense >= 256 and not (is_row_major(&matrix.x) or matrix.n_scattered):
+        products = cross_by_column(sweeper)
+        return np.c_[multipliers.sum(axis=1), products] if intercept else products
     cdef Layout layout = sweeper.job.layout
     sums = new_vector(layout.length)
     sweeper.run_from_python(<double*>cnp.PyArray_DATA(sums))

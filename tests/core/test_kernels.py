@@ -112,6 +112,22 @@ def test_deleted_rows_may_hold_anything(shape, layout, rng):
     assert_allclose(sums.hessian, expected, atol=1e-10)
 
 
+def test_a_sparse_rows_entries_may_come_in_any_order_but_only_once(rng):
+    n, p = 300, 11
+    X, y, coef = values(rng, (n, p)), rng.random(n) < 0.4, rng.normal(0, 0.3, p)
+    order = rng.random((n, p)).argsort(axis=1).astype(np.int32)
+    parts = np.take_along_axis(X, order, 1).ravel(), order.ravel(), p * np.arange(n + 1), p
+    matrix = _core.Matrix(n, sparse=parts)
+    sums = _core.sweep(_core.Rows(matrix, y, False), "likelihood", coef=coef, hessian=True)
+    assert_allclose(sums.hessian, assert_sums(sums, X, coef, 1.0 * y, 1.0 - y), atol=1e-10)
+    root = rng.normal(size=(p, p))
+    assert_allclose(link_variances(matrix, False, root, 0), ((X @ root) ** 2).sum(axis=1))
+    for wrong in (order[7, 0], -1, p):
+        order[7, 5] = wrong
+        with pytest.raises(ValueError, match="row 7 "):
+            _core.Matrix(n, sparse=parts)
+
+
 @pytest.mark.parametrize("dtype", ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8"])
 def test_integers_are_read_exactly(dtype):
     limits = [0, 1] if dtype == "?" else [np.iinfo(dtype).min, np.iinfo(dtype).max]
@@ -147,8 +163,10 @@ def test_factors_equal_their_dummies(levels, rng):
     assert_allclose(link_variances(matrix, True, root, 0), variances, rtol=1e-11)
 
 
-@pytest.mark.parametrize("layout", ["rows", "float32 rows", "columns", "sparse"])
-@pytest.mark.parametrize(("count", "shape"), [(1, (33, 8)), (3, (300, 13)), (19, (530, 129))])
+@pytest.mark.parametrize("layout", ["rows", "float32 rows", "columns", "pieces", "sparse"])
+@pytest.mark.parametrize(
+    ("count", "shape"), [(1, (33, 8)), (3, (300, 13)), (19, (530, 129)), (5, (2100, 259))]
+)
 def test_cross_products_skip_rows_with_no_multiplier(count, shape, layout, rng):
     X, live = values(rng, shape), rng.random(shape[0]) < 0.8
     multipliers = rng.normal(size=(count, len(X))) * live
@@ -157,7 +175,10 @@ def test_cross_products_skip_rows_with_no_multiplier(count, shape, layout, rng):
         as_sparse(spoilt) if layout == "sparse" else _core.Matrix(len(X), LAYOUTS[layout](spoilt))
     )
     found = _core.cross_products(matrix, False, None, multipliers)
-    assert_allclose(found, multipliers @ X, atol=1e-11)
+    assert_allclose(found, multipliers @ X, atol=1e-10)
+    if layout != "sparse":
+        found = _core.cross_products(matrix, True, X[0], multipliers)
+        assert_allclose(found, multipliers @ np.c_[np.ones(len(X)), X - X[0]], atol=1e-10)
 
 
 @pytest.mark.parametrize("layout", ["rows", "float32 rows", "columns", "pieces"])

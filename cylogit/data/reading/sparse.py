@@ -1,4 +1,4 @@
-"""SciPy sparse matrices, checked and put in canonical CSR form without touching the original."""
+"""SciPy sparse matrices, checked and viewed as CSR without touching the original."""
 
 from __future__ import annotations
 
@@ -76,7 +76,7 @@ def check_structure(X: Any) -> None:
 
 
 def _view(X: Any) -> Matrix:
-    """The kernels' view of a CSR matrix. Raises ValueError unless it is canonical."""
+    """The kernels' view of a CSR matrix. Raises ValueError if it has duplicates."""
     n_stored = _count_stored(X, X.shape[0])
     indices = X.indices[:n_stored]
     if indices.dtype != np.int32:
@@ -102,7 +102,7 @@ def read_sparse(X: Any, row_width: int = 1) -> Matrix:
         try:
             return _view(X)
         except ValueError:
-            pass  # Unsorted, duplicated or malformed: told apart below.
+            pass  # Duplicated or malformed: told apart below.
     return _view(canonical_csr(X, row_width))
 
 
