@@ -178,7 +178,7 @@ def row_costs(rows: Rows) -> tuple[float, float]:
 def sparse_columns(matrix: Matrix, places: NDArray[np.int32], width: int) -> Sparse:
     """The sparse part with column j moved to places[j], or left out where that is negative."""
 
-class Frame:
+class Parametrisation:
     centre: Floats
     totals: Floats
     basis: Floats | None
@@ -272,7 +272,7 @@ class Solver:
     residuals: keep those of the rows.
     """
 
-    frame: Frame
+    frame: Parametrisation
     n_iter: int
     coef: Floats
     params: Floats
@@ -289,7 +289,7 @@ class Solver:
     def __init__(
         self,
         rows: Rows,
-        frame: Frame,
+        frame: Parametrisation,
         start: Floats | None = None,
         l1: float | Floats = 0,
         l2: float | Floats = 0,

@@ -18,7 +18,7 @@ from cylogit.solving.null_space import NullSpace
 from cylogit.solving.problem import user_order
 
 if TYPE_CHECKING:
-    from cylogit._core import Floats, Frame
+    from cylogit._core import Floats, Parametrisation
     from cylogit.solving.problem import Mask, Problem
 
 ROUNDING_MARGIN = 16  # A residual within this many roundings of its terms is no residual.
@@ -53,7 +53,7 @@ class Basis:
         self._is_conditioned = False
         self.dropped = np.zeros(width, bool) if dropped is None else dropped.copy()
 
-    def coordinates(self) -> tuple[Frame, Mask]:
+    def coordinates(self) -> tuple[Parametrisation, Mask]:
         """The frame, and which of its working columns are absent."""
         if not (self._changed & ~self.dropped).any():
             return self._problem.frame, self.dropped[self._order]

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cylogit._core import Frame, Matrix, sparse_columns
+from cylogit._core import Matrix, Parametrisation, sparse_columns
 
 if TYPE_CHECKING:
     from cylogit._core import Floats
@@ -49,7 +49,7 @@ def with_matrix(problem: Problem, matrix: Matrix, centre: Floats | None) -> Prob
     """The same objective and outcome, in memory, with other predictors."""
     other = copy(problem)
     other.source = source = problem.source.viewed(lambda rows: rows.with_matrix(matrix))
-    other.frame = Frame(source.rows, problem.frame.totals, centre)
+    other.frame = Parametrisation(source.rows, problem.frame.totals, centre)
     return other
 
 

@@ -24,7 +24,7 @@ from cylogit.solving.solve import solve_with_care
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from cylogit._core import Floats, Frame, Solver
+    from cylogit._core import Floats, Parametrisation, Solver
     from cylogit.solving.result import Estimate
 
 MOST_DRIFT = 1e-9  # Of a held coefficient, by the rounding of a long descent, in standard errors.
@@ -51,7 +51,7 @@ class _Chart(NamedTuple):
     makes an objective here comparable with the estimate's.
     """
 
-    frame: Frame
+    frame: Parametrisation
     steering: dict[str, Any]
     constraints: Floats
     pull: Floats
@@ -132,7 +132,7 @@ class Constrained:
         params[self._columns] = values
         yield params
 
-    def _constraints(self, frame: Frame, size: int) -> Floats:
+    def _constraints(self, frame: Parametrisation, size: int) -> Floats:
         return np.ascontiguousarray(frame.to_user(np.eye(size)).T[self._columns])
 
     def _descend(

@@ -29,7 +29,7 @@ from cylogit.solving.sandwich import link_variances
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from cylogit._core import Column, Floats, Frame, Solver
+    from cylogit._core import Column, Floats, Parametrisation, Solver
     from cylogit.solving.problem import Mask, Problem
 
     Climb = Callable[[Problem, Mask | None, None, Floats | None], Estimate]  # as `solve_with_care`
@@ -59,7 +59,7 @@ def scattered_moves(n_coefficients: int) -> Floats:
     return np.asarray(_SPREADS[:, None] * draws)
 
 
-def volume(frame: Frame, absent: Mask, aliased: Mask) -> float:
+def volume(frame: Parametrisation, absent: Mask, aliased: Mask) -> float:
     """What turns Firth's objective in these working coordinates into that in the user's."""
     if frame.basis is None:  # Centring changes no determinant.
         return 0.0

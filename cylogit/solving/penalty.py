@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cylogit._core import FIRST_CLASS, LOG_ODDS, Frame, Matrix, Rows, score, sweep
+from cylogit._core import FIRST_CLASS, LOG_ODDS, Matrix, Parametrisation, Rows, score, sweep
 from cylogit.arguments import real_or_nan
 from cylogit.data.columns import listing
 from cylogit.errors import InputError
@@ -196,7 +196,7 @@ def standard_deviations(problem: Problem) -> Floats:
 def _moments(source: Source, problem: Problem) -> tuple[Floats, Floats]:
     """Means and variances, from one sweep about the medians of a few rows."""
     rows, n_scattered = _without_outcome(source.rows), source.rows.matrix.n_scattered
-    centre = Frame(rows, problem.frame.totals[: FIRST_CLASS + 2].copy()).centre
+    centre = Parametrisation(rows, problem.frame.totals[: FIRST_CLASS + 2].copy()).centre
     gram = partial(sweep, task="gram", centre=centre, diagonal=True, threads=problem.threads)
     sums = source.viewed(_without_outcome).reduce(gram, add)
     places = np.argsort(user_order(rows.matrix, True))[1:]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cylogit._core import TOTAL_WEIGHT, Frame, Solver, Sums, sweep
+from cylogit._core import TOTAL_WEIGHT, Parametrisation, Solver, Sums, sweep
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -32,7 +32,7 @@ def user_order(matrix: Matrix, intercept: bool) -> NDArray[np.intp]:
 class Problem:
     """Minimise weight_factor * loss + l1 |coef|_1 + l2 / 2 |coef|^2, or Firth's objective.
 
-    `frame` holds the centred coordinates. The compiled loop scales weights its own way, which makes
+    `frame` is the centred Parametrisation. The compiled loop scales weights its own way, making
     its objective `unit` times this one.
 
     Where coefficients are not all treated alike, `l1_weights` and `l2_weights` multiply the
@@ -54,7 +54,7 @@ class Problem:
             n_classes, penalised = len(source.outcome.labels), spec.is_penalised
             source = source.viewed(partial(family.view, n_classes=n_classes, penalised=penalised))
         self.source = source
-        self.frame = frame = Frame(source.rows, source.totals(spec.threads))
+        self.frame = frame = Parametrisation(source.rows, source.totals(spec.threads))
         self.unit = frame.weight_scale / source.outcome.weight_factor
         self.l1 = spec.l1
         self.l2 = spec.l2
@@ -131,11 +131,13 @@ class Problem:
             l2 if self.l2_weights is None else l2 * self.l2_weights,
         )
 
-    def frame_with(self, basis: Floats | None) -> Frame:
+    def frame_with(self, basis: Floats | None) -> Parametrisation:
         """The centred coordinates, mixed by this basis."""
-        return Frame(self.source.rows, self.frame.totals, self.frame.centre, basis)
+        return Parametrisation(self.source.rows, self.frame.totals, self.frame.centre, basis)
 
-    def to_working(self, params: Floats, frame: Frame, absent: Mask | None = None) -> Floats:
+    def to_working(
+        self, params: Floats, frame: Parametrisation, absent: Mask | None = None
+    ) -> Floats:
         """The inverse of `frame.to_user`, with 0 for absent working coefficients."""
         matrix, intercept = self.source.rows.matrix, self.source.intercept
         order, scattered = user_order(matrix, intercept), matrix.n_scattered
@@ -152,7 +154,7 @@ class Problem:
             working[absent] = 0
         return working
 
-    def sweep(self, frame: Frame, task: str = "likelihood", **request: Any) -> Sums:
+    def sweep(self, frame: Parametrisation, task: str = "likelihood", **request: Any) -> Sums:
         """One pass over all of the rows."""
         one_part = partial(
             sweep,
@@ -166,7 +168,7 @@ class Problem:
         sums: Sums = self.source.reduce(one_part, add)
         return sums
 
-    def solver(self, frame: Frame, start: Floats | None = None, **options: Any) -> Solver:
+    def solver(self, frame: Parametrisation, start: Floats | None = None, **options: Any) -> Solver:
         """The compiled loop, ready to run from a start in the frame's coordinates."""
         source, unit = self.source, self.unit
         if self.tolerance:

@@ -14,7 +14,7 @@ from cylogit.solving.columns import centre_full_columns
 from cylogit.solving.penalty import settle_ties
 
 if TYPE_CHECKING:
-    from cylogit._core import Floats, Frame, Solver
+    from cylogit._core import Floats, Parametrisation, Solver
     from cylogit.solving.null_space import NullSpace
     from cylogit.solving.problem import Mask, Problem
 
@@ -115,7 +115,7 @@ class Estimate:
         """A matrix whose product with its transpose is the covariance. None if restrained."""
         return None if self.l1 or self.l2 or self.is_bounded else self._root
 
-    def last_sweep(self) -> tuple[Frame, Floats, float, Floats]:
+    def last_sweep(self) -> tuple[Parametrisation, Floats, float, Floats]:
         """The frame, coefficients, loss and its gradient of the last pass over every column."""
         return self.solver.frame, *self.solver.last_sweep[:3]
 

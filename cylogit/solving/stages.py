@@ -12,7 +12,7 @@ from cylogit.errors import ConvergenceError
 from cylogit.solving.result import Estimate
 
 if TYPE_CHECKING:
-    from cylogit._core import Floats, Frame, Solver
+    from cylogit._core import Floats, Parametrisation, Solver
     from cylogit.solving.columns import Subset
     from cylogit.solving.problem import Problem
     from cylogit.solving.strategy import Strategy
@@ -106,7 +106,7 @@ class Snapshot(Estimate):
     def objective(self) -> float:
         return self._objective / self.problem.unit
 
-    def last_sweep(self) -> tuple[Frame, Floats, float, Floats]:
+    def last_sweep(self) -> tuple[Parametrisation, Floats, float, Floats]:
         coef, loss, gradient, _ = self._last_sweep
         gradient = self._subset.widen(gradient) if self.gradient is None else self.gradient
         return self.problem.frame, self._subset.widen(coef), loss, gradient

@@ -65,7 +65,7 @@ cdef int put_in_order(double* values, cnp.ndarray positions) except -1:
 
 
 @cython.final
-cdef class Frame:
+cdef class Parametrisation:
     """The working coordinates of a fit, with the totals that its start is made from.
 
     Working columns are the scattered ones, then the intercept and the dense columns less their

@@ -13,11 +13,11 @@ cdef class Solver(Workspace):
     """The IRLS loop on some rows. The stub describes the arguments."""
 
     cdef Rows rows
-    cdef readonly Frame frame
+    cdef readonly Parametrisation frame
     cdef Status status
 
-    def __init__(self, Rows rows not None, Frame frame not None, start=None, l1=0.0, l2=0.0,
-                 double firth=0, Py_ssize_t max_iter=100, int threads=0, tick=None, *,
+    def __init__(self, Rows rows not None, Parametrisation frame not None, start=None, l1=0.0,
+                 l2=0.0, double firth=0, Py_ssize_t max_iter=100, int threads=0, tick=None, *,
                  lower=None, upper=None, fixed_at_zero=None, constraints=None, hessian=None,
                  callback=None, double tolerance=0, bint covariance=True, bint exact_newton=False,
                  bint detect_divergence=True, bint vetted=False, bint matrix_free=False,
@@ -126,7 +126,8 @@ cdef class Solver(Workspace):
             raise ValueError("the rows have other columns or classes than the solver's")
         self.reset(data, self.read_start(start), False)
         totals = copy_of(self.totals, len(self.frame.totals))
-        self.rows, self.frame = rows, Frame(rows, totals, self.frame.centre, self.frame.basis)
+        self.rows = rows
+        self.frame = Parametrisation(rows, totals, self.frame.centre, self.frame.basis)
 
     def weaken(self, l1, l2, double change, start, double max_sweeps):
         """Prepare to run with other penalties of the same kinds, steering as the last run did."""

@@ -102,7 +102,7 @@ def test_ctrl_c_stops_a_sweep_and_other_python_threads_run_meanwhile():
         signal.signal(signal.SIGINT, signal.default_int_handler)
         n = 2**40
         rows = _core.Rows(_core.Matrix(n, np.broadcast_to(X[0], (n, 10))), np.broadcast_to(1, n))
-        frame = _core.Frame(rows, np.array([0, n, n, 0, n / 2, n / 2]))
+        frame = _core.Parametrisation(rows, np.array([0, n, n, 0, n / 2, n / 2]))
         threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT]).start()
         try:
             _core.Solver(rows, frame, exact_newton=True).run()

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from cylogit._core import Frame, Matrix, Rows, Solver, survey
+from cylogit._core import Matrix, Parametrisation, Rows, Solver, survey
 from support.generate import draw_outcome
 
 
@@ -54,7 +54,7 @@ def run(columns, shape, n_classes=1, strength=1.2, base=-1.0, **options):
     else:
         matrix = Matrix(shape[0], X)
     rows = Rows(matrix, y, n_classes=n_classes)
-    solver = Solver(rows, Frame(rows, survey(rows)), **options)
+    solver = Solver(rows, Parametrisation(rows, survey(rows)), **options)
     return solver, solver.run()
 
 
