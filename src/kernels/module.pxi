@@ -15,7 +15,7 @@ include "prefetch.pxi"
 include "pack.pxi"
 include "register_blocks.pxi"
 include "panels.pxi"
-include "row_panel.pxi"
+include "steering.pxi"
 include "by_row.pxi"
 include "by_column.pxi"
 include "scattered.pxi"
@@ -26,7 +26,6 @@ include "families/binomial.pxi"
 include "families/multinomial.pxi"
 include "sweep.pxi"
 include "cholesky.pxi"
-include "steering.pxi"
 
 cdef Kernels kernels = Kernels(
     lanes=LANES,

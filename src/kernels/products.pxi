@@ -14,9 +14,6 @@ cdef void load_predictors(const Job* job, Tile* tile) noexcept nogil:
     if tile.access == BY_COLUMN:
         list_columns(job, tile)
         return
-    if tile.access == PACKED_ROWS:
-        pack_rows(job, tile)
-        return
     if tile.access == BY_STRIP:
         return
     pack_dense(job, tile)
@@ -25,13 +22,6 @@ cdef void load_predictors(const Job* job, Tile* tile) noexcept nogil:
                 tile.panel, tile.n_panel)
         if tile.n_scattered:
             add_scattered_projection(tile, basis, stride, tile.panel, tile.n_panel)
-
-
-cdef inline double projection_share(const Request* request) noexcept nogil:
-    """Roughly how much of a tile's work is its projection, to pace the lookahead by."""
-    if request.task == SCORE or request.task == DERIVATIVES:
-        return 1
-    return 0.05 if request.hessian == FULL_HESSIAN else 0.5
 
 
 cdef void project(const Job* job, Tile* tile) noexcept nogil:
@@ -44,8 +34,6 @@ cdef void project(const Job* job, Tile* tile) noexcept nogil:
     if tile.access == PACKED:
         combine(tile.panel, tile.n_panel, tile.pitch, tile.padded, tile.coef, stride, tile.eta,
                 count)
-    elif tile.access == PACKED_ROWS:
-        project_row_panel(tile, count, projection_share(request))
     elif tile.access == BY_STRIP and job.data.x.grid.kind == FLOAT64:
         project_strips[double](0, &job.data.x, tile, dense)
     elif tile.access == BY_STRIP:
@@ -54,7 +42,8 @@ cdef void project(const Job* job, Tile* tile) noexcept nogil:
         for a in range(count):
             fill(tile.eta + a * tile.pitch, tile.coef[a * stride] if job.data.intercept else 0,
                  tile.padded)
-        pace(&tile.ahead, projection_share(request), row_requests(tile) * (1 + (LANES == 2)))
+        pace(&tile.ahead, 1 if request.task == SCORE else 0.5,  # a gradient will fetch the rest
+             row_requests(tile) * (1 + (LANES == 2)))
         if tile.access == BY_COLUMN:
             if count == 1:
                 project_columns(1, tile, p, dense, stride)
@@ -94,12 +83,11 @@ cdef void accumulate_dense(const Job* job, Tile* tile, const double* columns,
     cdef const char** rows = <const char**>tile.spare
     out += tile.sums_start
     if tile.access == PACKED:
-        pace(&tile.ahead, 1, 1 + (tile.n_panel + 3) // 4 * tile.padded // LANES)
+        pace(&tile.ahead, 0.1 if job.request.hessian == FULL_HESSIAN else 1,
+             1 + (tile.n_panel + 3) // 4 * (tile.padded // LANES) * (1 + count // SHORT_BLOCK))
         for j in range(0, tile.n_panel, 4):
             cross(columns, count, tile.panel + j * tile.pitch, tile.pitch, tile.padded, out + j,
                   tile.sums_stride, &tile.ahead)
-    elif tile.access == PACKED_ROWS:
-        accumulate_row_panel(tile, columns, count, out, tile.sums_stride)
     else:
         if job.data.intercept:
             out[0] += column_sum(columns, tile.padded)
@@ -134,11 +122,8 @@ cdef void add_gram(const Job* job, Tile* tile, const double* weights, double* ou
     if tile.rounded != NULL:
         round_panel(tile)
         fetch_columns(&job.data.x, tile, 0, 1)
-        add_row_gram(splat_single(0), <char*>tile.rounded, 4 * tile.rounded_pitch, tile.n_rows,
-                     tile.n_panel, weights, <char*>tile.strip, dense, stride, &tile.ahead)
-    elif tile.access == PACKED_ROWS:
-        add_row_gram(splat(0), <char*>tile.panel, 8 * tile.row_pitch, tile.n_rows, tile.n_panel,
-                     weights, <char*>tile.strip, dense, stride, &tile.ahead)
+        add_float_gram(tile.rounded, tile.n_rows, tile.n_panel, weights, tile.strip, dense, stride,
+                       &tile.ahead)
     else:
         add_panel_gram(&job.data.x, tile, weights, dense, stride)
     if tile.n_scattered:
@@ -155,8 +140,6 @@ cdef void add_moments(const Job* job, Tile* tile, double* squares) noexcept nogi
     cdef Py_ssize_t a, j, count = job.data.n_equations, width = job.layout.width
     cdef double* sums = squares + job.layout.size
     cdef Py_ssize_t filled = tile.n_panel * tile.pitch
-    if tile.access == PACKED_ROWS:
-        filled = tile.n_rows * tile.row_pitch
     accumulate_dense(job, tile, tile.curvature, sums)
     for j from 0 <= j < filled by LANES:
         store(tile.panel + j, load(tile.panel + j) * load(tile.panel + j))
@@ -180,8 +163,6 @@ cdef void note_extents(const Job* job, const Tile* tile, double* extents) noexce
     if tile.access == PACKED:
         for j in range(tile.n_panel):
             dense[j] = max(dense[j], largest_magnitude(tile.panel + j * tile.pitch, tile.padded))
-    elif tile.access == PACKED_ROWS:
-        note_row_panel_extents(tile, dense)
     else:
         if job.data.intercept:
             dense[0] = 1

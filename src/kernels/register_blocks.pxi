@@ -8,10 +8,6 @@ cdef extern from "simd.h":
         SHORT_BLOCK "(REGISTERS * 3 / 16)"  # rows of a block that is four vectors wide
         TALL_BLOCK "(REGISTERS / 4)"        # and of one that is three wide
 
-ctypedef fused lanes:
-    vec
-    singles
-
 
 cdef inline Py_ssize_t next_block(Py_ssize_t n, Py_ssize_t most) noexcept nogil:
     """How many of n rows to take next. A very short block is slow, so the last two share evenly."""
@@ -120,93 +116,39 @@ cdef void cross(const double* left, Py_ssize_t n_left, const double* right, Py_s
         n_left -= count
 
 
-# The operands of a sum of outer products, which are doubles or floats. Steps are in bytes.
-cdef struct Outer:
-    Py_ssize_t depth            # the number of products
-    const char* left
-    Py_ssize_t left_step        # from one value of a left vector to the next
-    Py_ssize_t left_stride      # from one left vector to the next
-    const char* right           # each right vector is contiguous
-    Py_ssize_t right_stride
-    Lookahead* ahead
+cdef inline void outer_block(int width, const float* left, Py_ssize_t pitch, const float* strip,
+                             Py_ssize_t depth, Py_ssize_t count, double* out,
+                             Py_ssize_t out_stride, Lookahead* ahead) noexcept nogil:
+    """Add to out[a, b] the float32 sum over i of left[i, a] strip[i, b], for a below `count`.
 
-
-cdef inline void outer_block(lanes zero, int count, int width, const Outer* outer, double* out,
-                             Py_ssize_t out_stride) noexcept nogil:
-    cdef lanes[8][3] total
-    cdef lanes[3] held
-    cdef lanes x
+    The strip's rows are three vectors long, and `width` of those are used.
+    """
+    cdef singles[8][3] total
+    cdef singles[3] held
+    cdef singles x
     cdef float[2 * LANES] floats
-    cdef const char* left = outer.left
-    cdef const char* right = outer.right
-    cdef Lookahead coming = outer.ahead[0]
+    cdef Lookahead coming = ahead[0]
     cdef double* target
     cdef int a, b
-    for a in range(count):
+    for a in range(TALL_BLOCK):
         for b in range(width):
-            total[a][b] = zero
-    fetch_before_loop(&coming, outer.depth)
-    for _ in range(outer.depth):
+            total[a][b] = splat_single(0)
+    fetch_before_loop(&coming, depth)
+    for _ in range(depth):
         fetch(&coming, LANES == 8)
         for b in range(width):
-            if lanes is vec:
-                held[b] = in_register(load(right + b * sizeof(vec)))
-            else:
-                held[b] = singles_in_register(load_singles(right + b * sizeof(vec)))
-        for a in range(count):
-            if lanes is vec:
-                x = in_register(splat((<const double*>(left + a * outer.left_step))[0]))
-            else:
-                x = singles_in_register(splat_single((<const float*>left)[a]))
+            held[b] = singles_in_register(load_singles(strip + 2 * LANES * b))
+        for a in range(TALL_BLOCK):
+            x = singles_in_register(splat_single(left[a]))
             for b in range(width):
                 total[a][b] += x * held[b]
-        left += outer.left_stride
-        right += outer.right_stride
-    outer.ahead.next = coming.next
-    for a in range(count):
+        left += pitch
+        strip += 6 * LANES
+    ahead.next = coming.next
+    for a in range(TALL_BLOCK):
         for b in range(width):
-            if lanes is vec:
-                target = out + a * out_stride + b * LANES
-                store(target, load(target) + total[a][b])
-            else:
-                target = out + a * out_stride + 2 * b * LANES
+            if a < count:
+                target = out + a * out_stride + 2 * LANES * b
                 store_singles(floats, total[a][b])
                 store(target, load(target) + load_floats(floats))
                 store(target + LANES, load(target + LANES) + load_floats(floats + LANES))
-
-
-cdef inline void outer_rows(lanes zero, int count, Py_ssize_t width, const Outer* outer,
-                            double* out, Py_ssize_t out_stride) noexcept nogil:
-    if width == 3:
-        outer_block(zero, count, 3, outer, out, out_stride)
-    elif width == 2:
-        outer_block(zero, count, 2, outer, out, out_stride)
-    else:
-        outer_block(zero, count, 1, outer, out, out_stride)
-
-
-cdef void add_outer(lanes zero, Outer outer, Py_ssize_t n_left, Py_ssize_t width, double* out,
-                    Py_ssize_t out_stride) noexcept nogil:
-    """Add to out[a, b] the sum over k of left[k][a] right[k][b], for up to three vectors of b.
-
-    `zero` is a vector of zeros of the operands' type.
-    """
-    cdef Py_ssize_t count
-    while n_left > 0:
-        count = next_block(n_left, TALL_BLOCK)
-        if TALL_BLOCK == 8 and count == 8:
-            outer_rows(zero, 8, width, &outer, out, out_stride)
-        elif TALL_BLOCK == 8 and count >= 5:
-            count = 5
-            outer_rows(zero, 5, width, &outer, out, out_stride)
-        elif count == 4:
-            outer_rows(zero, 4, width, &outer, out, out_stride)
-        elif count == 3:
-            outer_rows(zero, 3, width, &outer, out, out_stride)
-        elif count == 2:
-            outer_rows(zero, 2, width, &outer, out, out_stride)
-        else:
-            outer_rows(zero, 1, width, &outer, out, out_stride)
-        outer.left += count * outer.left_step
-        out += count * out_stride
-        n_left -= count

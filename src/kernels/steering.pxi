@@ -4,12 +4,60 @@ cdef enum:
     STEERING_ROWS = 128  # products are summed in float32 over this many rows, and then in float64
 
 
+cdef void add_float_gram(const float* panel, Py_ssize_t n_rows, Py_ssize_t n_columns,
+                         const double* weights, float* strip, double* out, Py_ssize_t stride,
+                         Lookahead* ahead) noexcept nogil:
+    """Add panel' diag(weights) panel to the lower half of out, and up to a vector beyond it.
+
+    The panel lies by rows, which are padded with zeros to a multiple of 16. A strip of weighted
+    columns, three vectors wide, waits in the first-level cache while the others pass by.
+    """
+    cdef Py_ssize_t a, i, count, width, first, pitch = float_pitch(n_columns), lanes = 2 * LANES
+    cdef singles weight
+    cdef double* corner
+    cdef int b
+    pace(ahead, 1, n_rows * (1 + n_columns * n_columns // (6 * lanes * TALL_BLOCK)))
+    for first from 0 <= first < n_columns by 3 * lanes:
+        for i in range(n_rows):
+            # Subnormal floats are slow, and such a weight is too slight to steer.
+            weight = splat_single(<float>weights[i] if fabs(weights[i]) > 1e-20 else 0)
+            for b in range(3):  # past the row's end, these are never used
+                store_singles(strip + (3 * i + b) * lanes,
+                              weight * load_singles(panel + i * pitch + first + b * lanes))
+        for a from first <= a < n_columns by TALL_BLOCK:
+            count = min(<Py_ssize_t>TALL_BLOCK, n_columns - a)
+            width, corner = (a + count - 1 - first) // lanes + 1, out + a * stride + first
+            if width >= 3:
+                outer_block(3, panel + a, pitch, strip, n_rows, count, corner, stride, ahead)
+            elif width == 2:
+                outer_block(2, panel + a, pitch, strip, n_rows, count, corner, stride, ahead)
+            else:
+                outer_block(1, panel + a, pitch, strip, n_rows, count, corner, stride, ahead)
+
+
+cdef void round_panel(Tile* tile) noexcept nogil:
+    """Copy the panel to rows of float32, with its first column of zeros as their padding."""
+    cdef vec[LANES] square
+    cdef const double* panel = tile.panel
+    cdef float* out = tile.rounded
+    cdef Py_ssize_t i, j, n = tile.n_panel, pitch = tile.pitch, row_pitch = float_pitch(n)
+    cdef Py_ssize_t n_rows = tile.n_rows, padded = round_up(n, 16)
+    cdef int b
+    for j from 0 <= j < padded by LANES:
+        for i from 0 <= i < n_rows by LANES:
+            for b in range(LANES):
+                square[b] = load(panel + min(j + b, n) * pitch + i)
+            transpose(square)
+            for b in range(LANES):
+                store_floats(out + (i + b) * row_pitch + j, square[b])
+
+
 cdef inline Py_ssize_t dense_width(const Job* job) noexcept nogil:
     return job.data.intercept + job.data.x.n_dense
 
 
 cdef Py_ssize_t steering_scratch_size(const Job* job) noexcept nogil:
-    cdef Py_ssize_t pitch = odd_lines(round_up(dense_width(job), 16) // 2)
+    cdef Py_ssize_t pitch = float_pitch(dense_width(job)) // 2
     return (STEERING_ROWS + 6) * pitch + STEERING_ROWS * (3 * LANES + 1)
 
 
@@ -24,7 +72,7 @@ cdef void steering_gram(const Job* job, const int32_t* rows, const double* weigh
     """
     cdef const Predictors* x = &job.data.x
     cdef Py_ssize_t i, j, first, n_rows, width = dense_width(job), padded = round_up(width, 16)
-    cdef Py_ssize_t pitch = odd_lines(padded // 2), used = 0
+    cdef Py_ssize_t pitch = float_pitch(width) // 2, used = 0
     cdef double* panel = carve(scratch, &used, STEERING_ROWS * pitch)
     cdef double* strip = carve(scratch, &used, STEERING_ROWS * 3 * LANES)
     cdef double* shares = carve(scratch, &used, STEERING_ROWS)
@@ -53,8 +101,7 @@ cdef void steering_gram(const Job* job, const int32_t* rows, const double* weigh
             for j from 0 <= j < padded by LANES:
                 store_floats(<float*>(panel + i * pitch) + j,
                              (load(row + j) - load(centre + j)) * load(scale + j))
-        add_row_gram(splat_single(0), <char*>panel, 8 * pitch, n_rows, width, shares, <char*>strip,
-                     out, stride, &ahead)
+        add_float_gram(<float*>panel, n_rows, width, shares, <float*>strip, out, stride, &ahead)
     for i in range(width):
         scale[i] = 1 / scale[i]
         for j in range(i + 1):

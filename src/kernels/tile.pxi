@@ -4,11 +4,10 @@ cdef enum:
     STRIP = 4 * LANES  # tiles are padded to whole strips, with rows of weight 0
     PANEL_DOUBLES = 3500  # with its row vectors, such a tile stays in the first-level cache
     IN_PLACE_DOUBLES = 30000  # and such a one in the second
-    WIDE_ROW = 48  # dense columns, from which AVX-512 is faster on a panel of rows than of columns
 
 # Packing pays only when each value is used many times. Otherwise values are read where they lie.
 cdef enum Access:
-    PACKED, PACKED_ROWS, BY_ROW, BY_COLUMN
+    PACKED, BY_ROW, BY_COLUMN
     BY_STRIP  # for scoring a column-major array that is short or float32
 
 cdef struct Lookahead:
@@ -29,10 +28,8 @@ cdef struct Tile:
     Py_ssize_t n_dummies   # factors' columns that lead the panel, in place of being scattered
     double* raw            # the intercept and centred columns: in the panel, if it has no basis
     Py_ssize_t n_raw, n_dense
-    Py_ssize_t row_pitch   # doubles between the rows of the panel, if it is PACKED_ROWS
     float* rounded         # the panel by rows in float32, for a rough Hessian; or NULL
-    Py_ssize_t rounded_pitch
-    double* strip          # room for three vectors of each of those rows
+    float* strip           # room for three vectors of each of those rows
     const double* centre
     const double* coef     # of the panel's columns, for each equation and then for each step
     Py_ssize_t coef_stride
@@ -69,14 +66,9 @@ cdef inline bint projects(Task task) noexcept nogil:
 cdef inline Access choose_access(const Job* job) noexcept nogil:
     cdef const Request* request = &job.request
     cdef const Predictors* x = &job.data.x
-    cdef bint many = job.data.n_equations > 1
     if (not (projects(request.task) or request.task == CROSS or request.task == GRAM)
-            or request.root != NULL or job.coordinates.basis != NULL):
-        return PACKED
-    if many or request.hessian != NO_HESSIAN:
-        if (LANES == 8 and is_row_major(x) and x.n_dense >= WIDE_ROW
-                and not (x.n_scattered and request.hessian == FULL_HESSIAN)):
-            return PACKED_ROWS
+            or request.hessian != NO_HESSIAN or request.root != NULL
+            or job.coordinates.basis != NULL or job.data.n_equations > 1):
         return PACKED
     if is_row_major(x):
         return BY_ROW if x.n_dense >= 8 else PACKED
@@ -95,6 +87,11 @@ cdef inline bint packs_factors(const Job* job) noexcept nogil:
             and x.n_scattered <= min(LANES, 3) * min(x.n_factors + 1, 6))
 
 
+cdef inline Py_ssize_t float_pitch(Py_ssize_t n_columns) noexcept nogil:
+    """The floats from one row of a rounded panel to the next."""
+    return 2 * odd_lines(round_up(n_columns, 16) // 2)
+
+
 cdef inline double* carve(double* scratch, Py_ssize_t* used, Py_ssize_t n) noexcept nogil:
     """The next n doubles of scratch, which is NULL while only its size is wanted."""
     cdef double* start = scratch + used[0] if scratch != NULL else NULL
@@ -104,10 +101,6 @@ cdef inline double* carve(double* scratch, Py_ssize_t* used, Py_ssize_t n) noexc
 
 cdef inline bint packs_columns(const Job* job, const Tile* tile) noexcept nogil:
     return (tile.access == PACKED or tile.access == BY_COLUMN) and job.request.task != SURVEY
-
-
-cdef inline bint copies_coef(const Job* job, const Tile* tile) noexcept nogil:
-    return projects(job.request.task) and (tile.access == PACKED_ROWS or job.request.interleaved)
 
 
 cdef Py_ssize_t lay_out_tile(const Job* job, Tile* tile, double* scratch) noexcept nogil:
@@ -123,29 +116,26 @@ cdef Py_ssize_t lay_out_tile(const Job* job, Tile* tile, double* scratch) noexce
     cdef Py_ssize_t least = 32
     cdef bint rough = (job.request.rough and job.request.hessian == FULL_HESSIAN
                        and tile.n_panel >= ROUGH_WIDTH)
-    cdef bint by_rows = tile.access == PACKED_ROWS
     if job.request.hessian == FULL_HESSIAN:
         least = 128 if tile.n_raw > 64 else 64  # each tile adds to the whole Hessian
     elif tile.access == BY_STRIP:
         least = BLOCK
     elif tile.access == BY_COLUMN:
         least = BLOCK if tile.n_raw <= 4096 else 64  # short runs of a column read slowly
-    elif (tile.access == PACKED or by_rows) and tile.n_raw <= 4096:
+    elif tile.access == PACKED and tile.n_raw <= 4096:
         least = 64
     tile.height = BLOCK
     while tile.height > least and tile.height * (tile.n_dummies + tile.n_raw) > PANEL_DOUBLES:
         tile.height //= 2
     tile.height = round_up(min(max(tile.height, job.data.largest_stratum), x.n_rows), STRIP)
     tile.pitch = tile.height + 8  # a power of two would map all columns to a few cache sets
-    tile.row_pitch = odd_lines(tile.n_panel)
     tile.panel = carve(scratch, &used, tile.n_dummies * tile.pitch)
-    tile.raw = carve(scratch, &used, tile.height * tile.row_pitch if by_rows
-                     else (tile.n_raw + 3) * tile.pitch * packs_columns(job, tile))
-    tile.rounded, tile.rounded_pitch = NULL, 2 * odd_lines(round_up(tile.n_panel, 16) // 2)
+    tile.raw = carve(scratch, &used, (tile.n_raw + 3) * tile.pitch * packs_columns(job, tile))
+    tile.rounded = NULL
     if rough:
-        tile.rounded = <float*>carve(scratch, &used, tile.height * tile.rounded_pitch // 2)
-    tile.strip = carve(scratch, &used, tile.height * 3 * LANES * (by_rows or rough))
-    tile.coef = carve(scratch, &used, copies_coef(job, tile) * tile.row_pitch
+        tile.rounded = <float*>carve(scratch, &used, tile.height * float_pitch(tile.n_panel) // 2)
+        tile.strip = <float*>carve(scratch, &used, tile.height * 3 * LANES)
+    tile.coef = carve(scratch, &used, job.request.interleaved * tile.n_panel
                       * equations * (1 + job.request.has_step))
     tile.one_row = carve(scratch, &used, equations)
     if job.coordinates.basis != NULL:
@@ -175,28 +165,20 @@ cdef Py_ssize_t scratch_size(const Job* job) noexcept nogil:
 
 
 cdef void find_coef(const Job* job, Tile* tile) noexcept nogil:
-    """Point at the coefficients of the panel's columns, or copy them to aligned, padded rows.
+    """Point at the coefficients of the panel's columns, which are copied if they are interleaved.
 
     Only a family with one equation has extra parameters, so the vectors are evenly spaced.
     """
     cdef Py_ssize_t a, j, equations = job.data.n_equations, width = job.layout.width
     cdef const double* source
-    cdef double* row
-    if not copies_coef(job, tile):
-        tile.coef = job.request.coef + tile.n_scattered
-        tile.coef_stride = width + job.data.n_extra
+    if not job.request.interleaved:
+        tile.coef, tile.coef_stride = job.request.coef + tile.n_scattered, width + job.data.n_extra
         return
-    tile.coef_stride = tile.row_pitch
+    tile.coef_stride = tile.n_panel
     for a in range(equations * (1 + job.request.has_step)):
-        row = <double*>tile.coef + a * tile.row_pitch
-        source = job.request.coef + a // equations * (equations * width + job.data.n_extra)
-        if job.request.interleaved:
-            for j in range(tile.n_panel):
-                row[j] = source[(tile.n_scattered + j) * equations + a % equations]
-        else:
-            memcpy(row, source + a % equations * width + tile.n_scattered,
-                   tile.n_panel * sizeof(double))
-        fill(row + tile.n_panel, 0, tile.row_pitch - tile.n_panel)
+        source = job.request.coef + (a // equations * width + tile.n_scattered) * equations
+        for j in range(tile.n_panel):
+            (<double*>tile.coef)[a * tile.n_panel + j] = source[j * equations + a % equations]
 
 
 cdef void open_tile(const Job* job, Tile* tile, double* scratch) noexcept nogil:
