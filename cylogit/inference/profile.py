@@ -110,8 +110,8 @@ class _Profile:
         return self._constrained.higher_peak(zeros, held) or held
 
     def _starts_beside(self, value: float) -> Iterator[Floats]:
-        """The test's optimum, for a bound that narrowly leaves out 0: the two must agree."""
-        if 0 < value * math.copysign(1, self._centre) < min(self._std_error, abs(self._centre)):
+        """The test's optimum, for a bound that leaves out 0 but is near it: the two must agree."""
+        if 0 < value * math.copysign(1, self._centre) < min(3 * self._std_error, abs(self._centre)):
             with suppress(ConvergenceError):
                 yield self._at_zero.params
 
