@@ -15,11 +15,11 @@ OLDEST = {
     "plot": {"matplotlib": "3.8.4"},
     "dask": {"dask": "2026.11"},
     "onnx": {"onnx": "1.16"},
-    "sql": {"sqlglot": "30"},
+    "sql": {"sqlglot": "30.25"},
     "polars": {"polars": "2.2"},
     "sklearn": {"scikit-learn": "1.6"},
     "statsmodels": {"statsmodels": "0.14.2"},
-    "cli": {"polars": "2.2", "pyarrow": "18", "rich": "13", "typer": "0.20"},
+    "cli": {"polars": "2.2", "pyarrow": "19", "rich": "13", "typer": "0.20"},
 }
 _MODULES = {"scikit-learn": "sklearn"}
 

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from matplotlib.axes import Axes
+    from matplotlib.legend import Legend
 
     from cylogit._core import Floats
 
@@ -35,10 +36,12 @@ def draw_dots(
     ax.scatter(x, y, sizes, color=color, linewidths=0, zorder=3, label=label)
 
 
-def add_legend(ax: Axes, **options: Any) -> None:
+def add_legend(ax: Axes, **options: Any) -> Legend:
     """A legend without a frame."""
-    for text in ax.legend(frameon=False, **options).get_texts():
+    legend = ax.legend(frameon=False, **options)
+    for text in legend.get_texts():
         text.set_parse_math(False)
+    return legend
 
 
 def wrap_notes(notes: Sequence[str], width: int = 64) -> list[str]:

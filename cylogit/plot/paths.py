@@ -56,7 +56,10 @@ def path(result: PenaltyPath, show: str = "coefficients", *, ax: Axes | None = N
     ax.xaxis.set_inverted(True)
     ax.set_xlabel("Penalty")
     if lines:
-        add_legend(ax, handles=lines, **BESIDE)
+        # Before 3.10, Matplotlib leaves out a label that starts with an underscore.
+        legend = add_legend(ax, handles=lines, labels=[""] * len(lines), **BESIDE)
+        for text, line in zip(legend.get_texts(), lines, strict=True):
+            text.set_text(line.get_label())
     return ax
 
 

@@ -90,6 +90,6 @@ def test_a_million_columns_cost_no_names():
 def test_one_dimension_and_one_variable():
     assert_array_equal(dense(read_design(sparse.coo_array(X[0]))), X[:1].T)
     design = read_design(sparse.csr_array(X))
-    assert_array_equal(dense(design.schema.design(sparse.csr_array(X[0]))), X[:1])
+    assert_array_equal(dense(design.schema.design(sparse.coo_array(X[0]))), X[:1])
     assert_array_equal(design.variable("x1"), X[:, 1])
     assert_array_equal(dense(design.with_variable("x1", 9)), np.where([0, 1, 0, 0], 9, X))

@@ -235,7 +235,7 @@ def test_a_lasso_settles_the_tie_between_a_factors_levels(rng):
 @pytest.mark.parametrize("penalty", [{"l2": 3.0}, {"l1": 1.5}])
 def test_batches_take_more_coefficients_than_a_hessian_could(rng, monkeypatch, penalty):
     monkeypatch.setattr("cylogit.batches.reservoir.MOST_ROWS", 200)
-    X = sparse.random_array((2000, 20_000), density=0.002, rng=rng, format="csr")
+    X = sparse.random_array((2000, 20_000), density=0.002, random_state=rng, format="csr")
     y = rng.random(2000) < expit(X @ rng.normal(size=20_000))
     found = cl.fit_batches(lambda: ((X[:900], y[:900]), (X[900:], y[900:])), **penalty)
     assert_allclose(found.probability(X), cl.fit(X, y, **penalty).probability(X), atol=1e-6)

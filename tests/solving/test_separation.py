@@ -172,7 +172,7 @@ def test_a_reference_level_with_one_outcome_moves_every_level(shops):
 
 
 def test_sparse_input(rng):
-    X = sparse.random_array((3000, 30), density=0.05, rng=rng, format="csr")
+    X = sparse.random_array((3000, 30), density=0.05, random_state=rng, format="csr")
     used = X.toarray()[:, 12] > 0
     assert diagnose(X, used | (rng.random(3000) < 0.4)) == (["x12"], used.sum())
 
