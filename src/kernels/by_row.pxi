@@ -34,8 +34,12 @@ cdef const char** list_rows(const Predictors* x, const Tile* tile) noexcept nogi
 
 
 cdef inline void project_rows(real kind, int count, Tile* tile, const char** rows, Py_ssize_t p,
-                              const double* coef, Py_ssize_t coef_stride) noexcept nogil:
-    """Add each centred row's product with `count` coefficient vectors to the columns of eta."""
+                              const double* coef, Py_ssize_t coef_stride,
+                              bint alone) noexcept nogil:
+    """Add each centred row's product with `count` coefficient vectors to the columns of eta.
+
+    It fetches half of the next tile, or all of it if no gradient will follow (`alone`).
+    """
     cdef vec[2][8] total
     cdef vec x, overlap = overlap_mask(p)
     cdef Lookahead coming = tile.ahead
@@ -43,20 +47,25 @@ cdef inline void project_rows(real kind, int count, Tile* tile, const char** row
     cdef const double* centre = tile.centre
     cdef double* eta = tile.eta
     cdef Py_ssize_t i, j, n = tile.n_rows, pitch = tile.pitch, last = p - LANES
-    cdef int a, b
+    cdef int a, b, requests = max(ROW_GROUP * LANES // 16, 1)
+    pace(&coming, 0.5, row_requests(tile) * (1 + (LANES == 2)))
     for i from 0 <= i < n by ROW_GROUP:
         for b in range(ROW_GROUP):
             group[b] = rows[i + b]
             for a in range(count):
                 total[a][b] = splat(0)
         for j from 0 <= j < last + 1 by LANES:
-            fetch(&coming, max(ROW_GROUP * LANES // 16, 1))
+            fetch(&coming, requests)
+            if alone:
+                fetch(&coming, requests)
             for b in range(ROW_GROUP):
                 x = load_real(kind, group[b], j) - load(centre + j)
                 for a in range(count):
                     total[a][b] += x * load(coef + a * coef_stride + j)
         if p % LANES:
-            fetch(&coming, max(ROW_GROUP * LANES // 16, 1))
+            fetch(&coming, requests)
+            if alone:
+                fetch(&coming, requests)
             for b in range(ROW_GROUP):
                 x = unless(overlap, load_real(kind, group[b], last) - load(centre + last))
                 for a in range(count):

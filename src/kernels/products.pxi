@@ -29,6 +29,7 @@ cdef void project(const Job* job, Tile* tile) noexcept nogil:
     cdef const Request* request = &job.request
     cdef Py_ssize_t a, p = tile.n_dense, stride = tile.coef_stride, equations = job.data.n_equations
     cdef Py_ssize_t count = equations * (1 + request.has_step)
+    cdef bint alone = request.task == SCORE or request.task == DERIVATIVES
     cdef const double* dense = tile.coef + job.data.intercept
     cdef const char** rows = <const char**>tile.spare
     if tile.access == PACKED:
@@ -42,8 +43,6 @@ cdef void project(const Job* job, Tile* tile) noexcept nogil:
         for a in range(count):
             fill(tile.eta + a * tile.pitch, tile.coef[a * stride] if job.data.intercept else 0,
                  tile.padded)
-        pace(&tile.ahead, 1 if request.task == SCORE else 0.5,  # a gradient will fetch the rest
-             row_requests(tile) * (1 + (LANES == 2)))
         if tile.access == BY_COLUMN:
             if count == 1:
                 project_columns(1, tile, p, dense, stride)
@@ -51,13 +50,13 @@ cdef void project(const Job* job, Tile* tile) noexcept nogil:
                 project_columns(2, tile, p, dense, stride)
         elif job.data.x.grid.kind == FLOAT64:
             if count == 1:
-                project_rows[double](0, 1, tile, rows, p, dense, stride)
+                project_rows[double](0, 1, tile, rows, p, dense, stride, alone)
             else:
-                project_rows[double](0, 2, tile, rows, p, dense, stride)
+                project_rows[double](0, 2, tile, rows, p, dense, stride, alone)
         elif count == 1:
-            project_rows[float](0, 1, tile, rows, p, dense, stride)
+            project_rows[float](0, 1, tile, rows, p, dense, stride, alone)
         else:
-            project_rows[float](0, 2, tile, rows, p, dense, stride)
+            project_rows[float](0, 2, tile, rows, p, dense, stride, alone)
     if tile.n_scattered and request.interleaved:
         for a in range(1 + request.has_step):
             add_interleaved_projection(tile, request.coef + a * equations * job.layout.width,
