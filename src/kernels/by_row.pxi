@@ -48,7 +48,8 @@ cdef inline void project_rows(real kind, int count, Tile* tile, const char** row
     cdef double* eta = tile.eta
     cdef Py_ssize_t i, j, n = tile.n_rows, pitch = tile.pitch, last = p - LANES
     cdef int a, b, requests = max(ROW_GROUP * LANES // 16, 1)
-    pace(&coming, 0.5, row_requests(tile) * (1 + (LANES == 2)))
+    pace(&coming, 0.05 if tile.rounded != NULL else 0.5,
+         row_requests(tile) * (1 + (LANES == 2)))
     for i from 0 <= i < n by ROW_GROUP:
         for b in range(ROW_GROUP):
             group[b] = rows[i + b]
@@ -97,7 +98,7 @@ cdef inline void accumulate_rows(real kind, Tile* tile, const char** listed, con
     cdef Lookahead coming = tile.ahead
     cdef Py_ssize_t i, j, last = p - LANES
     cdef int b
-    pace(&coming, 1, row_requests(tile))
+    pace(&coming, 0.05 if tile.rounded != NULL else 1, row_requests(tile))
     for i in range(0, tile.n_rows, 8):
         for b in range(8):
             weight[b] = splat(residual[i + b])
@@ -109,6 +110,25 @@ cdef inline void accumulate_rows(real kind, Tile* tile, const char** listed, con
             fetch(&coming, LANES // 2)
             tail += weigh_eight(kind, rows, weight, centre, last)
     store(out + last, load(out + last) + unless(overlap_mask(p), tail))
+    tile.ahead = coming
+
+
+cdef inline void round_rows(real kind, Tile* tile, const char** rows) noexcept nogil:
+    """Copy the intercept and the centred rows to `rounded`, with zeros as their padding."""
+    cdef const double* centre = tile.centre
+    cdef Py_ssize_t i, j, p = tile.n_dense, last = p - LANES, pitch = float_pitch(tile.n_panel)
+    cdef Py_ssize_t padded = round_up(tile.n_panel, 16)
+    cdef const char* row
+    cdef float* out
+    for i in range(tile.n_rows):
+        row, out = rows[i], tile.rounded + i * pitch
+        for j in range(16):
+            out[padded - 16 + j] = 0
+        out[0] = 1
+        out += tile.n_panel - p
+        for j from 0 <= j < last by LANES:
+            store_floats(out + j, load_real(kind, row, j) - load(centre + j))
+        store_floats(out + last, load_real(kind, row, last) - load(centre + last))
 
 
 cdef inline void note_row_extents(real kind, const Tile* tile, const char** rows, Py_ssize_t p,

@@ -119,7 +119,12 @@ cdef void add_gram(const Job* job, Tile* tile, const double* weights, double* ou
     cdef Py_ssize_t stride = job.layout.stride
     cdef double* dense = out + tile.n_scattered * (stride + 1)
     if tile.rounded != NULL:
-        round_panel(tile)
+        if tile.access == PACKED:
+            round_panel(tile)
+        elif job.data.x.grid.kind == FLOAT64:
+            round_rows[double](0, tile, <const char**>tile.spare)
+        else:
+            round_rows[float](0, tile, <const char**>tile.spare)
         fetch_columns(&job.data.x, tile, 0, 1)
         add_float_gram(tile.rounded, tile.n_rows, tile.n_panel, weights, tile.strip, dense, stride,
                        &tile.ahead)

@@ -63,9 +63,17 @@ cdef inline bint projects(Task task) noexcept nogil:
     return task == LIKELIHOOD or task == PRODUCT or task == SCORE or task == DERIVATIVES
 
 
+cdef inline bint is_rough(const Job* job) noexcept nogil:
+    return (job.request.rough and job.request.hessian == FULL_HESSIAN
+            and job.layout.width - job.data.x.n_scattered >= ROUGH_WIDTH)
+
+
 cdef inline Access choose_access(const Job* job) noexcept nogil:
     cdef const Request* request = &job.request
     cdef const Predictors* x = &job.data.x
+    if (is_rough(job) and is_row_major(x) and job.data.family == BINOMIAL and not x.n_scattered
+            and request.root == NULL and job.coordinates.basis == NULL):
+        return BY_ROW  # the rows are rounded as they lie, so no panel of doubles is needed
     if (not (projects(request.task) or request.task == CROSS or request.task == GRAM)
             or request.hessian != NO_HESSIAN or request.root != NULL
             or job.coordinates.basis != NULL or job.data.n_equations > 1):
@@ -114,8 +122,6 @@ cdef Py_ssize_t lay_out_tile(const Job* job, Tile* tile, double* scratch) noexce
     tile.n_raw = job.data.intercept + x.n_dense
     tile.n_panel = job.layout.width - tile.n_scattered
     cdef Py_ssize_t least = 32
-    cdef bint rough = (job.request.rough and job.request.hessian == FULL_HESSIAN
-                       and tile.n_panel >= ROUGH_WIDTH)
     if job.request.hessian == FULL_HESSIAN:
         least = 128 if tile.n_raw > 64 else 64  # each tile adds to the whole Hessian
     elif tile.access == BY_STRIP:
@@ -132,7 +138,7 @@ cdef Py_ssize_t lay_out_tile(const Job* job, Tile* tile, double* scratch) noexce
     tile.panel = carve(scratch, &used, tile.n_dummies * tile.pitch)
     tile.raw = carve(scratch, &used, (tile.n_raw + 3) * tile.pitch * packs_columns(job, tile))
     tile.rounded = NULL
-    if rough:
+    if is_rough(job):
         tile.rounded = <float*>carve(scratch, &used, tile.height * float_pitch(tile.n_panel) // 2)
         tile.strip = <float*>carve(scratch, &used, tile.height * 3 * LANES)
     tile.coef = carve(scratch, &used, job.request.interleaved * tile.n_panel

@@ -89,6 +89,9 @@ def test_sweep_and_score_equal_numpy(shape, layout, rng):
         expected = assert_sums(sums, design, coef, 1.0 * y, 1.0 - y)
         assert_array_equal(sums.extents, np.abs(design).max(axis=0))
     assert_allclose(sums.hessian, expected, atol=1e-10)
+    request = {"centre": centre, "coef": coef, "hessian": True, "rough": True}
+    rough = _core.sweep(_core.Rows(matrix, y), "likelihood", **request).hessian
+    assert_allclose(rough, expected, atol=1e-6 * expected.max())
     scores = _core.score(matrix, coef[1:], 0.5, _core.PROBABILITY, out=np.empty(len(X)))
     assert_allclose(scores, expit(X @ coef[1:] + 0.5), rtol=1e-13)
     assert_array_equal(matrix.take(np.arange(len(X))[::-2]), X[::-2])
@@ -110,6 +113,9 @@ def test_deleted_rows_may_hold_anything(shape, layout, rng):
         sums = _core.sweep(rows, "likelihood", coef=coef, hessian=hessian)
         expected = assert_sums(sums, X, coef, successes, failures, offset)
     assert_allclose(sums.hessian, expected, atol=1e-10)
+    rough = _core.sweep(rows, "likelihood", coef=coef, hessian=True, rough=True)
+    assert_sums(rough, X, coef, successes, failures, offset)
+    assert_allclose(rough.hessian, expected, atol=1e-6 * expected.max())
 
 
 def test_a_sparse_rows_entries_may_come_in_any_order_but_only_once(rng):
