@@ -120,7 +120,7 @@ def first_pass_over(
         return FirstPass()
     found, predictors, outcome_reader = open_batch(X, y, categorical=reader.categorical, **options)
     if found.terms is None:
-        return FirstPass(n_dropped=outcome_reader.n_dropped)
+        return FirstPass(found, n_dropped=outcome_reader.n_dropped)
     family = reader.family
     labels: Labels = (0, 1)
     if found.seen_labels is not None:

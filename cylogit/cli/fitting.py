@@ -37,11 +37,9 @@ def _stated_uses(tree: ast.AST) -> Iterator[tuple[ast.AST, Use]]:
     """The operands of C() and hashed(), and those that the code compares with text."""
     for node in ast.walk(tree):
         match node:
-            case ast.Call(func=ast.Name(id="C"), args=[column, *_]):
+            case ast.Call(func=ast.Name(id="C" | "hashed"), args=[column, *_]):
                 levels = [word.value for word in node.keywords if word.arg == "levels"]
                 yield column, "text" if any(map(_has_text, levels)) else "factor"
-            case ast.Call(func=ast.Name(id="hashed"), args=[column, *_]):
-                yield column, "text"
             case ast.Call(func=ast.Attribute(value=column, attr="isin")) if _has_text(node):
                 yield column, "text"
             case ast.Compare(left=left, comparators=[right]) if _has_text(node):

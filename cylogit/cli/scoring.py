@@ -36,7 +36,9 @@ def _known_levels(schema: Schema) -> dict[str, Known]:
         if kind == "in":
             levels = {*known.get(name, [()])[0], *rest[0]}
             known[name] = levels, kind_of(levels)
-        elif kind in ("hash", "missing"):
+        elif kind == "hash":  # Among numbers, true and false are 1 and 0.
+            known.setdefault(name, ({False, True} if rest[1] == "number" else set(), rest[1]))
+        elif kind == "missing":
             known.setdefault(name, (set(), "text"))
     return known
 

@@ -140,9 +140,10 @@ def _expression(data: Any, depth: int = 0) -> Expression:
         return kind, _number(operands[0])
     if kind == "in" and len(operands) == 2:
         return kind, _typed(operands[0], str), read_levels(operands[1])
-    if kind == "hash" and len(operands) == 2:
+    if kind == "hash" and len(operands) == 3:
         require(0 < _typed(operands[1], int) <= MAX_COLUMNS, "a hash has no buckets, or too many")
-        return kind, _typed(operands[0], str), operands[1]
+        require(operands[2] in ("text", "number", "any"), "a hash is of an unknown kind")
+        return kind, _typed(operands[0], str), *operands[1:]
     known = kind in OPERATIONS and OPERATIONS[kind][0] == len(operands)
     require(known, f"there is no operation {kind[:40]!r} with {len(operands)} operands")
     return kind, *(_expression(operand, depth + 1) for operand in operands)

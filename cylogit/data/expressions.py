@@ -4,7 +4,7 @@
     ("constant", number)
     ("in", name, levels)        1 if the variable is one of the levels, else 0
     ("missing", name)           1 if the text variable is missing, else 0
-    ("hash", name, n)           the variable's bucket, from 0 to n - 1
+    ("hash", name, n, kind)     the bucket, from 0 to n - 1, of a variable of that Kind
     (operation, *operands)      a key of OPERATIONS, applied to expressions
     ("python", function)        anything else: a PythonTerm, which cannot be saved
 
@@ -134,6 +134,7 @@ def _compute(expression: Expression, frame: Frame) -> Any:
         return find_missing(frame.values(operands[0])).astype(np.float64)
     if kind == "hash":
         column = frame.coded(operands[0])
+        match_levels(column, {None: MISSING}, operands[2], operands[0], None)
         buckets = [None if v is None else bucket(v, operands[1]) for v in column.levels]
         return column.spread(buckets, None, np.float64)
     if kind == "in":

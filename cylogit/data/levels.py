@@ -13,12 +13,15 @@ A Factor may name a level for the second case, and one for the fourth.
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import Literal, TypeAlias, TypeGuard
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeGuard
 
 import numpy as np
 
 from cylogit.data.columns import Coded, Level, Mask, listing
 from cylogit.errors import InputError
+
+if TYPE_CHECKING:
+    from cylogit._core import Floats
 
 Kind: TypeAlias = Literal["text", "number", "any"]
 
@@ -47,6 +50,18 @@ def as_written(level: Level) -> Level:
         # A number such as 100.015625 is exact as it stands.
         return level if float(f"{level:.12g}") == level else float(str(single))
     return level
+
+
+def floats_as_written(values: Any) -> Floats:
+    """Numbers as float64, where a decimal of up to six digits replaces its float32 rounding."""
+    wide = np.array(values, np.float64, ndmin=1)
+    with np.errstate(all="ignore"):
+        rows = np.flatnonzero((wide.astype(np.float32) == wide) & (wide != np.floor(wide)))
+        singles = wide[rows]
+        unit = 10.0 ** (5 - np.floor(np.log10(abs(singles))))
+        decimals = np.rint(singles * unit) / unit
+        wide[rows] = np.where(decimals.astype(np.float32) == singles, decimals, singles)
+    return wide
 
 
 def levels_as_written(column: Coded) -> Coded:

@@ -81,21 +81,21 @@ class Inputs:
     def _read(self, name: str, uses: list[tuple[str, Expression]]) -> None:
         levels: dict[Level, None] = {}
         # Each way in which the variable is read, with a term that reads it so.
-        ways: dict[Kind | int, str] = {}
+        ways: dict[Kind | tuple[int, Kind], str] = {}
         for label, (operation, _, *details) in uses:
             if operation == "in" and details[0]:
                 levels.update(dict.fromkeys(spellings(details[0])))
                 ways[details[1]] = label
             elif operation in ("hash", "column"):
-                ways[details[0] if details else "number"] = label
+                ways[(details[0], details[1]) if details else "number"] = label
         if len(ways) > 1:
             reason = f"the model reads {name!r} in more than one way: as numbers, text or a hash"
             raise cannot_express([*ways.values()][-1], self._target, reason)
-        way: Kind | int = next(iter(ways), "any")
+        way: Kind | tuple[int, Kind] = next(iter(ways), "any")
         if levels:
             self.levels[name] = levels
-        if isinstance(way, int):
-            self.codings[name] = Coding({}, "any", way)
+        if isinstance(way, tuple):
+            self.codings[name] = Coding({}, way[1], way[0])
         elif way != "number" or not all(map(is_number, levels)):
             self.codings[name] = Coding({level: code for code, level in enumerate(levels)}, way)
             for label, use in uses:

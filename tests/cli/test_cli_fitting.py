@@ -214,6 +214,7 @@ def test_a_fit_starts_from_a_saved_model():
         "C(n, missing='none') + C(g, min_count=50)",
         "C(n.fillna(0)) + I(g == 'a')",
         "hashed(g, levels=3) + hashed(id, levels=4)",
+        "hashed(n, levels=50) + hashed(dose, levels=50) + hashed(flag, levels=50)",
         "C(id):g + n.isin([1, 2])",
         "C(dose) + I(dose > 0.3):flag",
     ],

@@ -210,3 +210,36 @@ def test_columns_that_no_memory_could_hold_are_refused():
     rows = np.broadcast_to(1.0, 10**10)
     with pytest.raises(cl.InputError, match=r"2,400 GB.*'poly\(x, 30, raw=True\)'"):
         schema_of("poly(x, 30, raw=True)", x=[1.0, 2]).design({"x": rows})
+
+
+def test_a_column_of_records_is_matched_by_name():
+    model = cl.Model([1, 100], feature_names=["age", "debt"])
+    rows = [{"debt": 2, "age": 40}]
+    for column in (pl.Series(rows), pa.array(rows), pa.chunked_array([rows])):
+        assert_array_equal(model.log_odds(column), [240])
+
+
+@pytest.mark.parametrize(("fitted", "given"), [(["007", "008"], 7), ([7, 8], "7.0")])
+def test_a_hash_takes_only_the_type_that_was_fitted(fitted, given):
+    fit = cl.fit_formula("y ~ hashed(ad, levels=9)", {"ad": fitted, "y": [0, 1]}, l2=1)
+    for score in (fit.probability, fit.scorer()):
+        with pytest.raises(cl.InputError, match="the same type"):
+            score({"ad": given})
+
+
+@pytest.mark.parametrize("term", ["total.fillna('0')", "I(total)"])
+@pytest.mark.parametrize("pattern", ["{}.5", "{} kg"])
+def test_numbers_read_as_text_are_refused_within_code_too(term, pattern):
+    table = {"total": [pattern.format(i) for i in range(30)], "y": np.arange(30) % 2}
+    with pytest.raises(cl.InputError, match="read as numbers"):
+        cl.fit_formula(f"y ~ {term}", table, l2=1)
+    assert len(cl.fit_formula(f"y ~ C({term})", table, l2=1).coef) == 30
+    assert len(cl.fit_formula(f"y ~ {term}", table, l2=1, categorical="total").coef) == 30
+
+
+def test_batches_name_the_same_causes_as_a_table():
+    table = pd.DataFrame({"x": [1, 2, 3, 4], "y": [0, 1, 0, 1]})
+    with pytest.raises(cl.InputError, match="'y' is among the predictors"):
+        cl.fit_batches(lambda: [(table, table["y"])] * 2, l2=1)
+    with pytest.raises(cl.InputError, match="'x' is empty"):
+        cl.fit_batches(lambda: [table.assign(x=np.nan)] * 2, formula="y ~ x", missing="drop")

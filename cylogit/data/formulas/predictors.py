@@ -75,7 +75,8 @@ class FormulaPredictors:
     def _draft(self, piece: Piece, keep: Mask | None, frequencies: Any) -> Draft:
         name = piece.name
         if piece.is_code:
-            return Translator(name, piece.text, self.frame, self.context, keep, frequencies).draft()
+            given = self.frame, self.context, keep, frequencies, self.listed
+            return Translator(name, piece.text, *given).draft()
         if name in self.listed or isinstance(self.frame.values(name), Coded):
             return draft_factor(self.frame, name, self.listed).observe(self.frame, keep)
         return Numeric(name, ("column", name))

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import re
+import ast
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from importlib import import_module
 from types import MappingProxyType, ModuleType
 from typing import Any, NamedTuple
@@ -16,11 +17,13 @@ from formulaic.transforms import TRANSFORMS
 from formulaic.utils.stateful_transforms import stateful_eval
 
 from cylogit.data.columns import Coded, Values, as_floats, as_vector, count_rows, first_row
-from cylogit.data.levels import MISSING, kind_of, match_levels
+from cylogit.data.levels import MISSING, floats_as_written, kind_of, match_levels
 from cylogit.data.reading.frames import Frame, read_column
 from cylogit.errors import InputError
 
-_HANDLES_MISSING = re.compile(r"\b(fillna|isna|isnull|notna|notnull|isnan|nan_to_num)\(")
+_ABOUT_MISSING = {"fillna", "isna", "isnull", "notna", "notnull", "isnan", "nan_to_num"}
+_CHOICES = {"where", "mask", "select"}
+_TYPES: dict[str | None, Any] = {"b": bool, "i": np.int64}
 
 
 class _Module(NamedTuple):
@@ -30,7 +33,7 @@ class _Module(NamedTuple):
 
 
 def as_series(frame: Frame, name: str) -> Any:
-    """A column as pandas holds it, as code in a formula expects. Integers get 64 bits."""
+    """A column as pandas holds it, as code in a formula expects. Numbers get 64 bits."""
     try:
         values = frame.values(name)
     except InputError:  # Dates and the like, which Python code may know what to do with.
@@ -40,6 +43,8 @@ def as_series(frame: Frame, name: str) -> Any:
     if isinstance(values, Coded):
         return pd.Series(values.spread(values.levels, None, object))
     numbers = as_vector(values, name)
+    if numbers.dtype.kind == "f":
+        return pd.Series(floats_as_written(numbers), copy=False)
     is_narrow = numbers.dtype.kind in "iu" and numbers.max(initial=0) <= np.iinfo(np.int64).max
     return pd.Series(numbers.astype(np.int64) if is_narrow else numbers, copy=False)
 
@@ -48,6 +53,22 @@ def _plain(values: Values) -> Any:
     if isinstance(values, Coded):
         return values.spread(values.levels, None, object)
     return as_floats(values, "")
+
+
+def _called(node: ast.AST) -> str | None:
+    function = node.func if isinstance(node, ast.Call) else None
+    return getattr(function, "attr", None) or getattr(function, "id", None)
+
+
+@lru_cache(maxsize=256)
+def _names_with_gaps_handled(source: str) -> frozenset[str]:
+    """The names within a call that fills or finds missing values, or a choice that rests on one."""
+    names: set[str] = set()
+    for call in ast.walk(ast.parse(source)):
+        deciding = ast.walk(call) if _called(call) in _CHOICES else [call]
+        if not _ABOUT_MISSING.isdisjoint(map(_called, deciding)):
+            names.update(node.id for node in ast.walk(call) if isinstance(node, ast.Name))
+    return frozenset(names)
 
 
 class PythonCode:
@@ -105,12 +126,12 @@ class PythonCode:
         return values
 
     def _variables(self, frame: Frame) -> dict[str, Any]:
-        """The variables with the types that they were fitted with, since code may depend on those.
+        """The variables as text or numbers, whichever they were fitted as.
 
-        Unless the code deals with missing values, whole numbers stay whole beside one. Its row is
-        made missing afterwards.
+        Unless the code deals with a variable's missing values, 0 stands in for one among whole
+        numbers. Its row is made missing afterwards.
         """
-        variables = {}
+        variables, handled = {}, _names_with_gaps_handled(self.source)
         for alias, name in self.aliases.items():
             series, kind = as_series(frame, name), self.kinds.get(alias)
             if kind == "U":
@@ -118,17 +139,42 @@ class PythonCode:
                 series = series.astype(object).where(series.notna(), None)
             elif kind in ("b", "i", "f"):
                 series = as_series(frame.replaced(name, frame.numbers(name)), name)
-                filled = series if self._handles_missing else series.fillna(0)
-                with np.errstate(invalid="ignore"):
-                    typed = filled.to_numpy().astype({"b": bool, "i": np.int64, "f": float}[kind])
-                if series.dtype.kind != kind and (typed == filled).all():
-                    series = pd.Series(typed)
+                if kind == "f":
+                    series = series.astype(float)
+                elif alias not in handled:
+                    series = series.fillna(0)
             variables[alias] = series
         return variables
 
-    @property
-    def _handles_missing(self) -> bool:
-        return bool(_HANDLES_MISSING.search(self.source))
+    def _group_by_types(self, variables: dict[str, Any]) -> Iterator[tuple[Any, dict[str, Any]]]:
+        """Groups of rows, and their variables with the types of the fit wherever these hold them.
+
+        Code may depend on types, and a gap or a fraction in one row must not change another's.
+        """
+        typed, holds = {}, {}
+        for alias, series in variables.items():
+            if (kind := self.kinds.get(alias)) in _TYPES and series.dtype.kind != kind:
+                with np.errstate(invalid="ignore"):
+                    typed[alias] = pd.Series(series.to_numpy().astype(_TYPES[kind]))
+                holds[alias] = typed[alias] == series
+        if all(rows.all() for rows in holds.values()):
+            yield slice(None), variables | typed
+            return
+        for rows in pd.DataFrame(holds).groupby(list(holds)).indices.values():
+            chosen = variables | {alias: typed[alias] for alias in typed if holds[alias][rows[0]]}
+            yield rows, {alias: v.iloc[rows].reset_index(drop=True) for alias, v in chosen.items()}
+
+    def _compute(self, frame: Frame) -> dict[str, Values]:
+        groups, results = [], []
+        for rows, variables in self._group_by_types(self._variables(frame)):
+            groups.append(rows)
+            results.append(self._run({alias: v.copy() for alias, v in variables.items()}))
+            self._refuse_overflow(variables, results[-1], np.arange(frame.n_rows)[rows])
+        if len(results) == 1:
+            return results[0]
+        order = np.concatenate(groups).argsort()
+        joined = {k: np.concatenate([_plain(result[k]) for result in results]) for k in results[0]}
+        return {label: read_column(values[order], self.label) for label, values in joined.items()}
 
     def columns(self, frame: Frame) -> dict[str, Values]:
         """The result's columns by label, missing wherever a variable is."""
@@ -139,36 +185,46 @@ class PythonCode:
                     "cannot be computed for new rows. Write it with arithmetic and NumPy's "
                     "elementwise functions, or compute it as a column of the data and fit again."
                 )
-            variables = self._variables(frame)
-            columns = self._run({alias: series.copy() for alias, series in variables.items()})
-            self._refuse_overflow(variables, columns)
-            gaps = [as_series(frame, name).isna() for name in self.aliases.values()]
-            if (missing := np.any(gaps, axis=0)).any() and not self._handles_missing:
+            columns = self._compute(frame)
+            unhandled = self.aliases.keys() - _names_with_gaps_handled(self.source)
+            gaps = [as_series(frame, self.aliases[alias]).isna() for alias in unhandled]
+            if (missing := np.any(gaps, axis=0)).any():
                 columns = {label: _blank(values, missing) for label, values in columns.items()}
             frame.computed[self] = columns
         result: dict[str, Values] = frame.computed[self]
         return result
 
-    def _refuse_overflow(self, variables: dict[str, Any], columns: dict[str, Values]) -> None:
-        """Whole numbers wrap around at 2**63 without a word, so compare them with floats."""
-        exact = [k for k, v in variables.items() if v.dtype.kind == "i" and v.abs().max() < 2**53]
+    def _refuse_overflow(
+        self, variables: dict[str, Any], columns: dict[str, Values], rows: Any
+    ) -> None:
+        """Whole numbers wrap around at 2**63, and True + True is True, so compare with floats.
+
+        Floats also print otherwise, so Python's own integers have the last word.
+        """
+        exact = [k for k, v in variables.items() if v.dtype.kind in "bi" and v.abs().max() < 2**53]
         if not exact:
             return
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                others = self._run(variables | {k: variables[k].astype(float) for k in exact})
-        except InputError:  # The code needs whole numbers, as k & 1 does.
-            return
-        for label in columns.keys() & others.keys():
-            ours, theirs = _plain(columns[label]), _plain(others[label])
+        floats = self._try(variables | {k: variables[k].astype(float) for k in exact})
+        for label in columns.keys() & floats.keys():
+            ours, theirs = _plain(columns[label]), _plain(floats[label])
             if ours.dtype.hasobject or theirs.dtype.hasobject:
                 continue
-            if (row := first_row(np.isfinite(theirs) & ~np.isclose(ours, theirs))) is not None:
+            if (row := first_row(np.isfinite(theirs) & ~np.isclose(ours, theirs))) is None:
+                continue
+            wide = self._try(variables | {k: variables[k].astype(object) for k in exact})
+            if label not in wide or not np.array_equal(ours, _plain(wide[label]), equal_nan=True):
                 raise InputError(
-                    f"the term {self.label!r} gives {ours[row]} in row {row}, but {theirs[row]} if "
-                    "its whole numbers are floats, as when they overflow. Use .astype(float).",
-                    row=row,
+                    f"the term {self.label!r} gives {ours[row]} in row {rows[row]}, but "
+                    f"{theirs[row]} if its whole numbers and truth values are floats, as when "
+                    "they overflow. Use .astype(float).",
+                    row=int(rows[row]),
                 )
+
+    def _try(self, variables: dict[str, Any]) -> dict[str, Values]:
+        """The columns, or none if the code cannot take these types, as k & 1 cannot floats."""
+        with suppress(InputError), warnings.catch_warnings(action="ignore"):
+            return self._run(variables)
+        return {}
 
     def learn(self, frame: Frame, is_proved: bool) -> dict[str, Values]:
         """Compute the columns. `is_proved` says that tracing found the code row-wise.
@@ -189,11 +245,9 @@ class PythonCode:
         return columns
 
     def _gives(self, variables: dict[str, Any], label: str, expected: Any) -> bool:
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                found = _plain(self._run(variables)[label])
-        except (InputError, KeyError):
+        if label not in (columns := self._try(variables)):
             return False
+        found = _plain(columns[label])
         if found.dtype.hasobject or expected.dtype.hasobject:
             return bool((found == expected).all())
         return bool(np.allclose(found, expected, rtol=1e-12, atol=0))

@@ -16,6 +16,7 @@ from cylogit.data.columns import Mask, Values
 from cylogit.data.formulas.learning import SUMMARIES
 from cylogit.data.formulas.python_terms import as_series
 from cylogit.data.formulas.tracing import is_row_wise
+from cylogit.data.levels import floats_as_written
 from cylogit.data.reading.frames import Frame
 from cylogit.errors import InputError
 
@@ -149,6 +150,8 @@ class SummaryFolder(ast.NodeTransformer):
                 if is_row_wise(ast.unparse(node), scope.columns(node), scope.borrowed(node)):
                     return node
                 if pd.api.types.is_scalar(value := self._learn(node)):
+                    if isinstance(value, float):  # As the code will see the column's values.
+                        value = floats_as_written(value)[0]
                     scope.summaries[name := f"_summary_{len(scope.summaries)}"] = value
                     return ast.Name(name, ast.Load())
             scope.has_learned = had_learned

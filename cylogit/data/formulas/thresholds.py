@@ -24,6 +24,8 @@ _ORDERINGS: dict[type, Any] = {
     ast.Gt: np.greater,
     ast.GtE: np.greater_equal,
 }
+_COMPARISONS = {"eq": ast.Eq, "ne": ast.NotEq, "lt": ast.Lt, "le": ast.LtE, "gt": ast.Gt}
+_COMPARISONS["ge"] = ast.GtE
 
 
 def compare(test: str, left: Expression, right: Expression) -> Expression:
@@ -70,6 +72,7 @@ def cut_at(
 class DeclaredOrder(ast.NodeTransformer):
     """Rewrites `a >= "level"` as a list of levels, so that it follows their declared order.
 
+    Methods that compare, such as `a.ge("level")`, become operators first.
     `order` gives the declared levels of the column with an alias, and `constant` evaluates code,
     giving None if that code uses a column.
     """
@@ -78,6 +81,17 @@ class DeclaredOrder(ast.NodeTransformer):
         self, order: Callable[[str], tuple[Level, ...]], constant: Callable[[ast.expr], Any]
     ) -> None:
         self.order, self.constant = order, constant
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        match node:
+            case ast.Call(ast.Attribute(x, name), [other], []) if name in _COMPARISONS:
+                return self.visit_Compare(ast.Compare(x, [_COMPARISONS[name]()], [other]))
+            case ast.Call(ast.Attribute(ast.Name() as x, "between"), [low, high], []):
+                if str in map(type, self.order(x.id)):
+                    above = ast.Compare(x, [ast.GtE()], [low])
+                    below = ast.Compare(x, [ast.LtE()], [high])
+                    return self.generic_visit(ast.BinOp(above, ast.BitAnd(), below))
+        return self.generic_visit(node)
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         self.generic_visit(node)

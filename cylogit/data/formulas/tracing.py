@@ -81,10 +81,13 @@ def _names_in(code: CodeType) -> list[str]:
 def _apply(name: str, /, *arguments: Any, **options: Any) -> Tracer:
     """The result of a function or method that is row-wise, if these arguments leave it so."""
     operands = [*arguments, *options.values()]
-    if options.keys() & {"method", "limit", "axis", "by_row"}:
+    if options.keys() & {"method", "limit", "axis", "by_row", "downcast"}:
         _stop()
     if name in _WITH_CONSTANTS:
         if not arguments or _holds_tracer(operands[1:]):
+            _stop()
+        # Given a name, apply calls that method of the whole column, such as ffill.
+        if name == "apply" and not callable(operands[1]):
             _stop()
         # Given only a number of bins, or no format, these look at the rows to choose.
         if name == "cut" and np.isscalar(options.get("bins", operands[1])):

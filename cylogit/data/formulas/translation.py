@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import ast
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
+from contextlib import suppress
 from copy import deepcopy
 from numbers import Real
 from typing import Any
@@ -30,7 +31,7 @@ from cylogit.data.formulas.splines import SPLINES
 from cylogit.data.formulas.thresholds import DeclaredOrder, compare, cut_at
 from cylogit.data.formulas.tracing import is_row_wise
 from cylogit.data.learning.outline import Draft, Levels, Several
-from cylogit.data.levels import as_written
+from cylogit.data.levels import Kind, as_written, kind_of
 from cylogit.data.reading.frames import Frame
 from cylogit.data.terms import MAX_COLUMNS, Numeric
 from cylogit.errors import InputError
@@ -65,7 +66,7 @@ _FUNCTIONS: dict[int, str] = {
     **{id(getattr(math, name)): name for name in ("log", "log2", "log10", "exp", "sqrt")},
     **{id(getattr(np, name)): name for name in (*OPERATIONS, *SUMMARIES)},
     **{id(getattr(np, f"nan{name}")): name for name in SUMMARIES},
-    **{id(getattr(np, name)): name for name in ("clip", "square", "exp2", "round")},
+    **{id(getattr(np, name)): name for name in ("clip", "square", "exp2", "round", "isin")},
     **{id((TRANSFORMS | OWN_NAMES)[name]): name for name in (*_LEARNERS, "C", "I", "hashed")},
     **{id(OWN_NAMES[name]): name for name in ("exp10", "cut")},
     **{id(np.std): "numpy_std", id(np.nanstd): "numpy_std", id(np.around): "round"},
@@ -88,7 +89,8 @@ def _asks_if_missing(test: Expression) -> bool:
 class Translator:
     """Translates one piece of a formula, learning what it must from the kept rows.
 
-    A method that returns None has no translation, and leaves that code to Python.
+    A method that returns None has no translation, and leaves that code to Python. `listed` has
+    the columns that the user calls factors.
     """
 
     def __init__(
@@ -99,10 +101,12 @@ class Translator:
         context: Mapping[str, Any],
         keep: Mask | None,
         frequencies: Any,
+        listed: Container[str] = (),
     ) -> None:
-        self.name, self.code, self.frame = name, code, frame
+        self.name, self.code, self.frame, self.listed = name, code, frame, listed
         self.keep, self.frequencies = keep, frequencies
         self.scope = Scope(frame, context, keep)
+        self._kinds: dict[str, Kind] = {}
 
     def draft(self) -> Draft:
         """The part of a term that the piece stands for."""
@@ -113,13 +117,19 @@ class Translator:
             if not scope.aliases:
                 raise ValueError("it uses no column of the data")
             if type(found) is tuple:
-                found = (Levels if self._is_coded(found) else Numeric)(self.name, found)
+                found = self._factor(found) if self._is_coded(found) else Numeric(self.name, found)
             return self._observe(found) if isinstance(found, Levels) else found  # type: ignore[return-value]
         except InputError:
             raise
         except Exception as error:  # The user's own code runs here, and may raise anything.
             reason = str(error).rstrip(".")
             raise InputError(f"the term {self.name!r} cannot be computed: {reason}.") from error
+
+    def _factor(self, x: Expression) -> Levels:
+        """The factor of text that nothing has called a factor."""
+        values = evaluate(x, self.frame)
+        is_guessed = x[0] == "column" and isinstance(values, Coded) and not values.order()
+        return Levels(self.name, x, is_guessed=is_guessed and x[1] not in self.listed)
 
     def _observe(self, factor: Levels) -> Levels:
         listed, factor = factor.order, factor.observe(self.frame, self.keep, self.frequencies)
@@ -143,7 +153,25 @@ class Translator:
             return isinstance(self.scope.value(node), Real | np.bool_)
         values = self.scope.read(node.id) if isinstance(node, ast.Name) else None
         is_text = isinstance(values, Coded) and str in map(type, values.levels)
-        return self.scope.is_readable(node) and not is_text
+        return not is_text if self.scope.is_readable(node) else self._kind(node) == "number"
+
+    def _kind(self, node: ast.expr) -> Kind:
+        """Whether some code gives text or numbers. It is "any" for both, and for dates."""
+        if (source := ast.unparse(node)) not in self._kinds:
+            self._kinds[source] = "any"
+            with suppress(Exception):  # If the code is at fault, running the whole will say so.
+                if not self.scope.columns(node):
+                    level = as_level(self.scope.value(node), source)
+                    self._kinds[source] = kind_of([] if level is None else [level])
+                else:
+                    found: Any = self._translate(node)
+                    x = evaluate(found if type(found) is tuple else found.expression, self.frame)
+                    self._kinds[source] = kind_of(x.observed() if isinstance(x, Coded) else [0])
+        return self._kinds[source]
+
+    def _refuse_mixed(self, *kinds: Kind) -> None:
+        if {"text", "number"} <= set(kinds):
+            raise ValueError("it compares text with a number. Give both the same type")
 
     def _is_truth(self, x: Expression) -> bool:
         if x[0] in ("column", "python"):
@@ -202,7 +230,10 @@ class Translator:
                     member := self._membership(column, [self.scope.value(other)])
                 ):
                     return member if operation == "equal" else _negate(member)
-        return None if operation is None else self._apply(operation, left, right)
+        found = None if operation is None else self._apply(operation, left, right)
+        if found is None and operation in TESTS:
+            self._refuse_mixed(self._kind(left), self._kind(right))
+        return found
 
     def _apply(self, operation: str, *nodes: ast.expr) -> Expression | None:
         if len(nodes) != OPERATIONS[operation][0] or not all(map(self._is_numeric, nodes)):
@@ -277,7 +308,8 @@ class Translator:
             if function == "hashed":
                 return self._hashed(node, *values, **named)
             if function == "C":
-                return as_factor(self.name, self._translate(x), *values, **named)
+                factor = as_factor(self.name, self._translate(x), *values, **named)
+                return factor._replace(is_guessed=False)
             return self._cut(function == "pandas_cut", x, *values, **named)
         if function == "I" and not options and not keywords:
             return self._translate(x)
@@ -285,6 +317,8 @@ class Translator:
             return None
         if keywords.keys() == {{"round": "decimals", "fillna": "value"}.get(function)}:
             options += [keywords.popitem()[1]]
+        if function == "clip" and keywords.keys() <= {"lower", "upper"} and not options:
+            options = [keywords.pop(end, ast.Constant(None)) for end in ("lower", "upper")]
         return None if keywords else self._function(function, x, *options)
 
     def _function(self, name: str, x: ast.expr, *options: ast.expr) -> Expression | Draft | None:
@@ -293,7 +327,9 @@ class Translator:
         if name == "fillna" and len(options) == 1:
             return self._fill(x, options[0])
         if name == "isin" and len(options) == 1 and fixed[0] is not None:
-            return self._membership(x, fixed[0])
+            if (member := self._membership(x, fixed[0])) is None:
+                self._refuse_mixed(self._kind(x), kind_of(filter(pd.notna, fixed[0])))
+            return member
         if name == "astype":
             is_float = len(fixed) == 1 and fixed[0] in (float, "float", "float64", np.float64)
             is_int = len(fixed) == 1 and fixed[0] in (int, "int", "int64", np.int64)
@@ -310,6 +346,8 @@ class Translator:
             return test if name == "isnan" else _negate(test)
         if name in OPERATIONS:
             return self._apply(name, x, *options)
+        if name == "clip" and len(options) == 2:
+            return self._clip(x, *options)
         if not all(map(self._is_numeric, (x, *options))):
             return None
         if name == "between" and len(options) == 2:
@@ -318,9 +356,6 @@ class Translator:
                 self._apply("less_equal", x, options[1]),
             )
             return None if None in tests else ("logical_and", *tests)
-        if name == "clip" and len(options) == 2:
-            value, lower, upper = map(self._expression, (x, *options))
-            return "minimum", ("maximum", value, lower), upper
         if name == "round" and len(options) < 2 and None not in fixed:
             decimals = whole(fixed[0], "decimals", -22, 22) if fixed else 0
             forth, back = ("multiply", "divide") if decimals > 0 else ("divide", "multiply")
@@ -331,11 +366,23 @@ class Translator:
         if name == "numpy_std":  # It has no correction for the degree of freedom; pandas' has.
             return self._learn(lambda x: x.spread(x.mean(), 0), x)
         if name in SUMMARIES:
-            return self._learn(SUMMARIES[name], x)
+            with suppress(InputError):  # Python learns a summary of some rows: x[x > 0].mean().
+                return self._learn(SUMMARIES[name], x)
         if name == "square":
             return "power", self._expression(x), constant(2)
         base = {"exp2": 2, "exp10": 10}.get(name)
         return None if base is None else ("power", constant(base), self._expression(x))
+
+    def _clip(self, x: ast.expr, lower: ast.expr, upper: ast.expr) -> Expression | None:
+        """x held between two bounds, of which either may be None."""
+        bounds = {"maximum": lower, "minimum": upper}
+        bounds = {name: bound for name, bound in bounds.items() if ast.unparse(bound) != "None"}
+        if not all(map(self._is_numeric, (x, *bounds.values()))):
+            return None
+        value = self._expression(x)
+        for operation, bound in bounds.items():
+            value = operation, value, self._expression(bound)
+        return value
 
     def _fill(self, node: ast.expr, filler: ast.expr) -> Expression | Draft | None:
         """x.fillna(filler): a factor with a level for missing values, or else a number."""
@@ -345,7 +392,7 @@ class Translator:
             value = self.scope.constant(self._fold(filler))
             if value is None or not pd.api.types.is_scalar(value):
                 return None
-            return as_factor(self.name, x, missing=value)
+            return as_factor(self.name, self._factor(x) if type(x) is tuple else x, missing=value)
         other = self._expression(filler)
         return None if type(x) is not tuple else ("where", ("isnan", x), other, x)
 
@@ -366,7 +413,8 @@ class Translator:
     def _hashed(self, node: ast.Call, levels: int, contrasts: Any = None, **others: Any) -> Levels:
         n_buckets, x = whole(levels, "levels", 1, MAX_COLUMNS), node.args[0]
         if isinstance(x, ast.Name) and self.scope.is_readable(x) and "hash_func" not in others:
-            return as_factor(self.name, ("hash", self.scope.aliases[x.id], n_buckets), contrasts)
+            hashed = "hash", self.scope.aliases[x.id], n_buckets, self._kind(x)
+            return as_factor(self.name, hashed, contrasts)
         return as_factor(self.name, self._python(node), contrasts)
 
     def _cut(self, is_pandas: bool, node: ast.expr, *others: Any, **options: Any) -> Levels | None:

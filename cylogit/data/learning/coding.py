@@ -40,7 +40,7 @@ MOST_NUMBERS_AS_LEVELS = 20
 _MARK = r"(?:\s*(?:[-+\u2212%()$\u00a2-\u00a5\u20a0-\u20bf]|USD|EUR|GBP)){0,3}\s*"
 _AMOUNT = re.compile(
     rf"{_MARK}(?:\d+(?:[\s,.']\d{{2,3}}(?=[,.']\d)|[\s,.']\d{{3}})*(?:[.,]\d*)?|[.,]\d+)"
-    rf"(?:[eE][-+]?\d+)?{_MARK}"
+    rf"(?:[eE][-+]?\d+)?(?: [a-z]{{1,4}})?{_MARK}"  # It may end in a unit, as 12 kg does.
 )
 
 # Which parts of a term a block holds, in order, and whether each is reduced.

@@ -25,7 +25,7 @@ from cylogit.data.columns import (
     listing,
     readable,
 )
-from cylogit.data.reading.libraries import reader_of
+from cylogit.data.reading.libraries import reader_of, unnest
 from cylogit.errors import InputError
 
 if TYPE_CHECKING:
@@ -296,7 +296,9 @@ def read_table(data: Any) -> Frame | None:
             )
             frame.set_aside(list(compress(frame.names, is_stored)))
         return frame
-    if reader.column is not None or isinstance(data, str | bytes):
+    if reader.column is not None:
+        return None if (table := unnest(data)) is None else read_table(table)
+    if isinstance(data, str | bytes):
         return None
     if (fields := named_row(data)) is not None:
         return _from_mapping(fields)

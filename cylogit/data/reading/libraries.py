@@ -124,6 +124,15 @@ def _other_table(data: Any) -> Native:
     )
 
 
+def unnest(column: Any) -> Any:
+    """The table of a polars or Arrow column of records; None for any other column."""
+    if type(getattr(column, "dtype", None)).__name__ == "Struct":
+        return column.struct.unnest()
+    if type(getattr(column, "type", None)).__name__ == "StructType":
+        return sys.modules["pyarrow"].Table.from_struct_array(column)
+    return None
+
+
 def _from_narwhals_series(series: Any, what: str) -> Values:
     read = reader_of(series.to_native()).column
     return read(series.to_native(), what) if read else from_arrow(series.to_arrow(), what)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sized
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ from cylogit._core import Matrix, is_readable
 from cylogit.arguments import check_choice
 from cylogit.data.columns import (
     Coded,
+    Values,
+    as_coded,
     as_numbers,
     as_vector,
     find_missing,
@@ -148,6 +151,31 @@ def settle_terms(predictors: Design | Predictors, reader: OutcomeReader) -> Sche
         if reader.n_kept == n_kept:
             return outline
     return {}
+
+
+def columns_of(predictors: Design | Predictors) -> Iterator[tuple[str, Values]]:
+    """The variables that can be read, to explain why no row is left."""
+    if isinstance(predictors, Design):
+        if predictors.matrix.sparse is not None:
+            return
+        frame, names = predictors.as_frame(), predictors.schema.variables
+    else:
+        frame, names = predictors.frame, tuple(predictors.variables)
+    for name in names:
+        with suppress(InputError):
+            yield name, frame.values(name)
+
+
+def holds_outcome(predictors: Design | Predictors, reader: OutcomeReader) -> bool:
+    """Whether a predictor has the outcome's name and values, as in fit(table, table["y"])."""
+    name, frame = reader.name, predictors.frame
+    if frame is None or name not in frame:
+        return False
+    if name not in (predictors.schema if isinstance(predictors, Design) else predictors).variables:
+        return False
+    ours, theirs = as_coded(reader.y, name), frame.coded(name)
+    rows = slice(None) if reader.keep is None else reader.keep
+    return np.array_equal(*(c.spread(c.levels, None, object)[rows] for c in (ours, theirs)))
 
 
 def read_inputs(

@@ -16,9 +16,11 @@ from cylogit.data.learning.outline import (
     merge_orders,
     parts_in,
 )
-from cylogit.data.learning.predictors import Predictors, Response
+from cylogit.data.learning.predictors import Predictors, Response, outcome_as_predictor
 from cylogit.data.samples.inputs import (
+    columns_of,
     drop_incomplete,
+    holds_outcome,
     read_inputs,
     read_intercept,
     settle_terms,
@@ -35,7 +37,8 @@ class Inventory(NamedTuple):
     """What some batches show of a model's terms and labels. It is small, and pickles.
 
     `terms` is None until a row counts, and a Schema if there is nothing to learn. `intercept` is
-    False if the option or the formula says so.
+    False if the option or the formula says so. `leaks` says that the outcome is a predictor too in
+    every batch. `emptied` says why some batch had rows, but none that counts.
     """
 
     terms: Schema | Outline | None = None
@@ -44,17 +47,20 @@ class Inventory(NamedTuple):
     name: str = "y"
     seen_labels: frozenset[Level] | None = None
     label_order: tuple[Level, ...] = ()
+    leaks: bool = False
+    emptied: str = ""
 
     def merge(self, other: Inventory) -> Inventory:
         """The inventory of both sets of batches. `Inventory()` is that of none."""
         if self.terms is None or other.terms is None:
-            return other if self.terms is None else self
+            return self if self.terms is not None or other == Inventory() else other
         seen = None if self.seen_labels is None else self.seen_labels | (other.seen_labels or set())
         if seen is not None and len(seen) > MAX_CLASSES:
             choose_labels(list(seen), None, self.name, "multinomial")  # Refuses them at once.
         terms = _merge_terms(self.terms, other.terms)
         order = merge_orders(self.label_order, other.label_order)
-        return self._replace(terms=terms, seen_labels=seen, label_order=order)
+        leaks = self.leaks and other.leaks
+        return self._replace(terms=terms, seen_labels=seen, label_order=order, leaks=leaks)
 
     def check_against(self, outline: Outline) -> None:
         """Refuse any term that comes out differently in this outline of other rows."""
@@ -77,7 +83,9 @@ class Inventory(NamedTuple):
     def schema(self, *, reference: Any = None, penalised: bool = False) -> Schema:
         """The schema that a fit to all the rows at once would have."""
         if self.terms is None:
-            raise InputError("the data is empty: no batch has a row to fit.")
+            raise InputError(f"the data is empty: no batch has a row to fit.{self.emptied}")
+        if self.leaks:
+            raise outcome_as_predictor(self.name)
         return settle_schema(self.terms, self.named, self.intercept, penalised, reference)
 
     def labels(
@@ -137,10 +145,12 @@ def open_batch(
     reader = start_outcome(predictors, y, vectors, weight_type, missing)
     terms, named = settle_terms(predictors, reader), predictors.named
     if not reader.n_kept:
-        return Inventory(), predictors, reader
+        cause = reader.no_rows_left(columns_of(predictors))
+        return Inventory(emptied=f" In one, {cause}" if reader.n_rows else ""), predictors, reader
     seen = frozenset(reader.seen_labels()) if trials is None else None
     order = reader.declared_order()
-    return Inventory(terms, named, intercept, reader.name, seen, order), predictors, reader
+    leaks = formula is None and holds_outcome(predictors, reader)
+    return Inventory(terms, named, intercept, reader.name, seen, order, leaks), predictors, reader
 
 
 def read_batch(

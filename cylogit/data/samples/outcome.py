@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import chain
 from math import inf, isnan
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -171,10 +171,10 @@ class OutcomeReader:
         self.n_dropped += count
         return count
 
-    def refuse_no_rows(self, variables: Iterable[tuple[str, Values]]) -> NoReturn:
-        """Refuse data with no row that counts, naming the inputs with the most missing values."""
+    def no_rows_left(self, variables: Iterable[tuple[str, Values]]) -> InputError:
+        """The error when no row counts, which names the inputs with the most missing values."""
         if not self.n_rows:
-            raise InputError("the data is empty: there are no rows to fit.")
+            return InputError("the data is empty: there are no rows to fit.")
         fault = (
             f"no rows are left to fit: of {self.n_rows:,}, {self.n_dropped:,} have missing "
             f"values and {self.n_rows - self.n_dropped:,} have weight 0 or no trials."
@@ -183,12 +183,12 @@ class OutcomeReader:
         gaps = Counter({name: np.count_nonzero(find_missing(values)) for name, values in inputs})
         worst = [(name, count) for name, count in gaps.most_common(3) if count and self.n_dropped]
         if not worst:
-            raise InputError(fault)
+            return InputError(fault)
         causes = (
             f"{name!r} is " + ("empty" if count == self.n_rows else f"missing in {count:,}")
             for name, count in worst
         )
-        raise InputError(
+        return InputError(
             f"{fault} {'; '.join(causes)}. Fill it in, or leave it out.", column=worst[0][0]
         )
 

@@ -3,29 +3,29 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Mapping
 from copy import copy
 from typing import Any, TypeVar
 
-import numpy as np
 from numpy import ndarray
 
 from cylogit._core import Rows, survey
-from cylogit.data.columns import (
-    Values,
-    as_coded,
-)
 from cylogit.data.encoding.design import Design, encode
 from cylogit.data.learning.coding import code_terms
 from cylogit.data.learning.outline import Outline
 from cylogit.data.learning.predictors import (
-    Predictors,
     outcome_as_predictor,
 )
 from cylogit.data.reading.frames import hold
-from cylogit.data.samples.inputs import read_inputs, read_predictors, settle_terms, start_outcome
-from cylogit.data.samples.outcome import MOST_ROWS_COPIED, Outcome, OutcomeReader
+from cylogit.data.samples.inputs import (
+    columns_of,
+    holds_outcome,
+    read_inputs,
+    read_predictors,
+    settle_terms,
+    start_outcome,
+)
+from cylogit.data.samples.outcome import MOST_ROWS_COPIED, Outcome
 from cylogit.data.schema import Schema
 from cylogit.errors import InputError
 
@@ -122,29 +122,6 @@ def settle_schema(
     return schema
 
 
-def _columns_of(predictors: Design | Predictors) -> Iterator[tuple[str, Values]]:
-    """The variables that can be read, to explain why no row is left."""
-    if isinstance(predictors, Design):
-        if predictors.matrix.sparse is not None:
-            return
-        frame, names = predictors.as_frame(), predictors.schema.variables
-    else:
-        frame, names = predictors.frame, tuple(predictors.variables)
-    for name in names:
-        with suppress(InputError):
-            yield name, frame.values(name)
-
-
-def _refuse_leak(design: Design, reader: OutcomeReader) -> None:
-    """Refuse a table that holds the outcome too, as in fit(table, table["y"])."""
-    name, frame = reader.name, design.frame
-    if frame is not None and name in frame and name in design.schema.variables:
-        ours, theirs = as_coded(reader.y, name), frame.coded(name)
-        rows = slice(None) if reader.keep is None else reader.keep
-        if np.array_equal(*(c.spread(c.levels, None, object)[rows] for c in (ours, theirs))):
-            raise outcome_as_predictor(name)
-
-
 def read_sample(
     X: Any,
     y: Any,
@@ -178,7 +155,7 @@ def read_sample(
     reader = start_outcome(predictors, y, vectors, weight_type, missing)
     terms = settle_terms(predictors, reader)
     if not reader.n_kept:
-        reader.refuse_no_rows(_columns_of(predictors))
+        raise reader.no_rows_left(columns_of(predictors))
     schema = settle_schema(terms, predictors.named, intercept, penalised, reference)
     if isinstance(predictors, Design):
         design = predictors
@@ -189,8 +166,8 @@ def read_sample(
     sample = Sample(design, reader.finish(positive, fractional, None, family, classes), intercept)
     if design.frame is not None:
         sample.held = [hold(X)]
-        if formula is None and type(y) is not str:
-            _refuse_leak(design, reader)
+        if formula is None and type(y) is not str and holds_outcome(predictors, reader):
+            raise outcome_as_predictor(reader.name)
     if reader.n_rows > MOST_ROWS_COPIED:
         sample.held = [hold(data) for data in (X, *by_row)]
     return sample
