@@ -131,16 +131,22 @@ cdef inline void round_rows(real kind, Tile* tile, const char** rows) noexcept n
         store_floats(out + last, load_real(kind, row, last) - load(centre + last))
 
 
-cdef inline void note_row_extents(real kind, const Tile* tile, const char** rows, Py_ssize_t p,
+cdef inline void note_row_extents(real kind, Tile* tile, const char** rows, Py_ssize_t p,
                                   double* extents) noexcept nogil:
     cdef const double* centre = tile.centre
-    cdef Py_ssize_t i, j, start
-    cdef vec top
+    cdef Lookahead coming = tile.ahead
+    cdef Py_ssize_t i, j, start, n = tile.n_rows
+    cdef vec high, low
     cdef int b
-    for i in range(0, tile.n_rows, 8):
+    pace(&coming, 0.3, row_requests(tile))
+    for i in range(0, n, 8):
         for start from 0 <= start < p by LANES:
+            fetch(&coming, LANES // 2)
             j = min(start, p - LANES)
-            top = load(extents + j)
-            for b in range(8):
-                top = larger(magnitude(load_real(kind, rows[i + b], j) - load(centre + j)), top)
-            store(extents + j, top)
+            high = low = load_real(kind, rows[i], j)
+            for b in range(1, 8):
+                high = larger(load_real(kind, rows[i + b], j), high)
+                low = smaller(load_real(kind, rows[i + b], j), low)
+            high = larger(high - load(centre + j), load(centre + j) - low)
+            store(extents + j, larger(high, load(extents + j)))
+    tile.ahead = coming

@@ -159,7 +159,7 @@ cdef void add_moments(const Job* job, Tile* tile, double* squares) noexcept nogi
                                   squares + a * width)
 
 
-cdef void note_extents(const Job* job, const Tile* tile, double* extents) noexcept nogil:
+cdef void note_extents(const Job* job, Tile* tile, double* extents) noexcept nogil:
     """Raise extents[j] to the largest magnitude in working column j."""
     cdef Py_ssize_t j, p = job.data.x.n_dense
     cdef const char** rows = <const char**>tile.spare

@@ -241,8 +241,11 @@ cdef class Sweeper:
                 shared_store(&schedule.stopped, 1)
 
     cdef Py_ssize_t first_row(self, const Schedule* schedule, Py_ssize_t chunk) noexcept nogil:
-        cdef Py_ssize_t block = schedule.n_blocks * chunk // schedule.n_chunks
-        return min(block * BLOCK * self.job.request.stride, self.job.data.x.n_rows)
+        """Chunks are as nearly equal as whole blocks of a subsample, or runs of 32 rows, allow."""
+        cdef Py_ssize_t n_rows = self.job.data.x.n_rows, stride = self.job.request.stride
+        if stride == 1 and schedule.n_blocks < 32 * schedule.n_chunks:
+            return min(round_up(n_rows * chunk // schedule.n_chunks, 32), n_rows)
+        return min(schedule.n_blocks * chunk // schedule.n_chunks * BLOCK * stride, n_rows)
 
     cdef void hand_in(self, Schedule* schedule, Py_ssize_t chunk) noexcept nogil:
         """Mark the chunk finished, and merge every finished chunk whose turn has come."""
