@@ -58,9 +58,10 @@ cdef void combine(const double* columns, Py_ssize_t n_columns, Py_ssize_t pitch,
         n_out -= count
 
 
-cdef inline void cross_block(int count, const double* left, const double* right, Py_ssize_t pitch,
-                             Py_ssize_t length, double* out, Py_ssize_t out_stride,
-                             Lookahead* ahead) noexcept nogil:
+cdef inline void cross_block(int count, const double* left, const double* right, bint weighted,
+                             const double* weight, Py_ssize_t pitch, Py_ssize_t length,
+                             double* out, Py_ssize_t out_stride, Lookahead* ahead) noexcept nogil:
+    """The shorter side is held and weighted, while the other passes through one register."""
     cdef Lookahead coming = ahead[0]
     cdef vec[6][4] total
     cdef vec[4] held
@@ -73,16 +74,16 @@ cdef inline void cross_block(int count, const double* left, const double* right,
     fetch_before_loop(&coming, length // LANES)
     for i from 0 <= i < length by LANES:
         fetch(&coming, LANES == 8)
-        if count <= 3:  # the shorter side is held, while the other passes through one register
-            for a in range(count):
-                held[a] = in_register(load(left + a * pitch + i))
+        for a in range(min(count, 4)):
+            held[a] = in_register(load((left if count < 4 else right) + a * pitch + i))
+            if weighted:
+                held[a] *= load(weight + i)
+        if count < 4:
             for b in range(4):
                 x = in_register(load(right + b * pitch + i))
                 for a in range(count):
                     total[a][b] += held[a] * x
         else:
-            for b in range(4):
-                held[b] = in_register(load(right + b * pitch + i))
             for a in range(count):
                 x = in_register(load(left + a * pitch + i))
                 for b in range(4):
@@ -92,28 +93,35 @@ cdef inline void cross_block(int count, const double* left, const double* right,
         add_four_sums(out + a * out_stride, total[a][0], total[a][1], total[a][2], total[a][3])
 
 
-cdef void cross(const double* left, Py_ssize_t n_left, const double* right, Py_ssize_t pitch,
-                Py_ssize_t length, double* out, Py_ssize_t out_stride,
-                Lookahead* ahead) noexcept nogil:
-    """Add to out[a, b] the dot product of left vector a with each of four right vectors b."""
+cdef inline void cross_blocks(const double* left, Py_ssize_t n_left, const double* right,
+                              bint weighted, const double* weight, Py_ssize_t pitch,
+                              Py_ssize_t length, double* out, Py_ssize_t stride,
+                              Lookahead* ahead) noexcept nogil:
     cdef Py_ssize_t count
     while n_left > 0:
         count = next_block(n_left, SHORT_BLOCK)
         if SHORT_BLOCK == 6 and count == 6:
-            cross_block(6, left, right, pitch, length, out, out_stride, ahead)
+            cross_block(6, left, right, weighted, weight, pitch, length, out, stride, ahead)
         elif SHORT_BLOCK == 6 and count == 5:
-            cross_block(5, left, right, pitch, length, out, out_stride, ahead)
+            cross_block(5, left, right, weighted, weight, pitch, length, out, stride, ahead)
         elif SHORT_BLOCK == 6 and count == 4:
-            cross_block(4, left, right, pitch, length, out, out_stride, ahead)
+            cross_block(4, left, right, weighted, weight, pitch, length, out, stride, ahead)
         elif count == 3:
-            cross_block(3, left, right, pitch, length, out, out_stride, ahead)
+            cross_block(3, left, right, weighted, weight, pitch, length, out, stride, ahead)
         elif count == 2:
-            cross_block(2, left, right, pitch, length, out, out_stride, ahead)
+            cross_block(2, left, right, weighted, weight, pitch, length, out, stride, ahead)
         else:
-            cross_block(1, left, right, pitch, length, out, out_stride, ahead)
+            cross_block(1, left, right, weighted, weight, pitch, length, out, stride, ahead)
         left += count * pitch
-        out += count * out_stride
+        out += count * stride
         n_left -= count
+
+
+cdef void cross(const double* left, Py_ssize_t n_left, const double* right, Py_ssize_t pitch,
+                Py_ssize_t length, double* out, Py_ssize_t out_stride,
+                Lookahead* ahead) noexcept nogil:
+    """Add to out[a, b] the dot product of left vector a with each of four right vectors b."""
+    cross_blocks(left, n_left, right, False, NULL, pitch, length, out, out_stride, ahead)
 
 
 cdef inline void outer_block(int width, const float* left, Py_ssize_t pitch, const float* strip,
