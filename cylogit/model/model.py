@@ -310,6 +310,7 @@ class Model(Scoring):
         unknown: str = "nan",
         offset: str | float | None = None,
         output: str = "probability",
+        booleans: Sequence[str] | None = None,
     ) -> str | list[str]:
         """Write the model as one SQL expression over a table's columns. It needs the "sql" extra.
 
@@ -323,6 +324,9 @@ class Model(Scoring):
             The name of the offset's column, or a number.
         output : {"probability", "log_odds"}
             What the expression computes.
+        booleans : sequence of str, optional
+            For PostgreSQL, every boolean column, or ``[]`` if there is none. The other numbers
+            are then cast directly, which is several times as fast as reading any type.
 
         Returns
         -------
@@ -345,7 +349,7 @@ class Model(Scoring):
         """
         from cylogit.model.exports.sql import to_sql
 
-        return to_sql(self, dialect, unknown, offset, output)
+        return to_sql(self, dialect, unknown, offset, output, booleans)
 
     def to_polars(
         self,

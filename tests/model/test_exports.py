@@ -3,10 +3,13 @@
 import ctypes
 import gc
 import itertools
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
+import duckdb
 import numpy as np
 import polars as pl
 import pytest
@@ -111,6 +114,76 @@ def test_sql_takes_a_thousand_columns(by_sql, rng):
     assert_allclose(by_sql(model, table, "nan"), model.probability(table), rtol=1e-12)
 
 
+def of_terms(terms, table, rng):
+    rows = {**table, "y": np.arange(len(next(iter(table.values())))) % 2}
+    sample = cl.data.read_formula_sample(f"y ~ {terms}", rows, penalised=True, missing="drop")
+    return with_schema(sample.design.schema, "binomial", rng)
+
+
+MANY_LEVELS = {
+    "text": ([f"{text}{j}" for text in HOSTILE for j in range(9)], ["", " ", "it's", "SELECT1"]),
+    "wide letters": ([chr(0x100 * j + 0xFF - j) for j in range(1, 60)] + ["😀"], ["", "a"]),
+    "whole": ([float(j**7) for j in range(-50, 50)], [-0.0, 0.5, 1e300, np.nan, np.inf]),
+    "fractions": ([j / 10 for j in range(70)], [float(np.float32(0.3)), 0.35]),
+    "huge": ([2**60 + j for j in range(70)], [2**60 - 1, 5]),
+}
+
+
+@pytest.mark.parametrize("unknown", ["nan", "zero"])
+@pytest.mark.parametrize("kind", MANY_LEVELS)
+def test_sql_searches_many_levels(by_sql, kind, unknown, rng):
+    levels, others = MANY_LEVELS[kind]
+    model = of_terms(
+        "C(g) + C(g):h", {"g": levels, "h": [f"h{j}" for j in range(len(levels))]}, rng
+    )
+    table = {"g": [*levels, *levels[:9], *others, None]}
+    table["h"] = [f"h{j % (len(levels) + 1)}" for j in range(len(table["g"]))]
+    expected = model.probability(table, unknown=unknown)
+    assert_allclose(by_sql(model, table, unknown), expected, rtol=1e-12)
+
+
+@pytest.mark.parametrize("encoding", ["UTF-8", "UTF-16le", "UTF-16be"])
+@pytest.mark.parametrize(
+    "levels", [["a", "A"], MANY_LEVELS["text"][0], MANY_LEVELS["wide letters"][0]]
+)
+def test_levels_match_exactly_under_any_collation_and_encoding(levels, encoding, rng):
+    model, rows = of_terms("g", {"g": levels}, rng), [*levels, levels[-1].upper() + "X"]
+    rows.append(levels[-1].upper())
+    with closing(sqlite3.connect(":memory:")) as lite, duckdb.connect() as duck:
+        lite.execute(f"PRAGMA encoding = '{encoding}'")
+        for dialect, database in {"sqlite": lite, "duckdb": duck}.items():
+            database.execute("CREATE TABLE scored (g TEXT COLLATE NOCASE)")
+            database.execute("INSERT INTO scored VALUES " + ", ".join(["(?)"] * len(rows)), rows)
+            found = database.execute(routes.query_of(model, dialect, "nan")).fetchall()
+            expected = model.probability({"g": rows}, unknown="nan")
+            assert_allclose(routes.shaped(model, found), expected, rtol=1e-12)
+
+
+HASHED = [
+    [*HOSTILE, "x" * 70, "7.0", "NaN", "", " ", None],
+    [0, -7, 2**62 + 1, None],
+    [-0.0, 7.0, 2.0**60, np.nan, None],
+    [True, False, None],
+]
+
+
+@pytest.mark.parametrize("n_buckets", [1, 13, 1024])
+def test_hashed_values_fall_in_the_librarys_buckets(by_sql, n_buckets, rng):
+    model = of_terms(f"hashed(ad, levels={n_buckets})", {"ad": HOSTILE}, rng)
+    for values in HASHED:
+        table = {"ad": values}
+        for route in {routes.by_polars, by_sql} - {routes.by_sqlite}:
+            assert_allclose(route(model, table, "nan"), model.probability(table), rtol=1e-12)
+    if by_sql is not routes.by_sqlite:
+        assert np.isnan(by_sql(model, {"ad": [0.5, np.inf]}, "zero")).all()
+
+
+def test_naming_the_booleans_changes_no_score(by_sql):
+    model = cl.Model({"flag": 0.5, "n": -0.25, "x": 2.0})
+    table = {"flag": [True, False, True], "n": [3, 4, 5], "x": [0.1, np.inf, None]}
+    assert_allclose(by_sql(model, table, "nan", booleans=["flag"]), [expit(-0.05), 1, np.nan])
+
+
 WRONG_KINDS = [({"code": [7995.0], "x": [1.0]}), ({"code": ["7995"], "x": ["1"]})]
 
 
@@ -188,9 +261,6 @@ def test_what_cannot_be_expressed_is_refused_by_name(export):
         getattr(fitted("z + np.cbrt(x)"), export)()
     with pytest.raises(cl.InputError, match="cannot raise"):
         getattr(fitted("z"), export)(unknown="raise")
-    if export != "to_c":
-        with pytest.raises(cl.InputError, match=r"'hashed\(town, levels=2\)' cannot be expressed"):
-            getattr(fitted("hashed(town, levels=2)", l2=1), export)()
 
 
 @pytest.mark.parametrize(
@@ -200,6 +270,11 @@ def test_what_cannot_be_expressed_is_refused_by_name(export):
         (lambda: cl.Model({"a\0b": 1.0}).to_c(), "NUL"),
         (lambda: cl.Model({"a\0b": 1.0}).to_sql(), "NUL"),
         (lambda: cl.Model({"${env:HOME}": 1.0}).to_sql("spark"), "no column can have the name"),
+        (lambda: fitted("hashed(town, levels=2)", l2=1).to_onnx(), "'hashed.*cannot be expressed"),
+        (lambda: fitted("hashed(town, levels=2)", l2=1).to_sql("sqlite"), "'hashed.*needs MD5"),
+        (lambda: cl.Model({"x": 1.0, "X": 2.0}).to_sql("duckdb"), "'x' and 'X' for the same"),
+        (lambda: cl.Model({"x": 1.0, "X": 2.0}).to_sql("sqlite"), "'x' and 'X' for the same"),
+        (lambda: fitted("x").to_sql("postgres", booleans=["y"]), "booleans must be"),
         (lambda: fitted("x").to_sql("postgress"), "dialect must be"),
         (lambda: fitted("x", offset="z").to_sql(), "fitted with an offset"),
         (lambda: of_family("x", "conditional").to_polars(), "no probability"),

@@ -122,7 +122,8 @@ class _Graph(Printer[str]):
         return self._tensor([[float(number)]])
 
     def variable(self, name: str, coding: Coding | None) -> str:
-        self.refuse_hash(coding)
+        if coding is not None and coding.n_buckets:
+            raise self.refusal("no operator can read the bytes of a string, to hash them")
         node, x = self._node, self._variables[name]
         if coding is not None:
             code = self._encode(x, self.as_text(coding.codes), -1, object)

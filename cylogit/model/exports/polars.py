@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from math import nan
 from typing import TYPE_CHECKING, Any
 
+from cylogit.data.expressions import evaluate
 from cylogit.data.levels import BLANKS
+from cylogit.data.reading.frames import Frame, read_column
 from cylogit.extras import needs_extra
 from cylogit.families.links import class_widths
 from cylogit.model.exports.printer import Printer, check_query
@@ -73,10 +76,12 @@ class _Expressions(Printer[Expr]):
         return pl.lit(float(number), pl.Float64)
 
     def variable(self, name: str, coding: Coding | None) -> Expr:
-        self.refuse_hash(coding)
         column = selectors.by_name(name).as_expr()  # pl.col reads "*" and "^...$" as patterns.
         if coding is None:
             return column.cast(pl.Float64, strict=False).fill_null(nan)
+        if coding.n_buckets:  # polars has no MD5, so this alone runs Python.
+            buckets = partial(_buckets, name, coding.n_buckets)
+            return column.map_batches(buckets, pl.Float64, is_elementwise=True)
         if coding.kind == "any" and coding.codes:
             raise self.refusal("its levels mix text and numbers, which no one column can hold")
         return column.cast(pl.String)
@@ -102,7 +107,7 @@ class _Expressions(Printer[Expr]):
         if isinstance(choice, Intervals):
             found = _bisect(x, choice.starts.tolist(), choice.values)
             return pl.when(x.is_nan()).then(missing).otherwise(found)
-        if coding is None:
+        if coding is None or coding.n_buckets:
             table, key_type, is_missing = choice.table, pl.Float64(), x.is_nan()
         else:
             table, key_type = self.as_text(choice.table), pl.String()  # type: ignore[assignment]
@@ -153,6 +158,11 @@ class _Expressions(Printer[Expr]):
             factors = zip(at_most, above, class_widths(cutpoints).tolist(), strict=True)
             return [a * b * width for a, b, width in factors]
         return [_sigmoid(z[0])]
+
+
+def _buckets(name: str, n_buckets: int, column: pl.Series) -> pl.Series:
+    frame = Frame([name], len(column), lambda _: column, read_column)
+    return pl.Series(evaluate(("hash", name, n_buckets), frame), dtype=pl.Float64)
 
 
 def _named(names: Iterable[str]) -> selectors.Selector:

@@ -138,11 +138,6 @@ class Printer(ABC, Generic[Value]):
         summands = self.program.summands
         return [intercept, *(self.summand(each, partial(weight, each)) for each in summands)]
 
-    def refuse_hash(self, coding: Coding | None) -> None:
-        """Refuse a hashed variable, for a target that cannot hash it."""
-        if coding is not None and coding.n_buckets:
-            raise self.refusal("it needs the MD5 hash of each value")
-
     def as_text(self, table: dict[Any, Any]) -> dict[str, Any]:
         """A table whose keys are levels, for a target that reads every coded variable as text."""
         result = {str(level): value for level, value in table.items()}

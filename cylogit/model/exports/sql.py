@@ -7,15 +7,16 @@ each value carries bounds on its size, and arithmetic is guarded wherever those 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from math import frexp, inf, isnan, nan
+from collections.abc import Collection, Sequence
+from math import frexp, inf, nan
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from cylogit.data.levels import BLANKS
+from cylogit.errors import InputError
 from cylogit.families.links import class_widths
 from cylogit.model.exports.printer import Printer, check_query
+from cylogit.model.exports.sql_columns import Columns
 from cylogit.model.exports.sql_dialects import Writer, fill
 from cylogit.model.exports.sql_functions import (
     BY_ZERO,
@@ -51,11 +52,21 @@ class Sql(NamedTuple):
 
 
 def to_sql(
-    model: Model, dialect: str, unknown: str, offset: str | float | None, output: str
+    model: Model,
+    dialect: str,
+    unknown: str,
+    offset: str | float | None,
+    output: str,
+    booleans: Collection[str] | None,
 ) -> str | list[str]:
     """The expression of the output, or a list with one for each class."""
     check_query(model, output, offset)
-    query = _Query(model, unknown, Writer(dialect), offset)
+    if isinstance(booleans, str) or set(booleans or ()) - {*model.schema.variables, offset}:
+        raise InputError(
+            f"booleans must be a list of the model's variables, not {booleans!r}.",
+            option="booleans",
+        )
+    query = _Query(model, unknown, Writer(dialect), offset, booleans)
     z = [query.predictor(equation) for equation in range(len(query.program.coef))]
     if output == "probability":
         results = query.probabilities(z)
@@ -68,12 +79,19 @@ def to_sql(
 class _Query(Printer[Sql]):
     target = "SQL"
 
-    def __init__(self, model: Model, unknown: str, write: Writer, offset: str | float | None):
+    def __init__(
+        self,
+        model: Model,
+        unknown: str,
+        write: Writer,
+        offset: str | float | None,
+        booleans: Collection[str] | None,
+    ) -> None:
         super().__init__(model, unknown, written_out=True)
         self._write, self._engine, self._offset = write, write.engine, offset
         self._is_strict = write.engine.raises_on_overflow
         self.has_fmod = write.engine.fmod is not None
-        self._wrong_kinds: dict[str, None] = {}
+        self._columns = Columns(write, self.refusal, booleans)
         # A strict engine sums the predictors times a power of two so small that none overflows.
         self.scale = 1.0
         if self._is_strict:
@@ -100,73 +118,19 @@ class _Query(Printer[Sql]):
         return Sql(self._write.number(float(number)), low, high, number=number)
 
     def variable(self, name: str, coding: Coding | None) -> Sql:
-        self.refuse_hash(coding)
-        engine, column = self._engine, Sql(self._write.column(name, self.refusal))
-        kind = "number" if coding is None else coding.kind
-        if coding is not None and kind == "any" and coding.codes:
-            raise self.refusal("its levels mix text and numbers, which no one column can hold")
-        if engine.holds_number and kind != "any":
-            wrong = engine.holds_number if kind == "text" else engine.holds_text
-            test = f"({{x}} IS NOT NULL AND {wrong or 'NOT ' + engine.holds_number})"
-            self._wrong_kinds[fill(test, x=column.text)] = None
-        if coding is not None:
-            return column if kind == "number" else Sql(self._sql("CAST(a AS TEXT)", column))
-        if engine.number:
-            return Sql(fill(engine.number, x=column.text), may_be_nan=True)
-        number = Sql(self._sql("CAST(a AS DOUBLE)", column), may_be_nan=True)
-        if engine.infinity == "NULL":
-            return Sql(self._sql(f"CASE WHEN ABS(a) <= {LARGEST} THEN a END", number))
-        return number
+        return Sql(self._columns.read(name, coding), may_be_nan=coding is None)
 
     def choose(self, x: Sql, choice: Lookup | Intervals, coding: Coding | None) -> Sql:
         x, missing = self._without_nan(x), nan if choice.missing is None else choice.missing
         if isinstance(choice, Intervals):
             results = [*choice.values, missing]
-            text = self._intervals(x.text, choice, missing)
+            self._checked(x.text, len(results))
+            text = self._columns.intervals(x.text, choice, missing)
         else:
             results = [*choice.table.values(), choice.default, missing]
-            text = self._lookup(x, choice, missing, coding)
+            text = self._columns.lookup(x.text, choice, missing, coding)
         sizes = [abs(result) for result in results if 0 < abs(result) < inf]
         return Sql(self._checked(text), min(sizes, default=inf), max(sizes, default=0.0))
-
-    def _intervals(self, x: str, choice: Intervals, missing: float) -> str:
-        number = self._write.number
-        values = list(map(number, choice.values))
-        if self._engine.bucket and choice.breaks and not np.isnan(choice.values).any():
-            starts = ", ".join(map(number, choice.starts.tolist()))
-            found = fill(self._engine.bucket, x=x, starts=starts, values=", ".join(values))
-            return f"COALESCE({found}, {number(missing)})"
-        sign, pairs = "<=" if choice.right else "<", zip(choice.breaks, values, strict=False)
-        self._checked(x, len(values))
-        arms = [f"WHEN {x} {sign} {number(at)} THEN {value}" for at, value in pairs]
-        return " ".join(
-            ["CASE", *arms, f"WHEN {x} IS NULL THEN", number(missing), "ELSE", values[-1], "END"]
-        )
-
-    def _lookup(self, x: Sql, choice: Lookup, missing: float, coding: Coding | None) -> str:
-        number = self._write.number
-        otherwise = number(missing)
-        if not (isnan(missing) and isnan(choice.default)):
-            is_missing = self._is_missing(x, coding)
-            otherwise = f"CASE WHEN {is_missing} THEN {otherwise} ELSE {number(choice.default)} END"
-        keys, values = [*map(self._level, choice.table)], [*map(number, choice.table.values())]
-        if coding is None and len(keys) > 2 and self._engine.look_up:
-            lists = {"keys": ", ".join(keys), "values": ", ".join(values)}
-            return f"COALESCE({fill(self._engine.look_up, x=x.text, **lists)}, {otherwise})"
-        arms = [f"WHEN {key} THEN {value}" for key, value in zip(keys, values, strict=True)]
-        return " ".join(["CASE", x.text, *arms, "ELSE", otherwise, "END"]) if arms else otherwise
-
-    def _level(self, level: str | float) -> str:
-        if isinstance(level, str):
-            return self._write.text(level, self.refusal)
-        return self._write.number(level) if isinstance(level, float) else str(int(level))
-
-    def _is_missing(self, x: Sql, coding: Coding | None) -> str:
-        if coding is None or coding.kind == "number":
-            return f"{x.text} IS NULL"
-        if self._engine.is_blank:
-            return f"{x.text} IS NULL OR {fill(self._engine.is_blank, x=x.text)}"
-        return self._sql("a IS NULL OR TRIM(a, b) = ''", x, Sql(self._level(BLANKS)))
 
     def apply(self, operation: str, operands: Sequence[Sql]) -> Sql | None:
         if operation in ("add", "subtract"):
@@ -319,5 +283,5 @@ class _Query(Printer[Sql]):
     def finish(self, result: Sql) -> str:
         """The result, or NULL where it is NaN or a value is of the wrong kind for its variable."""
         text = self._without_nan(result).text
-        arms = [f"WHEN {test} THEN NULL" for test in self._wrong_kinds]
+        arms = [f"WHEN {test} THEN NULL" for test in self._columns.wrong_kinds]
         return " ".join(["CASE", *arms, "ELSE", text, "END"]) if arms else text

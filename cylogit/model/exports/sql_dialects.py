@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Callable
 from math import isfinite, isnan
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from cylogit.data.levels import BLANKS
 from cylogit.errors import InputError
@@ -15,6 +16,9 @@ from cylogit.model.exports.printer import BLANK_PATTERN
 with needs_extra("sql"):
     import sqlglot
     from sqlglot import exp
+
+# From some text, a table and a way to quote text, to the table's entry as a double, or NULL.
+Search: TypeAlias = Callable[[str, dict[str, float], Callable[[str], str]], str]
 
 
 class Engine(NamedTuple):
@@ -33,7 +37,13 @@ class Engine(NamedTuple):
     look_up: str | None = None
     # The entry of {values} that follows as many {starts} as are at or below {x}, or NULL.
     bucket: str | None = None
-    number: str | None = None  # A column as a double, where a cast will not do.
+    search: Search | None = None  # A lookup whose time hardly grows with its table.
+    whole_suffix: str = ""  # What follows the digits in the text of a double below 1e15.
+    orders_bytes: bool = False  # Whether `text` compares as its UTF-8 or UTF-16 bytes do.
+    number: str | None = None  # A column of any type as a double, where a boolean has no cast.
+    text: str | None = None  # A column as text that is compared exactly, whatever its collation.
+    digits: str | None = None  # The digits of a column's whole number, or NULL for a fraction.
+    md5_word: str | None = None  # The 8 hex digits of the MD5 of {x} from {start}, as an integer.
     holds_number: str | None = None
     holds_text: str | None = None
     is_blank: str | None = None
@@ -48,17 +58,46 @@ def _has_postgres_type(names: str) -> str:
     return "PG_TYPEOF({x}) IN (" + ", ".join(f"'{name}'::regtype" for name in names.split()) + ")"
 
 
+def _search_by_enum(x: str, table: dict[str, float], quote: Callable[[str], str]) -> str:
+    """DuckDB casts text to an enum through a hash table. A list parses quickest as one string."""
+    code = f"ENUM_CODE(TRY_CAST({x} AS ENUM({', '.join(map(quote, table))})))"
+    return f"CAST('{list(table.values())}' AS DOUBLE[])[CAST({code} AS BIGINT) + 1]"
+
+
+def _search_by_jsonb(x: str, table: dict[str, float], quote: Callable[[str], str]) -> str:
+    """PostgreSQL finds a key of a jsonb object by binary search."""
+    entries = json.dumps({key: repr(value) for key, value in table.items()}, ensure_ascii=False)
+    return f"({quote(entries)}::jsonb ->> {x})::float8"
+
+
+# Every branch must parse for every type, and a boolean casts only to text and to int4.
+_POSTGRES_NUMBER = (
+    f"CASE WHEN {_has_postgres_type('int4 bool int2')} THEN {{x}}::int4::float8 "
+    f"WHEN {_has_postgres_type('float4')} THEN {{x}}::text::float4::float8 "
+    "ELSE {x}::text::float8 END"
+)
 _DUCKDB = Engine(
     raises_on_overflow=False,
     infinity="CAST('Infinity' AS DOUBLE)",
     nan="CAST('NaN' AS DOUBLE)",
     fmod="({a} % NULLIF({b}, 0e0))",
     look_up="[{values}][LIST_POSITION([{keys}], {x} + 0e0)]",
+    search=_search_by_enum,
+    whole_suffix=".0",
+    text="(CAST({x} AS TEXT) COLLATE C)",
+    digits="CASE WHEN TRY_CAST({x} AS HUGEINT) = TRY_CAST({x} AS DOUBLE) "
+    "THEN CAST(TRY_CAST({x} AS HUGEINT) AS TEXT) END",
+    md5_word="CAST('0x' || SUBSTR(MD5({x}), {start}, 8) AS BIGINT)",
     holds_number=f"LOWER(LEFT(TYPEOF({{x}}), 4)) IN {_NAMED_LIKE_NUMBERS}",
     is_blank=f"REGEXP_FULL_MATCH({{x}}, '{BLANK_PATTERN}')",
 )
 _SPARK = _DUCKDB._replace(
     look_up="TRY_ELEMENT_AT(MAP_FROM_ARRAYS(ARRAY({keys}), ARRAY({values})), {x} + 0e0)",
+    search=None,
+    text=None,
+    digits="CASE WHEN TRY_CAST({x} AS BIGINT) = TRY_CAST({x} AS DOUBLE) "
+    "THEN CAST(TRY_CAST({x} AS BIGINT) AS STRING) END",
+    md5_word="CAST(CONV(SUBSTR(MD5({x}), {start}, 8), 16, 10) AS BIGINT)",
     is_blank="{x} RLIKE '^" + BLANK_PATTERN.replace("\\", "\\\\") + "$'",
 )
 ENGINES = {
@@ -69,6 +108,8 @@ ENGINES = {
         raises_on_overflow=False,
         infinity="9e999",
         fmod="MOD({a}, {b})",
+        orders_bytes=True,
+        text="(CAST({x} AS TEXT) COLLATE BINARY)",
         holds_number="TYPEOF({x}) IN ('integer', 'real')",
         holds_text="TYPEOF({x}) IN ('text', 'blob')",
         is_blank=f"TRIM({{x}}, CHAR({', '.join(str(ord(blank)) for blank in BLANKS)})) = ''",
@@ -78,10 +119,15 @@ ENGINES = {
         infinity="'Infinity'::float8",
         nan="'NaN'::float8",
         bucket="(ARRAY[{values}])[WIDTH_BUCKET({x}, ARRAY[{starts}]) + 1]",
-        # A boolean has no cast to a double, so a column of unknown type goes by way of its text.
-        number="CASE PG_TYPEOF({x}) WHEN 'bool'::regtype THEN {x}::text::bool::int::float8 "
-        "WHEN 'float4'::regtype THEN {x}::text::float4::float8 ELSE {x}::text::float8 END",
-        holds_number=_has_postgres_type("int2 int4 int8 float4 float8 numeric bool"),
+        search=_search_by_jsonb,
+        number=_POSTGRES_NUMBER,
+        text='({x}::text COLLATE "C")',
+        digits=f"CASE WHEN {_has_postgres_type('int8 int4 numeric')} "
+        "THEN SUBSTRING({x}::text FROM '^(-?[0-9]+)(?:[.]0*)?$') "
+        f"WHEN ABS({_POSTGRES_NUMBER}) < 9e18 AND {_POSTGRES_NUMBER} = FLOOR({_POSTGRES_NUMBER}) "
+        f"THEN ({_POSTGRES_NUMBER})::int8::text END",
+        md5_word="('x' || SUBSTR(MD5(CONVERT_TO({x}, 'UTF8')), {start}, 8))::bit(32)::int8",
+        holds_number=_has_postgres_type("float8 int4 int8 numeric float4 bool int2"),
         holds_text=_has_postgres_type("text varchar bpchar"),
         is_blank=f"{{x}} ~ '^[{_POSTGRES_BLANKS}]*$'",
     ),
@@ -115,6 +161,7 @@ class Writer:
             self._dialect, type(sqlglot.Dialect.get_or_raise("hive"))
         )
         self._templates: dict[str, str] = {}
+        self._columns: dict[str, str] = {}  # Each name, under the one that the engine takes it for.
 
     def __call__(self, template: str, **operands: str) -> str:
         """Standard SQL in this dialect. Its columns are the operands, and `inf` is infinity."""
@@ -149,9 +196,13 @@ class Writer:
         _check_text(name, refusal)
         if not name or (self._expands_variables and "${" in name):
             raise refusal(f"no column can have the name {name!r}")
+        identifier = exp.to_identifier(name, quoted=True)
+        folded = self._dialect.normalize_identifier(identifier.copy()).name
+        if (twin := self._columns.setdefault(folded, name)) != name:
+            raise refusal(f"this dialect takes {twin!r} and {name!r} for the same column")
         if self._name == "sqlite":  # It reads an unknown name in double quotes as a string.
             return "`" + name.replace("`", "``") + "`"
-        return exp.to_identifier(name, quoted=True).sql(self._dialect)
+        return identifier.sql(self._dialect)
 
     def text(self, text: str, refusal: Callable[[str], Exception]) -> str:
         """A string."""
