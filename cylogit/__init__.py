@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from cylogit.batches import fit_batches
     from cylogit.fitting import fit, fit_formula
     from cylogit.inference import Fit, evaluate, likelihood_ratio_test
+    from cylogit.many import GroupFits, fit_groups
     from cylogit.path import PenaltyPath, fit_path
     from cylogit.storage import load
     from cylogit.table import Table
@@ -33,6 +34,7 @@ __all__ = [
     "ConvergenceError",
     "CylogitError",
     "Fit",
+    "GroupFits",
     "InputError",
     "Model",
     "ModelFileError",
@@ -43,6 +45,7 @@ __all__ = [
     "fit",
     "fit_batches",
     "fit_formula",
+    "fit_groups",
     "fit_path",
     "get_include",
     "likelihood_ratio_test",
@@ -61,6 +64,8 @@ _HOMES = {
     "fit": "fitting",
     "fit_batches": "batches",
     "fit_formula": "fitting",
+    "fit_groups": "many",
+    "GroupFits": "many",
     "fit_path": "path",
     "PenaltyPath": "path",
     "Fit": "inference",

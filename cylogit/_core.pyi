@@ -330,3 +330,93 @@ class Solver:
         """
     def run(self, gap: float = 0) -> str:
         """Return "converged", or why not. A `gap` is the share of the objective that may remain."""
+
+class Worker:
+    """One thread's memory in a run of many small jobs."""
+
+def run_workers(workers: list[Any], n_items: int, advance: Callable[[int], object]) -> None:
+    """Do items 0 to n_items - 1, on a thread for each Worker.
+
+    The calling thread now and then passes `advance` the number newly done. The first exception of
+    any thread, Ctrl-C among them, stops all of them and is raised.
+    """
+
+def sort_groups(
+    codes: NDArray[np.int32], n_groups: int
+) -> tuple[NDArray[np.intp], NDArray[np.intp]]: ...
+
+class GroupWorker(Worker):
+    """Fits the groups of `sort_groups` that have at most `most_rows`, out of the solver's rows.
+
+    Where a fit simply converges, it sets `is_fitted` and fills a row of `params`, and without a
+    penalty of `errors`. They are in the user's units, but in the working order.
+    """
+
+    def __init__(
+        self,
+        solver: Solver,
+        order: NDArray[np.intp],
+        starts: NDArray[np.intp],
+        most_rows: int,
+        params: Floats,
+        errors: Floats,
+        is_fitted: NDArray[np.bool_],
+    ) -> None: ...
+
+class Resampler:
+    """A resample draws n_units units evenly, or as many of each as `draw(number)` says.
+
+    A row's weight is then its `base` times the count of its unit.
+    """
+
+    def __init__(
+        self,
+        seed: int,
+        units: NDArray[np.int32],
+        n_units: int,
+        base: Floats,
+        draw: Callable[[int], Floats] | None = None,
+    ) -> None: ...
+    def weights(self, number: int) -> Floats: ...
+
+class BootstrapWorker(Worker):
+    """Where a resample simply converges, sets `is_fitted` and fills a row of working `coef`."""
+
+    def __init__(
+        self,
+        solver: Solver,
+        resampler: Resampler,
+        start: Floats,
+        coef: Floats,
+        is_fitted: NDArray[np.bool_],
+    ) -> None: ...
+
+class SolverWorker(Worker):
+    """Runs solvers that were made for one thread, and sets `is_fitted` if they simply converge."""
+
+    def __init__(self, solvers: list[Solver], is_fitted: NDArray[np.bool_]) -> None: ...
+
+class ValidationWorker(Worker):
+    """Fills measures[b] with the AUC, Brier score and slope on resample b, and then on the rows.
+
+    A row of `params` is an intercept and the coefficients in stored order; one of NaN is skipped.
+    `successes` and `failures` are unweighted. The solver is of the same outcome, with the rows'
+    weights as doubles, on one uncentred column, which the worker fills with log-odds.
+    """
+
+    def __init__(
+        self,
+        rows: Rows,
+        solver: Solver,
+        resampler: Resampler,
+        params: Floats,
+        successes: Floats,
+        failures: Floats,
+        is_maximum_likelihood: bool,
+        measures: Floats,
+    ) -> None: ...
+
+class DenseWorkspace:
+    """The owner of a cylogit_fitter; see capi.h."""
+
+    def __init__(self, n_columns: int, intercept: bool, l2: float) -> None: ...

@@ -1,4 +1,4 @@
-"""Scoring with a cylogit model from Cython, without the GIL. capi.h describes each function."""
+"""Scoring and fitting from Cython, without the GIL. capi.h describes each function."""
 
 cdef extern from "cylogit/capi.h":
     const char* CYLOGIT_CAPSULE
@@ -28,3 +28,26 @@ cdef extern from "cylogit/capi.h":
         const cylogit_model* model, const double* row, double offset, double* out) noexcept nogil
     void class_probabilities "cylogit_class_probabilities"(
         const cylogit_model* model, const double* row, double offset, double* out) noexcept nogil
+
+    const char* CYLOGIT_FITTER_CAPSULE
+
+    ctypedef enum cylogit_status:
+        CYLOGIT_OK
+        CYLOGIT_BAD_INPUT
+        CYLOGIT_ONE_CLASS
+        CYLOGIT_NEEDS_DIAGNOSIS
+        CYLOGIT_BUSY
+        CYLOGIT_NO_MEMORY
+
+    ctypedef struct cylogit_fitter:
+        Py_ssize_t n_columns
+        Py_ssize_t n_params
+        int (*fit)(cylogit_fitter*, const double*, const double*, Py_ssize_t, const double*,
+                   const double*, double*, double*) noexcept nogil
+
+    object new_workspace "cylogit_new_workspace"(Py_ssize_t n_columns, bint intercept, double l2)
+    cylogit_fitter* fitter_of "cylogit_fitter_of"(object workspace) except NULL
+    cylogit_status fit "cylogit_fit"(
+        cylogit_fitter* fitter, const double* rows, const double* y, Py_ssize_t n_rows,
+        const double* weights, const double* offsets, double* params,
+        double* std_errors) noexcept nogil

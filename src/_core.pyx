@@ -6,15 +6,17 @@ The arithmetic itself is in the kernel modules, and is reached through a table o
 cimport cython
 cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
-from cpython.pycapsule cimport PyCapsule_GetPointer
+from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_New
 from cpython.pyport cimport PY_SSIZE_T_MAX
 from cython.parallel cimport parallel, prange, threadid
 from libc.float cimport DBL_EPSILON, FLT_EPSILON
 from libc.math cimport INFINITY, NAN, copysign, exp, exp2, fabs, floor, hypot, isfinite, log, log2, sqrt
-from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint8_t, uint32_t, uintptr_t
+from libc.stdint cimport INT32_MAX, int32_t, int64_t
+from libc.stdint cimport uint8_t, uint32_t, uint64_t, uintptr_t
 from libc.stdlib cimport calloc, free, malloc
 from libc.string cimport memchr, memcmp, memcpy, memmove, memset
 
+from cylogit cimport capi
 from structs cimport *
 
 import os
@@ -57,3 +59,8 @@ include "solver/stopping.pxi"
 include "solver/loop.pxi"
 include "solver/workspace.pxi"
 include "solver/solver.pxi"
+include "many/driver.pxi"
+include "many/groups.pxi"
+include "many/resamples.pxi"
+include "many/validation.pxi"
+include "many/capi.pxi"

@@ -28,11 +28,11 @@ QUICK_VALUES = 100_000  # A fit of fewer is over long before a progress bar woul
 WIDEST_RESCUE = 500  # Past this, a Firth fit to a separated sample costs more than it saves.
 
 
-def estimate(source: Source, spec: FitSpec) -> Estimate:
+def estimate(source: Source, spec: FitSpec, warns: bool = True) -> Estimate:
     """Find the optimum that the spec asks for. Every entry point and front end comes here.
 
-    Warns of aliased columns. Raises SeparationError, ConvergenceError or InputError if there is no
-    optimum.
+    It `warns` of aliased columns. Raises SeparationError, ConvergenceError or InputError if there
+    is no optimum.
     """
     matrix = source.rows.matrix
     is_quick = spec.progress is None and matrix.n_rows * matrix.n_columns < QUICK_VALUES
@@ -41,7 +41,7 @@ def estimate(source: Source, spec: FitSpec) -> Estimate:
     else:
         with Progress("fitting", spec.progress) as bar:
             result = _estimate(source, spec, bar.advance)
-    if result.has_aliased:
+    if warns and result.has_aliased:
         warn_of_aliasing(result)
     return result
 

@@ -53,7 +53,7 @@ class Problem:
             family.check(source.outcome)
             n_classes, penalised = len(source.outcome.labels), spec.is_penalised
             source = source.viewed(partial(family.view, n_classes=n_classes, penalised=penalised))
-        self.source = source
+        self.source, self.spec = source, spec
         self.frame = frame = Parametrisation(source.rows, source.totals(spec.threads))
         self.unit = frame.weight_scale / source.outcome.weight_factor
         self.l1 = spec.l1

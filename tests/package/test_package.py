@@ -19,7 +19,7 @@ LAYERS = (
     *("_core", "_digest", "_scorer"),
     *("errors", "arguments", "extras", "lazy", "atomic", "progress", "quota", "config"),
     *("table", "data", "families", "model", "spec", "solving", "inference"),
-    *("storage", "fitting", "path", "batches"),
+    *("storage", "fitting", "path", "batches", "many"),
     *("sklearn", "statsmodels", "dask", "plot"),
     *("__init__", "cli", "__main__"),
 )

@@ -36,6 +36,7 @@ class FormulaPredictors:
     """The terms of a formula over a table. "." leaves out the `reserved` columns."""
 
     named = True
+    has_learned = False  # Whether other rows would give some term another meaning.
 
     def __init__(
         self,
@@ -76,7 +77,10 @@ class FormulaPredictors:
         name = piece.name
         if piece.is_code:
             given = self.frame, self.context, keep, frequencies, self.listed
-            return Translator(name, piece.text, *given).draft()
+            draft = (translator := Translator(name, piece.text, *given)).draft()
+            is_pooled = isinstance(draft, Levels) and draft.min_count > 0
+            self.has_learned |= translator.scope.has_learned or is_pooled
+            return draft
         if name in self.listed or isinstance(self.frame.values(name), Coded):
             return draft_factor(self.frame, name, self.listed).observe(self.frame, keep)
         return Numeric(name, ("column", name))

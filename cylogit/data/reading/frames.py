@@ -151,6 +151,16 @@ class Frame:
         self._places = [j for j, name in enumerate(self.names) if name not in names]
         self.names = [self.names[j] for j in self._places]
 
+    def subset(self, rows: NDArray[np.intp]) -> Frame:
+        """These rows of the columns, each in its library's own type."""
+        places = self._places or range(len(self.names))
+
+        def native(j: int) -> Any:
+            column = self.native(places[j])
+            return np.full(len(rows), column) if _is_scalar(column) else take_rows(column, rows)
+
+        return Frame(self.names, len(rows), native, self.read)
+
     def replaced(self, name: str, values: Values) -> Frame:
         """A frame in which this column holds other values."""
         frame = copy(self)
@@ -158,6 +168,22 @@ class Frame:
         frame._values = {**self._values, name: values}
         frame._coded = {other: column for other, column in self._coded.items() if other != name}
         return frame
+
+
+def take_rows(data: Any, rows: NDArray[np.intp]) -> Any:
+    """Some rows of an array, a list or a column of any library. A scalar or a name stays as is."""
+    if isinstance(data, ndarray):
+        return data[rows] if data.ndim else data
+    if _is_scalar(data):
+        return data
+    if isinstance(data, Sequence):
+        return [data[row] for row in rows.tolist()]
+    if (frame := read_table(data)) is not None:
+        return frame.subset(rows)
+    if not is_series(data):
+        return np.asarray(data)[rows]
+    taken = data.take(rows) if hasattr(data, "take") else data[rows]
+    return taken.array if reader_of(data).has_index else taken
 
 
 def index_of(data: Any) -> Any:
@@ -186,7 +212,7 @@ def read_column(data: Any, what: str) -> Values:
     reader = reader_of(data)
     if reader.column is not None:
         return reader.column(data, what)
-    if reader.table is not None and (frame := read_table(data)) is not None:
+    if (reader.table or type(data) is Frame) and (frame := read_table(data)) is not None:
         if len(frame.names) != 1:
             raise InputError(f"{what} must be one column, but is a table of several.")
         return frame.values(frame.names[0])
@@ -285,6 +311,8 @@ def read_table(data: Any) -> Frame | None:
         )
     if type(data) is dict:
         return _from_mapping(data)
+    if type(data) is Frame:
+        return data
     reader = reader_of(data)
     if reader.table is not None:
         names, n_rows, column, read, index, listed = reader.table(data)

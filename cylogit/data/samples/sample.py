@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from typing import Any, TypeVar
 
@@ -35,17 +35,19 @@ T = TypeVar("T")
 class Sample:
     """A design and its outcome: the Source of one part. `rows` is the view that a sweep reads.
 
-    `held` keeps pandas from writing over the buffers that the design and the outcome view.
+    `held` keeps pandas from writing over the buffers that the design and the outcome view. It
+    `has_learned` if a formula took knots, means or the like from these rows.
     """
 
     held: list[Any]
-    __slots__ = ("design", "held", "intercept", "outcome", "rows")
+    __slots__ = ("design", "has_learned", "held", "intercept", "outcome", "rows")
     in_memory = True
 
     def __init__(self, design: Design, outcome: Outcome, intercept: bool) -> None:
         self.design = design
         self.outcome = outcome
         self.intercept = intercept
+        self.has_learned = False
         self.rows = Rows(
             design.matrix,
             outcome.events,
@@ -142,14 +144,15 @@ def read_sample(
     folds: Any = None,
     family: str = "binomial",
     classes: Any = None,
+    reserved: Sequence[str] = (),
 ) -> Sample:
     """Check the inputs of a fit. With `fractional`, y may be anything from 0 to 1 (or trials).
 
     A formula finds its functions and constants in `context`, by default the caller's variables.
-    If `folds` names a column, that column is no predictor.
+    If `folds` names a column, that column is no predictor; nor are the `reserved` ones.
     With missing="raise", X is not scanned: the solver meets any NaN, and calls raise_nonfinite.
     """
-    by_row = (y, weights, trials, offset, folds)
+    by_row = (y, weights, trials, offset, folds, *reserved)
     predictors, y, intercept = read_inputs(X, y, formula, context, intercept, categorical, by_row)
     vectors = {"weights": weights, "trials": trials, "offset": offset}
     reader = start_outcome(predictors, y, vectors, weight_type, missing)
@@ -164,6 +167,8 @@ def read_sample(
         if not schema.n_columns:  # The solver would meet no NaN.
             design.raise_nonfinite(reader.keep)
     sample = Sample(design, reader.finish(positive, fractional, None, family, classes), intercept)
+    if formula is not None:
+        sample.has_learned = y.is_learned or predictors.has_learned  # type: ignore[union-attr]
     if design.frame is not None:
         sample.held = [hold(X)]
         if formula is None and type(y) is not str and holds_outcome(predictors, reader):

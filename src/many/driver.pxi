@@ -1,0 +1,176 @@
+# Runs many small jobs in parallel, such as the fits of groups or of resamples.
+#
+# Each thread has a Worker, and takes the next item as it comes free. An item is done by one thread
+# from start to end, and leaves nothing behind for the next, so any number of threads gives the
+# same bits. Only the calling thread can see Ctrl-C: it tells the others through the queue.
+
+cdef double SECONDS_BETWEEN_REPORTS = 0.05
+# Past these, `fit` takes a closer look: in solving/firth_multistart.py and solving/failure.py.
+cdef double SAFE_BEND_BOUND = 1.2
+cdef double MOST_VARIANCE = 1e8
+
+
+cdef extern from "unistd.h" nogil:
+    int usleep(unsigned int microseconds)
+
+
+class Stopped(Exception):
+    """Ends a fit that is under way, because another thread has met an error."""
+
+
+@cython.final
+cdef class Queue:
+    """The items of one run, and what its threads share."""
+
+    cdef Py_ssize_t n_items, taken, done, stopped
+    cdef Py_ssize_t reported  # of those done
+    cdef double next_report
+    cdef object advance
+    cdef list errors
+
+    cdef int report(self) except -1 with gil:
+        """Give Ctrl-C and the progress bar their turn. Only the calling thread may."""
+        cdef Py_ssize_t done = shared_load(&self.done)
+        PyErr_CheckSignals()
+        self.advance(done - self.reported)
+        self.reported, self.next_report = done, seconds() + SECONDS_BETWEEN_REPORTS
+        return 0
+
+    cdef int report_if_due(self) except -1 nogil:
+        if HAS_OPENMP:
+            return self.report() if seconds() > self.next_report else 0
+        return self.report() if self.done % 16 == 0 else 0  # there is no clock
+
+    cdef int wait_for_others(self) except -1 nogil:
+        """Stay responsive while they finish, as a thread at OpenMP's barrier could not."""
+        cdef Py_ssize_t spins = 0
+        while shared_load(&self.done) < self.n_items and not shared_load(&self.stopped):
+            wait_a_little(&spins)
+            if spins > 2000:
+                usleep(500)
+            self.report_if_due()
+        return 0
+
+
+cdef class Worker:
+    """One thread's memory. A subclass does an item in `run`, and writes its own results."""
+
+    cdef Queue queue
+    cdef bint is_caller
+    cdef list sweepers
+
+    def __cinit__(self):
+        self.sweepers = []
+
+    cdef int run(self, Py_ssize_t item) except -1 nogil:
+        return 0
+
+    cdef int adopt(self, Workspace workspace) except -1:
+        """Let a long fit in this workspace be interrupted. It should be made for one thread."""
+        return self.adopt_sweeper(workspace.objective.sweeper)
+
+    cdef int adopt_sweeper(self, Sweeper sweeper) except -1:
+        sweeper.threads = 1
+        self.sweepers.append(sweeper)
+        return 0
+
+    def tick(self):
+        """Called now and then from within a long item."""
+        if shared_load(&self.queue.stopped):
+            raise Stopped
+        if self.is_caller:
+            self.queue.report()
+
+    cdef int take_items(self) except -1 nogil:
+        cdef Py_ssize_t item
+        while not shared_load(&self.queue.stopped):
+            item = shared_increment(&self.queue.taken)
+            if item >= self.queue.n_items:
+                return self.queue.wait_for_others() if self.is_caller else 0
+            self.run(item)
+            shared_increment(&self.queue.done)
+            if self.is_caller:
+                self.queue.report_if_due()
+        return 0
+
+    cdef void work(self) noexcept with gil:
+        """An exception lasts only as long as its thread's state, which this holds throughout."""
+        try:
+            self.set_ticks(self.tick)
+            with nogil:
+                self.take_items()
+        except BaseException as error:
+            self.queue.errors.append(error)
+            shared_store(&self.queue.stopped, 1)
+        self.set_ticks(None)
+
+    cdef void set_ticks(self, tick) noexcept:
+        for sweeper in self.sweepers:
+            (<Sweeper>sweeper).tick = tick
+
+
+def run_workers(list workers not None, Py_ssize_t n_items, advance):
+    """Do items 0 to n_items - 1, on a thread for each worker. The stub says more."""
+    cdef Queue queue = Queue()
+    cdef Buffer memory = Buffer()
+    cdef int thread, n_threads = len(workers)
+    cdef void** team = <void**>memory.reserve(n_threads * sizeof(void*))
+    cdef Worker worker
+    if n_threads == 0:
+        raise ValueError("there must be a worker")
+    queue.n_items, queue.advance, queue.errors = n_items, advance, []
+    queue.next_report = seconds() + SECONDS_BETWEEN_REPORTS
+    for thread in range(n_threads):
+        worker = <Worker?>workers[thread]
+        worker.queue, worker.is_caller, team[thread] = queue, thread == 0, <void*>worker
+    with nogil, parallel(num_threads=n_threads):
+        (<Worker>team[threadid()]).work()
+    if queue.errors:
+        raise queue.errors[0]
+    queue.report()
+
+
+cdef bint is_sound(Workspace workspace) except -1 nogil:
+    """Solve, and tell whether `fit` would take the result as it stands, with no closer look."""
+    cdef Py_ssize_t j, size = workspace.size
+    cdef const double* row
+    cdef double extent
+    for j in range(max(workspace.data.n_classes, 2)):
+        if not 0 < workspace.totals[<int>N_TOTALS + j] < INFINITY:
+            return False
+    if workspace.solve() != CONVERGED:
+        return False
+    if workspace.objective.firth:
+        return workspace.objective.bend <= SAFE_BEND_BOUND
+    if workspace.data.offset.n_pieces and workspace.planner.needs_hessian:
+        for j in range(size):
+            row = workspace.information().upper + j * (workspace.information().stride + 1)
+            extent = workspace.objective.extents[j]
+            if kernels.dot(row, row, size - j) * extent * extent > MOST_VARIANCE:
+                return False
+    return True
+
+
+cdef void write_estimates(Workspace workspace, double* params, double* errors) noexcept nogil:
+    """Undo the centring of the optimum, and find its standard errors unless `errors` is NULL.
+
+    Both stay in the working order. The coordinates must have no basis.
+    """
+    cdef const Coordinates* coordinates = &workspace.objective.sweeper.job.coordinates
+    cdef Py_ssize_t i, j, k, size = workspace.size, width = workspace.objective.width
+    cdef Py_ssize_t intercept = workspace.objective.intercept, n_dense = workspace.data.x.n_dense
+    cdef const Cholesky* factor = workspace.information() if errors else NULL
+    cdef double* row = workspace.line.step
+    cdef bint is_intercept
+    copy(params, workspace.optimum(), size)
+    for i in range(size):
+        is_intercept = i % width == intercept
+        if is_intercept:
+            params[i] -= kernels.dot(params + i + 1, coordinates.centre, n_dense)
+        if errors:
+            copy(row + i, factor.upper + i * (factor.stride + 1), size - i)
+            for j in range(n_dense if is_intercept else 0):
+                k = i + 1 + j
+                kernels.add_multiple(row + k, -coordinates.centre[j],
+                                     factor.upper + k * (factor.stride + 1), size - k)
+            errors[i] = sqrt(kernels.dot(row + i, row + i, size - i) * coordinates.weight_scale)

@@ -1,0 +1,130 @@
+# The bootstrap. A resample is a set of weights on the same rows, so no row is copied.
+
+cdef inline uint64_t mix_bits(uint64_t z) noexcept nogil:
+    """The output function of SplitMix64 (Steele, Lea and Flood 2014)."""
+    z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9ULL
+    z = (z ^ (z >> 27)) * 0x94D049BB133111EBULL
+    return z ^ (z >> 31)
+
+
+@cython.final
+cdef class Resampler:
+    """The weights of each resample, which depend only on the seed and on its number."""
+
+    cdef uint64_t seed
+    cdef const int32_t[::1] units
+    cdef const double[::1] base
+    cdef Py_ssize_t n_rows, n_units
+    cdef object draw
+
+    def __init__(self, uint64_t seed, units, Py_ssize_t n_units, base, draw=None):
+        if not (len(units) == len(base) and 0 <= units.min() <= units.max() < n_units):
+            raise ValueError("each row needs a weight and a unit")
+        self.seed, self.units, self.base, self.draw = seed, units, base, draw
+        self.n_rows, self.n_units = len(base), n_units
+
+    cdef int fill(self, Py_ssize_t number, double* weights, double* counts) except -1 nogil:
+        """`counts` is room for a double a unit."""
+        cdef uint64_t state = mix_bits(self.seed + mix_bits(number + 1))
+        cdef double scale = self.n_units / 9007199254740992.0  # from 53 bits to a unit
+        cdef Py_ssize_t i
+        if self.draw is not None:
+            with gil:
+                drawn = self.draw(number)
+                copy(counts, doubles_in(drawn, self.n_units), self.n_units)
+        else:
+            clear(counts, self.n_units)
+            for i in range(self.n_units):
+                state += 0x9E3779B97F4A7C15ULL
+                counts[min(<Py_ssize_t>(<int64_t>(mix_bits(state) >> 11) * scale),
+                           self.n_units - 1)] += 1
+        for i in range(self.n_rows):
+            weights[i] = self.base[i] * counts[self.units[i]]
+        return 0
+
+    def weights(self, Py_ssize_t number):
+        """Those of one resample."""
+        cdef cnp.ndarray weights = new_vector(self.n_rows), counts = new_vector(self.n_units)
+        self.fill(number, <double*>cnp.PyArray_DATA(weights), <double*>cnp.PyArray_DATA(counts))
+        return weights
+
+
+cdef class ResampleWorker(Worker):
+    """A worker with room for the weights of a resample."""
+
+    cdef Resampler resampler
+    cdef Arena arena
+    cdef double* weights
+    cdef double* counts
+
+    cdef int prepare(self, Resampler resampler, Py_ssize_t n_rows) except -1:
+        if resampler.n_rows != n_rows:
+            raise ValueError("the resamples are of other rows")
+        self.resampler, self.arena = resampler, Arena()
+        self.weights, self.counts = self.arena.take(n_rows), self.arena.take(resampler.n_units)
+        return 0
+
+    cdef int resample(self, Py_ssize_t number) except -1 nogil:
+        return self.resampler.fill(number, self.weights, self.counts)
+
+
+cdef inline Column column_of(const double* values, Py_ssize_t n, Piece* piece) noexcept nogil:
+    piece[0] = Piece(0, n, <const char*>values, sizeof(double), FLOAT64, NULL, 0, NULL, 0)
+    return Column(piece, 1)
+
+
+@cython.final
+cdef class BootstrapWorker(ResampleWorker):
+    """Item b is the fit of resample b. The stub describes the arguments."""
+
+    cdef Solver solver
+    cdef Data rows
+    cdef Piece piece
+    cdef const double[::1] start
+    cdef double[:, ::1] coef
+    cdef uint8_t[::1] is_fitted
+
+    def __init__(self, Solver solver not None, Resampler resampler not None, start, coef,
+                 is_fitted):
+        if coef.shape != (len(is_fitted), solver.size) or len(start) != solver.size:
+            raise ValueError("the start or the results have the wrong shape")
+        self.solver, self.start, self.coef, self.is_fitted = solver, start, coef, is_fitted
+        self.rows = solver.rows.data
+        self.prepare(resampler, self.rows.x.n_rows)
+        self.rows.weights = column_of(self.weights, self.rows.x.n_rows, &self.piece)
+        self.adopt(solver)
+
+    cdef int run(self, Py_ssize_t item) except -1 nogil:
+        self.resample(item)
+        self.solver.reset(&self.rows, &self.start[0], False)
+        if is_sound(self.solver):
+            copy(&self.coef[item, 0], self.solver.optimum(), self.solver.size)
+            self.is_fitted[item] = True
+        return 0
+
+
+@cython.final
+cdef class SolverWorker(Worker):
+    """Item k is the run of solver k, which is ready. The stub describes the arguments."""
+
+    cdef list solvers
+    cdef uint8_t[::1] is_fitted
+
+    def __init__(self, list solvers not None, is_fitted):
+        self.solvers, self.is_fitted = solvers, is_fitted
+
+    cdef int run(self, Py_ssize_t item) except -1 nogil:
+        with gil:
+            return self.solve(self.solvers[item], item)
+
+    cdef int solve(self, Solver solver, Py_ssize_t item) except -1:
+        solver.objective.sweeper.tick = self.tick
+        try:
+            with nogil:
+                self.is_fitted[item] = is_sound(solver)
+        finally:
+            solver.objective.sweeper.tick = None
+            solver.objective.sweeper.memory = Buffer.__new__(Buffer)
+        if self.is_fitted[item]:
+            solver.status = CONVERGED
+        return 0

@@ -1,0 +1,195 @@
+"""Each result of fit_groups is that of fit on the group's rows alone."""
+
+import pickle
+import warnings
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+
+import cylogit as cl
+
+pytestmark = pytest.mark.filterwarnings("ignore::cylogit.AliasedColumnWarning")
+
+
+def shops(rng):
+    """Shuffled groups of many sizes. Shops 0 to 4 are awkward, each in its own way."""
+    shop = rng.permutation(np.repeat(np.arange(10), [90, 90, 90, 90, 90, 1, 5, 150, 300, 700]))
+    n = len(shop)
+    table = pd.DataFrame({"shop": shop, "x": rng.normal(size=n), "z": rng.normal(2000, 9, n)})
+    table["kind"] = rng.choice(list("abc"), n)
+    table["y"] = (rng.random(n) < cl.sigmoid(table["x"].to_numpy())).astype(int)
+    table["w"], table["three"] = rng.integers(0, 4, n), rng.integers(0, 3, n)
+    table.loc[shop == 0, "y"] = (table["x"] > 0).astype(int)
+    table.loc[shop == 1, "z"] = 2 * table["x"]
+    table.loc[shop == 2, ["y", "three"]] = 1
+    table.loc[(shop == 3) & (table["kind"] == "a"), "kind"] = "b"
+    table.loc[(shop == 4) & (table["kind"] == "c"), "kind"] = "b"
+    table.loc[(shop == 4) & (table["three"] == 0), "three"] = 1
+    return table
+
+
+def assert_as_alone(fits, keys, fit_alone):
+    table, n_fitted = fits.table(), 0
+    for key in keys:
+        try:
+            alone = fit_alone(key)
+        except cl.CylogitError as error:
+            assert (type(fits.failures[key]), str(fits.failures[key])) == (type(error), str(error))
+            continue
+        n_fitted += 1
+        own = table[table.columns[0]] == key
+        assert fits[key].names == alone.names == tuple(table["term"][own])
+        assert_allclose(fits[key].params, alone.params, rtol=1e-9, atol=1e-12)
+        expected = np.where(alone.aliased, np.nan, alone.params)
+        assert_allclose(table["estimate"][own], expected, rtol=1e-7, atol=1e-10)
+        try:
+            expected = [alone.std_errors, *alone.conf_int().T, alone.p_values]
+        except cl.InputError:
+            expected = np.full((4, own.sum()), np.nan)
+        found = [table[name][own] for name in ("std_error", "lower", "upper", "p_value")]
+        assert_allclose(found, expected, rtol=1e-6, atol=1e-9)
+    assert len(fits) == n_fitted > 0
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("y ~ x + z + kind", {}),
+        ("y ~ kind * x", {}),
+        ("y ~ 0 + kind + np.log(abs(z))", {}),
+        ("y ~ scale(x) + I(z > z.mean())", {}),
+        ("y ~ bs(x, df=4)", {}),
+        ("y ~ C(kind, min_count=28)", {}),
+        ("y ~ x + C(kind, Sum)", {}),
+        ("y ~ x + kind", {"reference": {"kind": "c"}}),
+        ("y ~ x + kind", {"l2": 2.0}),
+        ("y ~ x + z", {"l1": 3.0}),
+        ("y ~ x + kind", {"l1": 1.0}),
+        ("y ~ x + z", {"l2": 2.0, "standardize": True}),
+        ("y ~ x", {"bounds": {"x": (0, 1)}}),
+        ("y ~ x", {"firth": "if_separated"}),
+        ("y ~ z", {"firth": True}),
+        ("y ~ z + kind", {"offset": "x"}),
+        ("y ~ x + kind", {"weights": "w", "weight_type": "frequency"}),
+        ("y ~ x", {"weights": "w", "weight_type": "sampling", "l2": 1.0}),
+        ("y ~ x", {"weights": "w", "weight_type": "sampling"}),
+        ("y ~ z", {"weights": "w", "l2": 1.0}),
+        ("three ~ x", {"trials": 2}),
+        ("three ~ x + kind", {"family": "multinomial"}),
+        ("three ~ x", {"family": "multinomial", "l2": 1.0}),
+    ],
+)
+def test_a_formula_gives_each_group_its_own_fit(rng, formula, options):
+    table = shops(rng)
+    fits = cl.fit_groups(table, formula=formula, by="shop", **options)
+    assert_as_alone(
+        fits, range(10), lambda key: cl.fit_formula(formula, table[table["shop"] == key], **options)
+    )
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [np.array, np.asfortranarray, np.float32, np.int16, sparse.csr_array, np.ndarray.tolist],
+)
+def test_an_array_gives_each_group_its_own_fit(rng, convert):
+    table = shops(rng)
+    X, y, shop = table[["x", "z"]].to_numpy() * [3, 1], table["y"].to_numpy(), table["shop"]
+    fits = cl.fit_groups(convert(X), y, by=shop)
+    assert_as_alone(fits, range(10), lambda key: cl.fit(convert(X[shop == key]), y[shop == key]))
+
+
+def in_chunks(table):
+    return pa.concat_tables([pa.table(table[:700]), pa.table(table[700:])])
+
+
+@pytest.mark.parametrize(
+    "convert", [pd.DataFrame.convert_dtypes, pl.from_pandas, in_chunks, lambda t: t.to_dict("list")]
+)
+def test_any_table_with_gaps_gives_each_group_its_own_fit(rng, convert):
+    table = shops(rng)[["shop", "x", "kind", "y"]]
+    table["shop"] = table["shop"].map("shop {}".format)
+    for name in ("shop", "x", "kind"):
+        table.loc[rng.random(len(table)) < 0.03, name] = None
+    fits = cl.fit_groups(convert(table), "y", by="shop", missing="drop")
+    assert list(fits) == sorted(fits)
+    assert_as_alone(
+        fits,
+        table["shop"].dropna().unique(),
+        lambda key: cl.fit(table[table["shop"] == key].iloc[:, 1:], "y", missing="drop"),
+    )
+
+
+def test_awkward_groups_get_their_own_diagnoses(rng):
+    with pytest.warns(cl.AliasedColumnWarning, match=r"in 1 of 10 groups \(1\)") as caught:
+        fits = cl.fit_groups(shops(rng), formula="y ~ x + z + kind", by="shop")
+    assert len(caught) == 1
+    assert isinstance(fits.failures[0], cl.SeparationError)
+    assert "one class" in str(fits.failures[2])
+    assert 0 not in fits
+    with pytest.raises(cl.SeparationError):
+        fits[0]
+    with pytest.raises(KeyError):
+        fits[99]
+    table = fits.table()
+    notes = dict(zip(zip(table["shop"], table["term"], strict=True), table["note"], strict=True))
+    assert (notes[1, "z"], notes[3, "kind[T.c]"], notes[9, "x"]) == (
+        "aliased",
+        "against kind = b",
+        None,
+    )
+    assert "could not be fitted" in table.notes[0]
+
+
+def test_several_columns_give_tuples_as_keys(rng):
+    table = shops(rng)
+    fits = cl.fit_groups(table[["shop", "kind", "x", "y"]], "y", by=["shop", "kind"])
+    own = table[(table["shop"] == 9) & (table["kind"] == "b")]
+    assert_allclose(fits[9, "b"].params, cl.fit(own["x"], own["y"]).params)
+    assert fits.table().columns[:3] == ("shop", "kind", "term")
+
+
+def test_any_number_of_threads_gives_the_same_bits(rng):
+    X, by = rng.normal(size=(30_000, 4)), rng.integers(0, 200, 30_000)
+    y = rng.random(30_000) < 0.3
+    one, *others = (cl.fit_groups(X, y, by=by, threads=n).table() for n in (1, 2, 5))
+    for other in others:
+        assert_array_equal(other["estimate"], one["estimate"])
+        assert_array_equal(other["std_error"], one["std_error"])
+
+
+def test_bad_input_is_refused_with_its_place_in_the_whole(rng):
+    table = shops(rng)[["shop", "x", "y"]]
+    for column, options, message in [
+        ("x", {}, "'x' has a missing value .* row 1500"),
+        ("shop", {}, "by has a missing value .* row 1500"),
+        (None, {"by": "shp"}, "Did you mean 'shop'"),
+        (None, {"by": [1, 2]}, "by has 2 rows"),
+        (None, {"by": None}, "by must give"),
+        (None, {"formula": "y ~ x"}, "not both"),
+        (None, {"start": [0]}, "start must hold 2"),
+    ]:
+        spoiled = table.astype(float)
+        if column:
+            spoiled.loc[1500, column] = np.nan
+        with pytest.raises(cl.InputError, match=message):
+            cl.fit_groups(spoiled, "y", **{"by": "shop", **options})
+
+
+def test_a_group_is_not_refitted_to_changed_data(rng):
+    X, y = rng.normal(size=(200, 2)), rng.random(200) < 0.5
+    fits = cl.fit_groups(X, y, by=np.arange(200) % 2)
+    assert_array_equal(pickle.loads(pickle.dumps(dict(fits)))[1].params, fits[1].params)
+    X[1] += 1
+    with pytest.raises(cl.InputError, match="has changed"):
+        fits[1]
+
+
+def test_progress_is_shown_when_asked(rng, capsys):
+    with warnings.catch_warnings(action="ignore"):
+        cl.fit_groups(shops(rng), formula="y ~ x", by="shop", progress=True)
+    assert "fitting groups" in capsys.readouterr().err
