@@ -132,6 +132,24 @@ def test_layout(race, layout):
     )
 
 
+def test_crowded_cores(race):
+    """After a threaded product, BLAS's workers spin, and a second thread of ours finds no core."""
+    X, y = workloads.raw(5_000, 20)
+    square = np.ones((300, 300))
+
+    def fits():
+        square @ square
+        return [cl.fit(X, y) for _ in range(100)]
+
+    race.within(
+        "100 fits of 5,000 x 20, beside BLAS's spinning threads",
+        fits,
+        "one thread, alone",
+        lambda: [cl.fit(X, y, threads=1) for _ in range(100)],
+        limit=2,
+    )
+
+
 @pytest.mark.parametrize("shape", [LARGE, (200_000, 100), (20_000, 500)], ids=shape_id)
 def test_avx2(race, monkeypatch, shape):
     if "avx512" not in _core.kernel_sets():

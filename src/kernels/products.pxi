@@ -125,9 +125,8 @@ cdef void add_gram(const Job* job, Tile* tile, const double* weights, double* ou
             round_rows[double](0, tile, <const char**>tile.spare)
         else:
             round_rows[float](0, tile, <const char**>tile.spare)
-        fetch_columns(&job.data.x, tile, 0, 1)
         add_float_gram(tile.rounded, tile.n_rows, tile.n_panel, weights, tile.strip, dense, stride,
-                       &tile.ahead)
+                       &job.data.x, tile)
     else:
         add_panel_gram(&job.data.x, tile, weights, dense, stride)
     if tile.n_scattered:

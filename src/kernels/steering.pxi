@@ -6,17 +6,20 @@ cdef enum:
 
 cdef void add_float_gram(const float* panel, Py_ssize_t n_rows, Py_ssize_t n_columns,
                          const double* weights, float* strip, double* out, Py_ssize_t stride,
-                         Lookahead* ahead) noexcept nogil:
+                         const Predictors* x, Tile* tile) noexcept nogil:
     """Add panel' diag(weights) panel to the lower half of out, and up to a vector beyond it.
 
     The panel lies by rows, which are padded with zeros to a multiple of 16. A strip of weighted
     columns, three vectors wide, waits in the first-level cache while the others pass by.
+    Meanwhile the tile's successor is fetched, its columns too unless x is NULL.
     """
     cdef Py_ssize_t a, i, count, width, first, pitch = float_pitch(n_columns), lanes = 2 * LANES
     cdef singles weight
     cdef double* corner
     cdef int b
-    pace(ahead, 1, n_rows * (1 + n_columns * n_columns // (6 * lanes * TALL_BLOCK)))
+    cdef Lookahead* ahead = &tile.ahead
+    cdef Py_ssize_t block = 0, n_blocks = 1 + n_columns * n_columns // (6 * lanes * TALL_BLOCK)
+    pace(ahead, 1, n_rows * n_blocks)
     for first from 0 <= first < n_columns by 3 * lanes:
         for i in range(n_rows):
             # Subnormal floats are slow, and such a weight is too slight to steer.
@@ -27,6 +30,9 @@ cdef void add_float_gram(const float* panel, Py_ssize_t n_rows, Py_ssize_t n_col
         for a from first <= a < n_columns by TALL_BLOCK:
             count = min(<Py_ssize_t>TALL_BLOCK, n_columns - a)
             width, corner = (a + count - 1 - first) // lanes + 1, out + a * stride + first
+            if x != NULL and block < n_blocks:
+                fetch_columns(x, tile, block, n_blocks)
+                block += 1
             if width >= 3:
                 outer_block(3, panel + a, pitch, strip, n_rows, count, corner, stride, ahead)
             elif width == 2:
@@ -80,7 +86,8 @@ cdef void steering_gram(const Job* job, const int32_t* rows, const double* weigh
     cdef double* centre = carve(scratch, &used, padded)
     cdef double* scale = carve(scratch, &used, padded)
     cdef double heaviest = 1e-300
-    cdef Lookahead ahead = no_lookahead(scratch)
+    cdef Tile tile
+    tile.ahead = no_lookahead(scratch)
     fill(row, 0, 3 * padded)
     row[0] = 1
     if job.coordinates.centre != NULL:
@@ -101,7 +108,8 @@ cdef void steering_gram(const Job* job, const int32_t* rows, const double* weigh
             for j from 0 <= j < padded by LANES:
                 store_floats(<float*>(panel + i * pitch) + j,
                              (load(row + j) - load(centre + j)) * load(scale + j))
-        add_float_gram(<float*>panel, n_rows, width, shares, <float*>strip, out, stride, &ahead)
+        add_float_gram(<float*>panel, n_rows, width, shares, <float*>strip, out, stride, NULL,
+                       &tile)
     for i in range(width):
         scale[i] = 1 / scale[i]
         for j in range(i + 1):
