@@ -133,9 +133,10 @@ class Rows:
     `events` holds successes (0 to 1, or 0 to `trials`), or class numbers if n_classes > 1.
     Rows of weight 0, of 0 trials, or with keep False act as deleted, whatever they hold.
 
-    `family` is "binomial" or "multinomial"; left out, it follows from n_classes. A multinomial has
-    an equation for each class, or with `reference` for each but class 0. `strata` holds the first
-    row of each stratum, then the number of rows: a sweep never divides one.
+    `family` is a family's name; left out, it is binomial or multinomial, by n_classes. A
+    multinomial has an equation for each class, or with `reference` for each but class 0. An ordinal
+    family has one equation, and all but one of its cutpoints are `n_extra` parameters. `strata`
+    holds the first row of each stratum, then the number of rows: a sweep never divides one.
     """
 
     matrix: Matrix
@@ -143,6 +144,7 @@ class Rows:
     family: str
     n_classes: int
     n_equations: int
+    n_extra: int
     reference: bool
     strata: NDArray[np.int64] | None
     events: Column | None

@@ -48,7 +48,7 @@ cdef struct Transposed:         # a sparse part by columns
     const double* values
 
 cdef enum Family:
-    BINOMIAL, MULTINOMIAL, N_FAMILIES  # each has a file in kernels/families
+    BINOMIAL, MULTINOMIAL, ORDINAL, N_FAMILIES  # each has a file in kernels/families
 
 cdef struct Data:
     Predictors x
@@ -107,7 +107,9 @@ cdef struct Request:
     bint extents                # note the largest magnitude in each column
     const double* coef          # equation after equation, then the extra parameters
     const double* intercepts    # one for each equation, if they are not in `coef`; or NULL
-    bint has_step               # `coef` is followed by a step, whose move is wanted
+    # `coef` is followed by a step, whose move is wanted. With `earlier_log_odds` the step follows
+    # too, but only its extra parameters are read.
+    bint has_step
     # Vectors of parameters, and the sums that match them, go column after column in place of
     # equation after equation. Not with a FULL_HESSIAN, and `coef` needs SLACK after it.
     bint interleaved
@@ -117,7 +119,7 @@ cdef struct Request:
     double* log_odds            # the linear predictors, without the offset
     const double* earlier_log_odds  # those of another point, to measure the move from
     const double* multipliers   # a row whose multipliers are all 0 is deleted
-    double* cache               # what PRODUCT needs: a binomial's curvatures, or the probabilities
+    double* cache               # what PRODUCT needs, in `cache_size` doubles; see the families
     double* residuals           # the derivatives of the row's loss by its linear predictors
     double* curvatures          # the second derivatives
     # V, as x'Vx = |root x|^2 + s' inner s, where s is the scattered part of x. `root` has a row
@@ -139,6 +141,7 @@ cdef struct Request:
 # A sweep's sums are one array: first what merges by maximum, then what merges by addition.
 cdef struct Layout:
     Py_ssize_t width            # working columns
+    Py_ssize_t n_equations
     Py_ssize_t size             # parameters: width times equations, and the extra ones
     Py_ssize_t extents, totals  # where each part starts
     Py_ssize_t bend             # under Firth's method, the sum of leverages times x'Vx, halved
@@ -215,6 +218,10 @@ cdef inline Py_ssize_t matrix_stride(Py_ssize_t size) noexcept nogil:
 
 cdef inline bint wants_move(const Request* request) noexcept nogil:
     return request.has_step or request.earlier_log_odds != NULL
+
+
+cdef inline Py_ssize_t cache_size(const Data* data) noexcept nogil:
+    return data.x.n_rows * (3 if data.family == ORDINAL else data.n_equations)
 
 
 cdef inline Py_ssize_t sampled_blocks(Py_ssize_t n_rows, Py_ssize_t stride) noexcept nogil:

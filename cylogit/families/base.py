@@ -24,7 +24,8 @@ class Family:
     """A likelihood, as Python sees it. Its arithmetic is in src/kernels/families/.
 
     A fit's `params` are one or more equations end to end, each an intercept, if there is one, and
-    a coefficient for each column. The defaults below suit a family of one equation.
+    a coefficient for each column. Before them come any extra parameters, which belong to no column.
+    The defaults below suit a family of one equation.
     """
 
     name: str
@@ -45,7 +46,12 @@ class Family:
 
     def responses(self, rows: Rows) -> Floats:
         """Each row's mean class number, or NaN if it is deleted."""
-        raise NotImplementedError
+        classes = np.array(rows.events, np.float64)
+        if rows.keep is not None:
+            classes[~rows.keep] = np.nan
+        if rows.weights is not None:
+            classes[np.asarray(rows.weights) == 0] = np.nan
+        return classes
 
     def base_rate_loss(self, class_weights: Floats, intercept: bool) -> float:
         """The least loss of a model with no predictors and no offset."""
@@ -66,10 +72,18 @@ class Family:
         """The inverse of `coefficients`: a Model's numbers as a Fit's params."""
         return np.concatenate(((constants,), coef)) if intercept else coef
 
+    def split(self, params: Floats, rows: Rows) -> tuple[Floats, Floats]:
+        """Params as the solver has them: a row for each equation, and the extra parameters."""
+        return params.reshape(rows.n_equations, -1), params[:0]
+
+    def check_start(self, params: Floats, rows: Rows) -> None:
+        """Refuse starting values at which there is no likelihood."""
+
     def row_gradients(self, params: Floats, rows: Rows, threads: int) -> Floats:
         """The derivative of each row's weighted loss in each equation: (equations, rows).
 
-        It is 0 in a deleted row. The rows are a `view`, and `params` are theirs.
+        Then comes its derivative in each extra parameter. All are 0 in a deleted row. The rows are
+        a `view`, and `params` are theirs.
         """
         equations = params.reshape(rows.n_equations, -1)
         coef = np.ascontiguousarray(equations[:, int(rows.intercept) :])
@@ -91,6 +105,10 @@ class Family:
     def describe(self, outcome: str, classes: Sequence[object], penalised: bool) -> str:
         """The line of a summary that says what is modelled."""
         return f"Event: {outcome} = {classes[1]} (against {classes[0]})"
+
+    def reading(self, classes: Sequence[object]) -> list[str]:
+        """Notes that say what an odds ratio compares, if that needs saying."""
+        return []
 
     def parameters(
         self, coef: Floats, constants: Any, classes: NDArray[np.intp], rows: Rows
@@ -114,6 +132,10 @@ class Family:
         `free` marks the columns of one equation that nothing penalises or bounds.
         """
         return params
+
+    def separates(self, counts: NDArray[np.intp]) -> NDArray[np.bool_]:
+        """Whether each level's coefficient diverges, from a row of its counts in each class."""
+        return np.asarray((counts == 0).any(axis=1))
 
     def preferences(self, values: Floats, classes: NDArray[np.intp], rows: Rows) -> Any:
         """Reduce separation to the binary case; see solving/separation/preferences.py.

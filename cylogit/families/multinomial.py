@@ -105,14 +105,6 @@ class Multinomial(Family):
             reference=not penalised,
         )
 
-    def responses(self, rows: Rows) -> Floats:
-        classes = np.array(rows.events, np.float64)
-        if rows.keep is not None:
-            classes[~rows.keep] = np.nan
-        if rows.weights is not None:
-            classes[np.asarray(rows.weights) == 0] = np.nan
-        return classes
-
     def coefficients(self, params: Floats, rows: Rows) -> tuple[Floats, Any]:
         by_class = np.zeros((rows.n_classes, 1 + rows.matrix.n_columns))
         equations = params.reshape(rows.n_equations, -1)
@@ -150,6 +142,9 @@ class Multinomial(Family):
     def describe(self, outcome: str, classes: Sequence[object], penalised: bool) -> str:
         against = "" if penalised else f", each against {classes[0]}"
         return f"Outcome: {outcome}, of {len(classes):,} classes{against}"
+
+    def reading(self, classes: Sequence[object]) -> list[str]:
+        return [f"Each class is compared with {classes[0]}."]
 
     def redundant(self, free: NDArray[np.bool_], rows: Rows) -> NDArray[np.bool_]:
         fixed = np.zeros_like(free)

@@ -9,7 +9,7 @@ import numpy as np
 from cylogit.data import read_offset
 from cylogit.errors import InputError
 from cylogit.families.response import linear_predictors
-from cylogit.inference import comparison, contrasts, diagnostics, effects, ratios
+from cylogit.inference import brant, comparison, contrasts, diagnostics, effects, ratios
 from cylogit.inference.estimability import inestimable_rows
 from cylogit.inference.robust import with_sandwich
 from cylogit.inference.state import FitState
@@ -324,6 +324,31 @@ class Fit(FitState):
         array([2])
         """
         return comparison.term_tests(self, method)
+
+    def proportional_odds_test(self) -> Table:
+        """Test whether an ordinal fit's odds ratios are the same at every cutpoint, as Brant does.
+
+        Returns
+        -------
+        Table
+            term, df, statistic and p_value: for all the terms at once, and then for each.
+
+        Raises
+        ------
+        InputError
+            Unless the fit is ordinal, with three classes or more, its rows and the model's errors.
+        SeparationError
+            If the rows below some cutpoint are separated from those above it.
+
+        Examples
+        --------
+        >>> dose, pain = [0, 0, 0, 1, 1, 1], [1, 2, 3] * 2
+        >>> counts = {"weights": [30, 15, 5, 15, 20, 15], "weight_type": "frequency"}
+        >>> fit = cl.fit({"dose": dose}, pain, family="ordinal", **counts)
+        >>> fit.proportional_odds_test()["df"]
+        array([1, 1])
+        """
+        return brant.proportional_odds_test(self)
 
     def margins(
         self, at: Mapping[str, Any] | None = None, by: Any = None, *, level: float = 0.95

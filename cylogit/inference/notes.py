@@ -58,8 +58,8 @@ def reference_notes(schema: Schema) -> list[str]:
 
 
 def class_notes(fit: FitState) -> list[str]:
-    """Which class the others are compared with."""
-    return [f"Each class is compared with {fit.classes[0]}."] if fit._layout.by_class else []
+    """What the odds of a family with several classes compare."""
+    return fit._family.reading(fit.classes)
 
 
 def aliasing_notes(fit: FitState) -> list[str]:

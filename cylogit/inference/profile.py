@@ -186,7 +186,10 @@ class _Profile:
         return held
 
     def _failure(self) -> ConvergenceError:
-        name = self._estimate.problem.source.names[self._columns[0]]
+        problem = self._estimate.problem
+        source = problem.source
+        form = source.outcome.labels, source.schema.names, source.intercept, False
+        name = problem.family.names(*form)[self._columns[0]]
         return ConvergenceError(
             f'the profile of {name!r} did not reach its bound. Use method="wald", or a lower level.'
         )

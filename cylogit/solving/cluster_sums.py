@@ -36,9 +36,11 @@ def cluster_gram(
 ) -> Floats:
     """The sum of s s' over the groups, where s sums a group's scores times its working columns.
 
-    `scores` has a row for each equation, and the result goes equation after equation. A row of
-    data whose scores are 0 may hold anything.
+    `scores` has a row for each equation and then for each extra parameter, and the result goes in
+    that order. A row of data whose scores are 0 may hold anything.
     """
+    scores, extra = np.split(scores, [len(scores) - rows.n_extra])
+    extra_sums: list[Any] = [np.bincount(groups, own, n_groups)[:, None] for own in extra]
     matrix, groups = rows.matrix, np.ascontiguousarray(groups, np.int64)
     weighted = [Rows(matrix, None, rows.intercept, weights=own) for own in scores]
     n_scattered = matrix.n_scattered
@@ -54,6 +56,7 @@ def cluster_gram(
         parts = [
             group_sums(own, groups, first, count, centre, basis, dense_only) for own in weighted
         ]
+        parts += [own[first : first + count] for own in extra_sums]
         entries = None
         if sparse is not None:
             starts = sparse.indptr[first : first + count + 1].astype(np.int64)

@@ -33,7 +33,8 @@ def hold_redundant(problem: Problem) -> None:
     columns = np.tile(free & (np.arange(problem.width) >= rows.intercept), (rows.n_equations, 1))
     held = problem.family.redundant(columns, rows) | aliased
     if held.any():
-        held = held[:, user_order(rows.matrix, rows.intercept)].ravel()
+        held = held[:, user_order(rows.matrix, rows.intercept)]
+        held = np.append(held, np.zeros(rows.n_extra, bool))
         problem.lower = np.where(held, 0, -np.inf if problem.lower is None else problem.lower)
         problem.upper = np.where(held, 0, np.inf if problem.upper is None else problem.upper)
 
@@ -47,7 +48,7 @@ def require_finite(problem: Problem, params: Floats | None) -> None:
         return
     assert problem.lower is not None and problem.upper is not None
     lower, upper = problem.in_user_order(problem.lower), problem.in_user_order(problem.upper)
-    values = params.reshape(lower.shape)
+    values = problem.by_equation(params)
     is_loose = ((lower < values) & (values < upper) & np.isinf(upper - lower)).all(axis=0)
     loose = is_loose & problem.unpenalised
     if (loose & ~problem.free).any():
@@ -70,7 +71,7 @@ def _fit_alone(problem: Problem, chosen: Mask) -> Mask:
         message = f"{cause}. Nothing restrains these columns: penalise, bound or drop them."
         raise SeparationError(message, error.columns, error.n_rows) from None
     aliased = np.zeros(problem.width, bool)
-    aliased[columns] = result.aliased[int(source.intercept) :][: len(columns)]
+    aliased[columns] = result.problem.by_equation(result.aliased)[0, int(source.intercept) :]
     return aliased
 
 

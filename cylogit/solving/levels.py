@@ -44,7 +44,7 @@ def _check_factors(problem: Problem) -> None:
     order, first, found = user_order(matrix, source.intercept), 0, []
     for (_, _, width, _), table in zip(matrix.factors, tables, strict=True):
         sizes = table[:, -1]
-        is_lacking = (table == 0).any(axis=1) & (sizes > 0)
+        is_lacking = problem.family.separates(table[:, :-1]) & (sizes > 0)
         is_lacking[0] &= source.intercept  # Without one, the reference level has no coefficient.
         # Every other level is measured against the reference, and diverges if that does.
         diverging = (sizes[1:] > 0) if is_lacking[0] else is_lacking[1:]
@@ -60,7 +60,8 @@ def _check_factors(problem: Problem) -> None:
 def _check_sparse(problem: Problem) -> None:
     source, n_classes = problem.source, len(problem.frame.totals[FIRST_CLASS:])
     table = source.reduce(partial(_count_by_column, problem.family, n_classes), add)
-    is_lacking = (table[:, :-2] == 0).any(axis=1) & (table[:, -2:].astype(bool).sum(axis=1) == 1)
+    has_one_sign = table[:, -2:].astype(bool).sum(axis=1) == 1
+    is_lacking = problem.family.separates(table[:, :-2]) & has_one_sign
     if is_lacking.any():
         n_rows = source.reduce(partial(_count_rows_in, problem.family, is_lacking), add)
         columns = user_order(source.rows.matrix, source.intercept)[np.flatnonzero(is_lacking)]

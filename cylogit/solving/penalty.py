@@ -36,7 +36,7 @@ def shape_penalty(problem: Problem, spec: FitSpec) -> None:
 
     def working(values: Floats, at_intercept: float) -> Floats:
         values = np.r_[at_intercept, values] if rows.intercept else values
-        return np.tile(values[order], rows.n_equations)
+        return np.append(np.tile(values[order], rows.n_equations), [at_intercept] * rows.n_extra)
 
     if spec.bounds is not None:
         lower, upper = read_bounds(spec.bounds, source.schema)

@@ -72,8 +72,9 @@ class Problem:
 
     @property
     def size(self) -> int:
-        """The coefficients of all the equations."""
-        return self.width * self.source.rows.n_equations
+        """The coefficients of all the equations, and the extra parameters."""
+        rows = self.source.rows
+        return self.width * rows.n_equations + rows.n_extra
 
     @property
     def total_weight(self) -> float:
@@ -101,15 +102,28 @@ class Problem:
     def in_user_order(self, vector: NDArray[Any]) -> NDArray[Any]:
         """A value for each working coefficient, as a row for each equation in the user's order."""
         order = user_order(self.source.rows.matrix, self.source.intercept)
-        by_equation = np.empty((len(vector) // len(order), len(order)), vector.dtype)
-        by_equation[:, order] = vector.reshape(by_equation.shape)
+        by_equation = np.empty((self.source.rows.n_equations, len(order)), vector.dtype)
+        by_equation[:, order] = vector[: by_equation.size].reshape(by_equation.shape)
         return by_equation
+
+    def by_equation(self, params: NDArray[Any]) -> NDArray[Any]:
+        """A value for each of `params`, as a row for each equation, without the extra ones."""
+        rows = self.source.rows
+        return params[rows.n_extra :].reshape(rows.n_equations, -1)
+
+    def by_param(self, columns: Mask, extra: bool) -> Mask:
+        """Spread a mask of the user's columns over `params`; `extra` is for all others."""
+        rows = self.source.rows
+        return np.append(np.full(rows.n_extra, extra), np.tile(columns, rows.n_equations))
 
     def allows(self, params: Floats) -> bool:
         """Whether these params lie strictly within the bounds."""
         assert self.lower is not None and self.upper is not None
-        lower, upper = (self.in_user_order(bound).ravel() for bound in (self.lower, self.upper))
-        return bool(((lower < params) & (params < upper)).all())
+        lower, upper, values = (
+            *map(self.in_user_order, (self.lower, self.upper)),
+            self.by_equation(params),
+        )
+        return bool(((lower < values) & (values < upper)).all())
 
     def by_coefficient(self, columns: Mask, extra: bool) -> Mask:
         """Spread a mask of working columns over their coefficients; `extra` is for all others."""
@@ -141,7 +155,8 @@ class Problem:
         """The inverse of `frame.to_user`, with 0 for absent working coefficients."""
         matrix, intercept = self.source.rows.matrix, self.source.intercept
         order, scattered = user_order(matrix, intercept), matrix.n_scattered
-        centred = params.reshape(-1, len(order))[:, order]
+        equations, extra = self.family.split(params, self.source.rows)
+        centred = equations[:, order]
         if intercept:
             centred[:, scattered] += (centred[:, scattered + 1 :] * frame.centre).sum(axis=1)
         if frame.basis is not None:
@@ -149,9 +164,9 @@ class Problem:
             leads = np.argmax((frame.basis != 0) * (order + 1), axis=1)
             mixed = np.linalg.solve(frame.basis[:, leads].T, centred[:, leads].T).T
             centred = np.hstack([(centred - mixed @ frame.basis)[:, :scattered], mixed])
-        working = centred.ravel()
+        working = np.append(centred, extra) if len(extra) else centred.ravel()
         if absent is not None:
-            working[absent] = 0
+            working[: len(absent)][absent] = 0
         return working
 
     def sweep(self, frame: Parametrisation, task: str = "likelihood", **request: Any) -> Sums:

@@ -48,7 +48,7 @@ class RowSpace:
         self._centre = np.r_[np.zeros(rows.matrix.n_scattered), wide.frame.centre]
         weights = Rows(rows.matrix, None, trials=rows.trials, weights=rows.weights, keep=rows.keep)
         self._deleted = np.add(*weights.outcome(0, n_rows)[:2]) == 0
-        zeros = np.zeros(wide.width * rows.n_classes)
+        zeros = np.zeros(wide.size)
         extents = wide.sweep(wide.frame, coef=zeros, extents=True).extents[self._penalised]
         sizes = np.sort(extents[extents > 0])
         self._heavy = extents > (HEAVY * sizes[-min(n_rows, len(sizes))] if len(sizes) else 0)
@@ -82,10 +82,11 @@ class RowSpace:
     def expand(self, coef: Floats) -> Floats:
         """The wide problem's working coefficients."""
         wide, rows = self._wide, self._wide.source.rows
-        small = coef.reshape(rows.n_classes, -1)
+        coef, extra = np.split(coef, [len(coef) - rows.n_extra])
+        small = coef.reshape(rows.n_equations, -1)
         ends = [rows.intercept, rows.intercept + self._inverse.shape[1]]
         heavy = np.flatnonzero(self._penalised)[self._heavy]
-        result = np.empty((rows.n_classes, wide.width))
+        result = np.empty((rows.n_equations, wide.width))
         for own, out in zip(small, result, strict=True):
             intercept, reduced, apart = np.split(own, ends)
             shares = (self._inverse * reduced).sum(axis=1)
@@ -94,4 +95,4 @@ class RowSpace:
                 weighted, "gram", centre=wide.frame.centre, threads=wide.threads
             ).gradient
             out[~self._penalised], out[heavy] = intercept, apart
-        return result.ravel()
+        return np.append(result, extra)

@@ -76,11 +76,23 @@ def _gram(
     return sweep(rows, "gram", centre=centre, basis=basis, hessian=True, threads=threads).hessian
 
 
+def weighted_gram(estimate: Estimate, weights: Floats) -> Floats:
+    """X' diag(weights) X in the estimate's working coordinates."""
+    frame, problem = estimate.solver.frame, estimate.problem
+    return _gram(problem.source.rows, weights, frame.centre, frame.basis, problem.threads)
+
+
 def _row_meat(
     rows: Rows, scores: Floats, centre: Floats, basis: Floats | None, threads: int
 ) -> Floats:
     if len(scores) == 1:
         return _gram(rows, np.square(scores[0]), centre, basis, threads)
+    if rows.n_extra:
+        own, extra = scores[0], scores[1:]
+        sums = partial(sweep, task="gram", centre=centre, basis=basis, threads=threads)
+        border = np.array([sums(_weighted(rows, own * other)).gradient for other in extra])
+        inner = _gram(rows, np.square(own), centre, basis, threads)
+        return np.block([[inner, border.T], [border, extra @ extra.T]])
     size = range(len(scores))
     grams = {
         (a, b): _gram(rows, scores[a] * scores[b], centre, basis, threads)
@@ -95,7 +107,8 @@ def meat(
 ) -> Floats:
     """The sum of s s' over the groups, or over the rows, where s sums scores times columns.
 
-    `scores` has a row for each equation and a column for each row of data, deleted ones included.
+    `scores` has a row for each equation and then for each extra parameter, which multiplies no
+    column. It has a column for each row of data, deleted ones included.
     """
     frame, problem = estimate.solver.frame, estimate.problem
     rows, coordinates = problem.source.rows, (frame.centre, frame.basis, problem.threads)

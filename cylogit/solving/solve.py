@@ -117,9 +117,9 @@ def solve_with_care(
     `tried` is a failed run from the usual start, which need not be repeated. `near` is a better
     start.
     """
-    n_equations = problem.source.rows.n_equations
+    n_equations, n_extra = problem.source.rows.n_equations, problem.source.rows.n_extra
     if dropped is not None:
-        by_equation = dropped.reshape(-1, problem.width)
+        by_equation = problem.by_equation(dropped)
         if (by_equation != (dropped := by_equation[0])).any():
             raise ConvergenceError("the fit did not converge with a coefficient held at 0.")
     basis = Basis(problem, dropped)
@@ -141,7 +141,7 @@ def solve_with_care(
     n_iter = 0
     for attempt in range(MOST_ATTEMPTS):
         frame, absent = basis.coordinates()
-        absent = np.tile(absent, n_equations)
+        absent = np.r_[np.tile(absent, n_equations), np.zeros(n_extra, bool)]
         if tried is None:
             start = _start_against_offset(problem) if params is None else params
             solver = problem.solver(
@@ -160,7 +160,7 @@ def solve_with_care(
             _raise_if_separated(problem, basis.dropped, solver.params)
             exists = True
         if status == "converged":
-            aliased = np.tile(basis.dropped, n_equations)
+            aliased = problem.by_param(basis.dropped, False)
             result = Estimate(problem, solver, aliased, n_iter, null_space)
             if _is_swamped(result, basis.noise(result.params)):
                 raise no_convergence(problem, solver, "swamped")

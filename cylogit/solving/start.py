@@ -22,7 +22,9 @@ def start_of(problem: Problem, start: Any) -> Floats:
     """Check values, or match an earlier model by name. Columns that it lacks start at 0."""
     source, family = problem.source, problem.family
     if not isinstance(start, Model):
-        return read_start(start, problem.size, source.intercept)
+        values = read_start(start, problem.size, source.intercept and not source.rows.n_extra)
+        family.check_start(values, source.rows)
+        return values
     if start.family != family.name:
         raise InputError(
             f"start is a {start.family} model, but this fit is {family.name}.", option="start"

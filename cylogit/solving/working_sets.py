@@ -118,7 +118,9 @@ class WorkingSets:
         products = cross_products(
             rows.matrix, rows.intercept, problem.frame.centre, by_equation, problem.threads
         )
-        return products.reshape(len(residuals), -1)
+        # Extra parameters are in every working set, so at its optimum their gradient is 0.
+        gradients = products.reshape(len(residuals), -1)
+        return np.pad(gradients, [(0, 0), (0, rows.n_extra)]) if rows.n_extra else gradients
 
     def _pulls(self, gradients: Floats) -> Floats:
         """For each gradient and column, the least `l1` that holds all its coefficients at 0."""

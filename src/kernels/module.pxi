@@ -1,7 +1,7 @@
 # The body of every kernel module: one source, compiled once for each instruction set.
 
 from cpython.pycapsule cimport PyCapsule_New
-from libc.math cimport INFINITY, NAN, fabs, isinf, isnan, sqrt
+from libc.math cimport INFINITY, NAN, exp, expm1, fabs, isinf, isnan, log1p, sqrt
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
@@ -24,6 +24,7 @@ include "products.pxi"
 include "families/family.pxi"
 include "families/binomial.pxi"
 include "families/multinomial.pxi"
+include "families/ordinal.pxi"
 include "sweep.pxi"
 include "cholesky.pxi"
 

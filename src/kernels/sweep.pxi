@@ -67,7 +67,7 @@ cdef void sum_product(const Job* job, Tile* tile, double* sums) noexcept nogil:
     """Add the Hessian times the request's vector."""
     find_linear_predictors(job, tile)
     fetch_by_row(job, tile, job.request.cache, tile.residual)
-    families[<int>job.data.family].multiply(job, tile)
+    families[<int>job.data.family].multiply(job, tile, sums)
     accumulate_gradient(job, tile, sums + job.layout.gradient)
 
 

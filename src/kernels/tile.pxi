@@ -53,6 +53,7 @@ cdef struct Tile:
     double* residual       # a column for each equation; it and eta have a free one before them
     double* curvature      # a column for each equation
     double* spare          # SPARE_COLUMNS for any kernel's own use
+    double* own            # the `room` that the family asks for
     Lookahead ahead
 
 cdef enum:
@@ -66,6 +67,11 @@ cdef inline bint projects(Task task) noexcept nogil:
 cdef inline bint is_rough(const Job* job) noexcept nogil:
     return (job.request.rough and job.request.hessian == FULL_HESSIAN
             and job.layout.width - job.data.x.n_scattered >= ROUGH_WIDTH)
+
+
+cdef inline bint has_own_room(const Job* job) noexcept nogil:
+    return (families[<int>job.data.family].room != NULL and projects(job.request.task)
+            and job.request.task != SCORE)
 
 
 cdef inline Access choose_access(const Job* job) noexcept nogil:
@@ -156,6 +162,8 @@ cdef Py_ssize_t lay_out_tile(const Job* job, Tile* tile, double* scratch) noexce
     tile.residual = carve(scratch, &used, equations * tile.pitch)
     tile.curvature = carve(scratch, &used, equations * tile.pitch)
     tile.spare = carve(scratch, &used, SPARE_COLUMNS * tile.pitch)
+    if has_own_room(job):
+        tile.own = carve(scratch, &used, families[<int>job.data.family].room(job, tile))
     tile.centre = carve(scratch, &used, x.n_dense)
     tile.columns = <const double**>carve(scratch, &used, x.n_dense)
     tile.shifts = carve(scratch, &used, x.n_dense)
@@ -197,6 +205,8 @@ cdef void open_tile(const Job* job, Tile* tile, double* scratch) noexcept nogil:
         tile.sums_stride = tile.n_panel
     if projects(job.request.task):
         find_coef(job, tile)
+    if has_own_room(job):
+        families[<int>job.data.family].prepare(job, tile)
     if job.coordinates.centre != NULL:
         tile.centre = job.coordinates.centre
     elif tile.access != BY_STRIP:

@@ -72,11 +72,14 @@ cdef class Parametrisation:
     `centre`. If there is a `basis`, its rows combine all of those into columns that replace the
     intercept and the dense ones. Weights are multiplied by `weight_scale`, a power of two that
     brings their mean near 1.
+
+    An ordinal family's intercept is minus its last cutpoint, and after the columns come the others,
+    measured from that one. The user has all the cutpoints first.
     """
 
     cdef Coordinates coordinates
-    cdef Py_ssize_t n_scattered, n_dense
-    cdef bint intercept
+    cdef Py_ssize_t n_scattered, n_dense, n_extra
+    cdef bint intercept, has_cutpoints
     cdef object positions
     cdef readonly object centre, totals, basis
     cdef readonly double weight_scale, n_rows
@@ -91,6 +94,7 @@ cdef class Parametrisation:
         self.centre, self.totals, self.basis = centre, totals, basis
         self.n_scattered, self.n_dense = data.x.n_scattered, data.x.n_dense
         self.intercept, self.positions = data.intercept, rows.matrix.positions
+        self.n_extra, self.has_cutpoints = data.n_extra, data.family == ORDINAL
         self.coordinates.centre = doubles_in(centre, data.x.n_dense)
         if basis is not None:
             self.coordinates.n_mixed = len(basis)
@@ -107,12 +111,14 @@ cdef class Parametrisation:
         """
         cdef Py_ssize_t s = self.n_scattered, k = s + self.intercept + self.n_dense
         cdef Py_ssize_t width = k if self.basis is None else s + self.coordinates.n_mixed
-        cdef Py_ssize_t i, j, count = cnp.PyArray_SIZE(working) // max(width, 1)
-        cdef const double* z = doubles_in(working, count * width)
-        cdef cnp.ndarray out = new_vector(count * k)
+        cdef Py_ssize_t i, j, extra = self.n_extra
+        cdef Py_ssize_t count = cnp.PyArray_SIZE(working) // max(width + extra, 1)
+        cdef const double* z = doubles_in(working, count * (width + extra))
+        cdef cnp.ndarray out = new_vector(count * (k + extra))
         cdef double* params = <double*>cnp.PyArray_DATA(out)
         cdef double intercept
         for i in range(count):
+            params += extra
             clear(params, k)
             copy(params, z, k if self.basis is None else s)
             for j in range(self.coordinates.n_mixed):
@@ -124,8 +130,12 @@ cdef class Parametrisation:
                 params[0] = intercept
             if self.positions is not None:
                 put_in_order(params + self.intercept, self.positions)
-            z += width
+            if self.has_cutpoints:
+                params[0] = -params[0]
+                for j in range(extra):
+                    params[j - extra] = params[0] + z[width + j]
+            z += width + extra
             params += k
         if cnp.PyArray_NDIM(working) == 1:
             return out
-        return out.reshape(len(working), count * k // max(len(working), 1))
+        return out.reshape(len(working), count * (k + extra) // max(len(working), 1))

@@ -1,6 +1,6 @@
 # Predictors with their outcome.
 
-FAMILY_NUMBERS = {"binomial": BINOMIAL, "multinomial": MULTINOMIAL}
+FAMILY_NUMBERS = {"binomial": BINOMIAL, "multinomial": MULTINOMIAL, "ordinal": ORDINAL}
 
 
 cdef int set_family(Data* data, name, Py_ssize_t n_classes, bint reference) except -1:
@@ -12,6 +12,7 @@ cdef int set_family(Data* data, name, Py_ssize_t n_classes, bint reference) exce
         raise ValueError(f"the {name} family cannot have {n_classes} classes")
     data.n_classes = n_classes
     data.n_equations = n_classes - reference if data.family == MULTINOMIAL else 1
+    data.n_extra = n_classes - 2 if data.family == ORDINAL else 0
     return 0
 
 
@@ -32,7 +33,7 @@ cdef class Rows:
     cdef readonly Matrix matrix
     cdef readonly object events, trials, weights, offset, keep, strata
     cdef readonly bint intercept, reference
-    cdef readonly Py_ssize_t n_classes, n_equations
+    cdef readonly Py_ssize_t n_classes, n_equations, n_extra
 
     def __init__(self, Matrix matrix not None, events, bint intercept=True, trials=None,
                  weights=None, offset=None, keep=None, Py_ssize_t n_classes=1, family=None,
@@ -40,12 +41,14 @@ cdef class Rows:
         set_family(&self.data, family, n_classes, reference)
         if self.data.family == MULTINOMIAL and (trials is not None or offset is not None):
             raise ValueError("a multinomial takes neither trials nor an offset")
+        if self.data.family == ORDINAL and (trials is not None or not intercept):
+            raise ValueError("an ordinal family takes no trials, and needs an intercept")
         self.matrix, self.events, self.trials = matrix, events, trials
         self.weights, self.offset, self.keep = weights, offset, keep
         self.data.x = matrix.x
         self.data.intercept = self.intercept = intercept
         self.n_classes, self.n_equations = n_classes, self.data.n_equations
-        self.reference, self.strata = reference, strata
+        self.n_extra, self.reference, self.strata = self.data.n_extra, reference, strata
         if strata is not None:
             set_strata(&self.data, strata)
         self.memory = Buffer.__new__(Buffer)
@@ -113,6 +116,31 @@ cdef void start_at_null(const Data* data, const double* totals, Py_ssize_t width
     if data.family == BINOMIAL:
         intercepts[0] = (log(by_class[1]) - log(by_class[0])
                          - totals[<int>OFFSET] / totals[<int>WEIGHT])
+    elif data.family == ORDINAL:
+        intercepts[0] = -cumulative_logit(by_class, data.n_extra, data.n_classes)
+        for a in range(data.n_extra):
+            start[width + a] = cumulative_logit(by_class, a, data.n_classes) + intercepts[0]
+        intercepts[0] -= totals[<int>OFFSET] / totals[<int>WEIGHT]
     else:
         for a in range(data.n_equations):
             intercepts[a * width] = log(by_class[a + skipped]) - log(base)
+
+
+cdef double cumulative_logit(const double* by_class, Py_ssize_t k, Py_ssize_t count) noexcept nogil:
+    """The log-odds of the classes up to k."""
+    cdef double[2] sides = [0, 0]
+    cdef Py_ssize_t c
+    for c in range(count):
+        sides[c > k] += by_class[c]
+    return log(sides[0]) - log(sides[1])
+
+
+cdef void note_cutpoint_extents(const Data* data, const double* cutpoints,
+                                double* extents) noexcept nogil:
+    """A cutpoint's step counts for more, the narrower a class that it bounds is."""
+    cdef Py_ssize_t k
+    cdef double gap, last_gap = 1
+    for k in range(data.n_extra):
+        gap = (cutpoints[k + 1] if k + 1 < data.n_extra else 0) - cutpoints[k]
+        extents[k] = 1 / max(min(gap, last_gap, 1), 1e-300)
+        last_gap = gap

@@ -18,6 +18,7 @@ cdef Layout lay_out_sums(const Job* job) noexcept nogil:
     layout.width = data.x.n_scattered + (
         job.coordinates.n_mixed if job.coordinates.basis != NULL
         else data.intercept + data.x.n_dense)
+    layout.n_equations = data.n_equations
     layout.size = layout.width * data.n_equations + data.n_extra
     if job.deferred_residuals != NULL:
         layout.size -= data.x.n_scattered * data.n_equations
@@ -44,6 +45,8 @@ cdef double row_cost(const Job* job, Hessian hessian) noexcept nogil:
     if x.indptr != NULL and x.n_rows:
         entries = <double>(x.indptr[x.n_rows] - x.indptr[0]) / x.n_rows
     cdef double cost = 4 + 8 * classes + dense * (0.5 + 0.3 * classes) + 4 * entries * classes
+    if job.data.family == ORDINAL:
+        cost += 12 + (hessian == FULL_HESSIAN) * 0.1 * dense * min(job.data.n_extra, 20)
     if job.coordinates.basis != NULL or job.request.root != NULL:
         cost += dense * (dense / 8 + 2 * entries)
     if hessian == FULL_HESSIAN:

@@ -71,6 +71,8 @@ def row_derivatives(Rows rows not None, cnp.ndarray coef not None, intercept, in
     cdef Sweeper sweeper = Sweeper.over(&rows.data, DERIVATIVES, threads)
     cdef double[1 + N_TOTALS] sums
     cdef double single
+    if rows.data.family == ORDINAL:
+        raise ValueError("an ordinal row's derivatives depend on the cutpoints too")
     sweeper.own_data = rows.data
     sweeper.own_data.intercept = False
     sweeper.job.data = &sweeper.own_data
@@ -165,7 +167,7 @@ cdef void mirror_blocks(double* hessian, const Layout* layout) noexcept nogil:
     """Complete a multinomial Hessian's lower half, whose blocks are each symmetric."""
     cdef Py_ssize_t a, b, i, j, width = layout.width, stride = layout.stride
     cdef double* block
-    for a in range(layout.size // max(width, 1)):
+    for a in range(layout.n_equations):
         for b in range(a):
             block = hessian + (a * stride + b) * width
             for i in range(width):
@@ -224,7 +226,7 @@ def sweep(Rows rows not None, task, *, centre=None, basis=None, double weight_sc
         set_root(sweeper, root, inner)
     sums.values = new_vector(sums.layout.length)
     if request.task == PRODUCT:
-        cache = np.zeros(rows.matrix.n_rows * rows.n_equations)
+        cache = np.zeros(cache_size(&rows.data))
         request.task, request.cache = DERIVATIVES, <double*>cnp.PyArray_DATA(cache)
         sweeper.run_from_python(<double*>cnp.PyArray_DATA(sums.values))
         request.task, request.has_step = PRODUCT, False

@@ -180,6 +180,8 @@ cdef class Objective:
             scale = self.total_weight / seen
         if extents:
             self.spread(self.sums + layout.extents, 1, self.extents)
+        note_cutpoint_extents(self.sweeper.job.data, at.coef + self.width,
+                              self.extents + self.width)
         if request.hessian != NO_HESSIAN:
             self.hessian = self.sums + layout.hessian
             if scale != 1:

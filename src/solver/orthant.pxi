@@ -66,7 +66,7 @@ cdef class OrthantwiseNewtonCG(StepRule):
         self.direction, self.product = arena.take(self.size), arena.take(self.size)
         self.damping, self.landing_point = arena.take(self.size), arena.take(self.size)
         if not self.objective.is_remote:
-            self.objective.cache = arena.take(self.objective.n_predictions())
+            self.objective.cache = arena.take(cache_size(self.objective.sweeper.job.data))
         cdef const Predictors* x = &self.objective.sweeper.job.data.x
         if (x.indptr != NULL and self.objective.n_equations == 1 and not self.objective.is_remote
                 and 10 * x.n_scattered < x.indptr[x.n_rows] and x.n_rows < INT32_MAX):

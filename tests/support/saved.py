@@ -53,6 +53,7 @@ KINDS = {
     "two_way": lambda: fitted("x").robust(clusters=[list(range(40)) * 10, list(range(16)) * 25]),
     "survey": lambda: fitted("x + flag").robust(clusters=list(range(40)) * 10, strata="town"),
     "multinomial_fit": lambda: cl.fit_formula("town ~ x + flag", people(), family="multinomial"),
+    "ordinal_fit": lambda: cl.fit_formula("grade ~ x + town", people(), family="ordinal"),
     "scorecard": lambda: (
         fitted(
             "cut(z, [0, 3, 6, 10]) + x.fillna(0) + np.round(x, 1) + x.isna() + town.isna()"

@@ -15,7 +15,7 @@ MOST_NAMED = 10
 def raise_if_separated(problem: Problem, dropped: Mask, params: Floats) -> None:
     """Raise SeparationError if the likelihood has no maximum without the dropped columns."""
     source, is_binary = problem.source, problem.family.is_binary
-    present = np.tile(~dropped, source.rows.n_equations)
+    present = problem.by_param(~dropped, True)
     hint = params if np.isfinite(params).all() else None
     if is_binary:
         found = find_separation(source.rows, source.reduce, present, problem.threads, hint)
@@ -23,7 +23,7 @@ def raise_if_separated(problem: Problem, dropped: Mask, params: Floats) -> None:
         found = find_separation_of_classes(problem, present, hint)
     if found is None:
         return
-    diverging, tally = found[0].reshape(-1, problem.width).any(axis=0), found[1]
+    diverging, tally = problem.by_equation(found[0]).any(axis=0), found[1]
     names = source.names
     columns = [names[j] for j in np.flatnonzero(diverging).tolist() if j >= source.intercept]
     kind = "complete" if tally.n_separated == tally.n_rows else "quasi-complete"

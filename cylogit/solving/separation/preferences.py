@@ -55,9 +55,9 @@ def find_separation_of_classes(
     shift = np.r_[np.zeros(matrix.n_scattered), problem.frame.centre]
     shift = shift[np.argsort(user_order(matrix, False))]
     if hint is not None and source.intercept:
-        by_class = hint.reshape(-1, problem.width).copy()
-        by_class[:, 0] += by_class[:, 1:] @ shift
-        hint = by_class.ravel()
+        n_classes = len(source.outcome.labels)
+        layout, hint = problem.family.layout(n_classes, len(shift), True), hint.copy()
+        hint[list(layout.intercepts)] += layout.by_equation(hint)[:, 1:] @ shift
     expand = partial(_expand, problem.family, shift)
 
     def over_parts(function: Callable[[Rows], Tally], combine: Callable[..., Tally]) -> Tally:

@@ -83,7 +83,7 @@ cdef void differentiate_binomial(const Job* job, Tile* tile, double* sums) noexc
     keep_by_row(job, tile, tile.curvature, job.request.cache)
 
 
-cdef void multiply_binomial(const Job* job, Tile* tile) noexcept nogil:
+cdef void multiply_binomial(const Job* job, Tile* tile, double* sums) noexcept nogil:
     multiply(tile.residual, tile.eta, tile.residual, tile.padded)
 
 
@@ -100,6 +100,8 @@ cdef void tally_binomial(const Job* job, const Tile* tile, double* by_class) noe
 
 
 families[<int>BINOMIAL] = FamilyKernels(
+    room=NULL,
+    prepare=NULL,
     differentiate=differentiate_binomial,
     add_hessian=add_weighted_gram,
     multiply=multiply_binomial,

@@ -8,14 +8,19 @@
 # own work. It leaves the outcome and the panel as they are, since the next sweep may reuse them.
 
 cdef struct FamilyKernels:
+    # The doubles that it needs at `tile.own`, and how to fill them before the first tile of a
+    # likelihood or a product; or NULL.
+    Py_ssize_t (*room)(const Job* job, const Tile* tile) noexcept nogil
+    void (*prepare)(const Job* job, Tile* tile) noexcept nogil
     # Set `residual`, and `curvature` if `wants_curvature`. Add the loss and the move to the sums,
     # and fill the request's cache.
     void (*differentiate)(const Job* job, Tile* tile, double* sums) noexcept nogil
     # After that, add to the lower half of the full Hessian.
     void (*add_hessian)(const Job* job, Tile* tile, double* hessian) noexcept nogil
     # Given the cache in `residual`, replace it by each row's second derivatives times its `eta`.
-    void (*multiply)(const Job* job, Tile* tile) noexcept nogil
+    void (*multiply)(const Job* job, Tile* tile, double* sums) noexcept nogil
     # Replace `eta` by the probabilities, their logarithms or the odds: a column for each class.
+    # NULL if the family is scored from its log-odds alone.
     void (*invert_link)(const Job* job, Tile* tile) noexcept nogil
     # Add the weight of each class.
     void (*tally)(const Job* job, const Tile* tile, double* by_class) noexcept nogil

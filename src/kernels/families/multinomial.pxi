@@ -113,7 +113,7 @@ cdef void add_multinomial_hessian(const Job* job, Tile* tile, double* hessian) n
             add_gram(job, tile, weights, hessian + (a * stride + b) * job.layout.width)
 
 
-cdef void multiply_multinomial(const Job* job, Tile* tile) noexcept nogil:
+cdef void multiply_multinomial(const Job* job, Tile* tile, double* sums) noexcept nogil:
     """Set the residuals to w p (eta - p . eta).
 
     Measuring eta from that of a class near certainty keeps the other classes' digits.
@@ -165,6 +165,8 @@ cdef void invert_multinomial_link(const Job* job, Tile* tile) noexcept nogil:
 
 
 families[<int>MULTINOMIAL] = FamilyKernels(
+    room=NULL,
+    prepare=NULL,
     differentiate=differentiate_multinomial,
     add_hessian=add_multinomial_hessian,
     multiply=multiply_multinomial,

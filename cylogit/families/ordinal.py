@@ -1,0 +1,194 @@
+"""Ordered classes: proportional odds (McCullagh 1980, Regression models for ordinal data)."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cylogit._core import LOG_ODDS, Rows, log_sigmoid, score, sigmoid
+from cylogit.errors import InputError
+from cylogit.families.base import Family
+from cylogit.families.layout import Layout
+from cylogit.families.response import Response
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from numpy.typing import NDArray
+
+    from cylogit._core import Floats
+
+
+class OrdinalResponse(Response):
+    """An equation for each cutpoint: the log-odds of the classes below it against those above.
+
+    Class c lies between the equations c - 1 and c, so only those two enter its derivatives.
+    """
+
+    @cached_property
+    def _at_most(self) -> Floats:
+        return sigmoid(self.eta)  # type: ignore[no-any-return]
+
+    @cached_property
+    def _above(self) -> Floats:
+        return sigmoid(-self.eta)  # type: ignore[no-any-return]
+
+    def _sides(self, c: int) -> list[tuple[int, int]]:
+        """The equations that bound the class, each with its sign in the class's probability."""
+        return [(k, sign) for k, sign in ((c - 1, -1), (c, 1)) if 0 <= k < len(self.eta)]
+
+    def _width(self, c: int) -> Floats | float:
+        return -np.expm1(self.eta[c - 1] - self.eta[c]) if 0 < c < len(self.eta) else 1.0
+
+    def probability(self, c: int) -> Floats:
+        probability: Any = self._width(c)
+        for k, sign in self._sides(c):
+            probability = probability * (self._at_most if sign > 0 else self._above)[k]
+        return probability  # type: ignore[no-any-return]
+
+    def log_odds(self, c: int) -> Floats:
+        margins = np.array([sign * self.eta[k] for k, sign in self._sides(c)])
+        inside = log_sigmoid(margins).sum(axis=0) + np.log(self._width(c))
+        return inside - np.logaddexp.reduce(log_sigmoid(-margins))  # type: ignore[no-any-return]
+
+    def log_odds_gradient(self, c: int) -> Floats:
+        gradient, sides = np.zeros_like(self.eta), self._sides(c)
+        if len(sides) == 1:
+            gradient[sides[0][0]] = sides[0][1]
+            return gradient
+        # The derivatives of log(p), over 1 - p. Neither underflows in a tail.
+        others, push = self._at_most[c - 1] + self._above[c], 1 / self._width(c) - 1
+        gradient[c - 1] = -(self._at_most[c - 1] + push) / others
+        gradient[c] = (self._above[c] + push) / others
+        return gradient
+
+    def jacobian(self, c: int) -> Floats:
+        jacobian = np.zeros_like(self.eta)
+        for k, sign in self._sides(c):
+            jacobian[k] = sign * self._at_most[k] * self._above[k]
+        return jacobian
+
+    def jacobian_slope(self, c: int, direction: Floats) -> Floats:
+        slope = self.jacobian(c)
+        for k, _ in self._sides(c):
+            slope[k] *= (self._above[k] - self._at_most[k]) * direction[k]
+        return slope
+
+    def information_times(self, direction: Floats, events: NDArray[Any]) -> Floats:
+        below = np.arange(len(self.eta))[:, None]
+        is_side = (events == below) | (events == below + 1)
+        product = is_side * self._at_most * self._above * direction
+        gaps = np.diff(self.eta, axis=0)
+        stiffness = (events == below[1:]) * np.exp(-gaps) / np.expm1(-gaps) ** 2
+        spread = stiffness * np.diff(direction, axis=0)
+        product[1:] += spread
+        product[:-1] -= spread
+        return product  # type: ignore[no-any-return]
+
+
+class Ordinal(Family):
+    """P(y <= k) = sigmoid(cutpoints[k] - x . coef - offset). `params` start with the cutpoints.
+
+    The solver sees one equation, whose intercept is minus the last cutpoint. Its extra parameters
+    are the other cutpoints, measured from the last. So columns are centred, and found to be
+    aliased, just as in a binomial fit.
+    """
+
+    name = "ordinal"
+    response = OrdinalResponse
+
+    def view(self, rows: Rows, n_classes: int, penalised: bool) -> Rows:
+        if not rows.intercept:
+            raise InputError(
+                'family="ordinal" cannot do without an intercept, as the cutpoints take its '
+                "place. Leave out intercept=False, and any 0 or -1 in the formula.",
+                option="intercept",
+            )
+        vectors = None, rows.weights, rows.offset, rows.keep
+        return Rows(rows.matrix, rows.events, True, *vectors, n_classes, self.name)
+
+    def coefficients(self, params: Floats, rows: Rows) -> tuple[Floats, Any]:
+        return params[rows.n_classes - 1 :], params[: rows.n_classes - 1]
+
+    def join(
+        self, coef: Floats, constants: Any, intercept: bool, penalised: bool = False
+    ) -> Floats:
+        return np.concatenate([constants, coef])
+
+    def split(self, params: Floats, rows: Rows) -> tuple[Floats, Floats]:
+        last = params[rows.n_extra]
+        return np.r_[-last, params[rows.n_extra + 1 :]][None], params[: rows.n_extra] - last
+
+    def check_start(self, params: Floats, rows: Rows) -> None:
+        cutpoints = self.coefficients(params, rows)[1]
+        if not (cutpoints[:-1] < cutpoints[1:]).all():
+            raise InputError(
+                f"start begins with the cutpoints, which must rise, but are {cutpoints.tolist()}.",
+                option="start",
+            )
+
+    def parameters(
+        self, coef: Floats, constants: Any, classes: NDArray[np.intp], rows: Rows
+    ) -> Floats:
+        if (classes < 0).any() or (np.diff(classes) < 0).any():
+            raise InputError(
+                "start lacks some of the classes, or orders them otherwise.", option="start"
+            )
+        return self.join(coef, constants[classes[:-1]], True)
+
+    def row_gradients(self, params: Floats, rows: Rows, threads: int) -> Floats:
+        coef, cutpoints = self.coefficients(params, rows)
+        responses = self.responses(rows)
+        counts = responses >= 0
+        classes = np.where(counts, responses, 0).astype(np.intp)
+        z = np.empty(len(classes))
+        score(rows.matrix, coef, 0.0, LOG_ODDS, rows.offset, z, threads)
+        z[~counts] = 0
+        weights = counts if rows.weights is None else np.where(counts, np.asarray(rows.weights), 0)
+        bounds = np.r_[-np.inf, cutpoints, np.inf]
+        with np.errstate(over="ignore"):
+            push = (1 / np.expm1(np.diff(bounds)))[classes]
+        lower, upper = sigmoid(bounds[classes] - z), sigmoid(z - bounds[classes + 1])
+        # Row 1 + k is cutpoint k's. The last cutpoint is no extra parameter, nor is infinity.
+        gradients, places = np.zeros((len(bounds), len(z))), np.arange(len(z))
+        gradients[classes, places] = weights * (lower + push)
+        gradients[classes + 1, places] = -(weights * (upper + push))
+        gradients[0] = weights * (upper - lower)
+        return gradients[:-2]
+
+    def layout(
+        self, n_classes: int, n_columns: int, intercept: bool, penalised: bool = False
+    ) -> Layout:
+        count = n_classes - 1
+        starts, classes = [count] * count, [None] * count
+        return Layout(count + n_columns, n_columns, range(count), starts, classes, sign=-1.0)
+
+    def names(
+        self, classes: Sequence[object], columns: tuple[str, ...], intercept: bool, penalised: bool
+    ) -> tuple[str, ...]:
+        return (*(f"{lower}|{upper}" for lower, upper in pairwise(classes)), *columns)
+
+    def describe(self, outcome: str, classes: Sequence[object], penalised: bool) -> str:
+        shown = classes if len(classes) <= 8 else [*classes[:3], "...", *classes[-3:]]
+        return f"Outcome: {outcome}, in the order {' < '.join(map(str, shown))}"
+
+    def reading(self, classes: Sequence[object]) -> list[str]:
+        return [f"Odds are of a higher class (towards {classes[-1]}), at every cutpoint alike."]
+
+    def separates(self, counts: NDArray[np.intp]) -> NDArray[np.bool_]:
+        """Only rows that are all in the lowest class, or all in the highest, gain without end."""
+        return np.asarray(~counts[:, 1:].any(axis=1) | ~counts[:, :-1].any(axis=1))
+
+    def preferences(self, values: Floats, classes: NDArray[np.intp], rows: Rows) -> Any:
+        """A row prefers to lie below its upper cutpoint, and above its lower one."""
+        from scipy.sparse import csr_array, hstack
+
+        below, above = np.flatnonzero(classes < rows.n_classes - 1), np.flatnonzero(classes > 0)
+        signs = np.repeat([1.0, -1.0], [len(below), len(above)])
+        places = np.arange(len(signs)), np.r_[classes[below], classes[above] - 1]
+        cutpoints = csr_array((signs, places), (len(signs), rows.n_classes - 1))
+        columns = csr_array(values[np.r_[below, above], 1:] * -signs[:, None])
+        return csr_array(hstack([cutpoints, columns], format="csr"))

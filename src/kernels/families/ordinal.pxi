@@ -1,0 +1,267 @@
+# The ordinal family: proportional odds (McCullagh 1980), P(y <= k) = sigmoid(cutpoint[k] - eta).
+#
+# The last cutpoint is 0, as the intercept stands in for it, and the others are the extra
+# parameters. A row in the class between the cutpoints a < b has the loss
+#
+#     log(1 + exp(eta - b)) + log(1 + exp(a - eta)) - log(1 - exp(a - b)).
+#
+# That is two binomial terms, which keep their digits in both tails, and a barrier that depends on
+# the class alone and keeps the cutpoints in order.
+
+cdef enum:
+    MASKED_CUTPOINTS = 12  # up to so many, a masked column for each is faster than going by row
+
+cdef struct OrderedClass:
+    double lower, upper               # its cutpoints
+    double barrier, push, stiffness   # the barrier, and the sizes of its derivatives in b - a
+    # Sums over a tile's rows: their weight, and what they add to each cutpoint's derivative.
+    double weight, at_lower, at_upper
+
+cdef struct OrdinalScratch:
+    double* lower            # for each row, the lower term's derivative
+    double* upper
+    double* lower_curvature
+    double* upper_curvature
+    double* summary          # the places below
+    OrderedClass* classes
+
+cdef enum:
+    IS_DISORDERED, CUTPOINT_MOVE, GAP_MOVE
+
+
+cdef Py_ssize_t ordinal_room(const Job* job, const Tile* tile) noexcept nogil:
+    return 4 * tile.pitch + 8 + job.data.n_classes * (sizeof(OrderedClass) // sizeof(double))
+
+
+cdef inline OrdinalScratch ordinal_scratch(const Tile* tile) noexcept nogil:
+    cdef double* own = tile.own
+    return OrdinalScratch(own, own + tile.pitch, own + 2 * tile.pitch, own + 3 * tile.pitch,
+                          own + 4 * tile.pitch, <OrderedClass*>(own + 4 * tile.pitch + 8))
+
+
+cdef inline double cutpoint(const Job* job, const double* vector, Py_ssize_t k) noexcept nogil:
+    """Cutpoint k of a vector of parameters. The outermost classes' others are given as 0."""
+    return vector[job.layout.width + k] if 0 <= k < job.data.n_extra else 0
+
+
+cdef void prepare_ordinal(const Job* job, Tile* tile) noexcept nogil:
+    """Work out what depends only on the cutpoints."""
+    cdef OrdinalScratch own = ordinal_scratch(tile)
+    cdef const double* coef = job.request.coef
+    cdef const double* step = coef + job.layout.size
+    cdef Py_ssize_t c, last = job.data.n_classes - 1
+    cdef OrderedClass* each
+    cdef double width, change
+    fill(own.summary, 0, 8)
+    for c in range(last + 1):
+        each = own.classes + c
+        each[0] = OrderedClass(cutpoint(job, coef, c - 1), cutpoint(job, coef, c), 0, 0, 0, 0, 0, 0)
+        if not 0 < c < last or job.request.task == PRODUCT:
+            continue
+        width = -expm1(each.lower - each.upper)
+        if not width > 0:
+            own.summary[<int>IS_DISORDERED], width = True, 1
+        each.push = exp(min(each.lower - each.upper, 0)) / width
+        each.barrier, each.stiffness = log1p(each.push), each.push / width
+        if wants_move(&job.request):
+            change = cutpoint(job, step, c - 1)
+            own.summary[<int>CUTPOINT_MOVE] = max(own.summary[<int>CUTPOINT_MOVE], fabs(change))
+            change = fabs(cutpoint(job, step, c) - change) / width
+            own.summary[<int>GAP_MOVE] = max(own.summary[<int>GAP_MOVE], change)
+    if job.request.task != PRODUCT:
+        own.classes[0].lower, own.classes[last].upper = -INFINITY, INFINITY
+
+
+cdef inline OrderedClass* class_of(const Job* job, const Tile* tile, OrderedClass* classes,
+                                   Py_ssize_t i) noexcept nogil:
+    return classes + min(<size_t><Py_ssize_t>tile.label[i], <size_t>job.data.n_classes - 1)
+
+
+cdef void look_up_cutpoints(const Job* job, const Tile* tile, OrdinalScratch own) noexcept nogil:
+    cdef Py_ssize_t i
+    cdef const OrderedClass* each
+    for i in range(tile.padded):
+        each = class_of(job, tile, own.classes, i)
+        own.lower[i], own.upper[i] = each.lower, each.upper
+
+
+cdef void sum_by_class(const Job* job, const Tile* tile, OrderedClass* classes,
+                       const double* lower, const double* upper) noexcept nogil:
+    """Sum the weights, and a column for each of a row's two cutpoints."""
+    cdef Py_ssize_t c, i
+    cdef OrderedClass* each
+    cdef vec is_own, weight, at_lower, at_upper
+    if job.data.n_classes > LANES:
+        for c in range(job.data.n_classes):
+            classes[c].weight = classes[c].at_lower = classes[c].at_upper = 0
+        for i in range(tile.n_rows):
+            each = class_of(job, tile, classes, i)
+            each.weight += tile.weight[i]
+            each.at_lower += lower[i]
+            each.at_upper += upper[i]
+        return
+    for c in range(job.data.n_classes):
+        weight = at_lower = at_upper = splat(0)
+        for i from 0 <= i < tile.padded by LANES:
+            is_own = equal(load(tile.label + i), splat(c))
+            weight += only(is_own, load(tile.weight + i))
+            at_lower += only(is_own, load(lower + i))
+            at_upper += only(is_own, load(upper + i))
+        classes[c].weight = lane_sum(weight)
+        classes[c].at_lower, classes[c].at_upper = lane_sum(at_lower), lane_sum(at_upper)
+
+
+cdef double ordinal_move(const Tile* tile, OrdinalScratch own) noexcept nogil:
+    """A bound on the change in any row's log-odds, or in the logarithm of a barrier's slope."""
+    cdef vec eta, change, room, top = splat(0)
+    cdef Py_ssize_t i
+    for i from 0 <= i < tile.padded by LANES:
+        eta = load(tile.eta + i) + load(tile.offset + i)
+        change = magnitude(load(tile.eta + tile.pitch + i)) + own.summary[<int>CUTPOINT_MOVE]
+        room = smaller(load(own.upper + i) - eta, eta - load(own.lower + i))
+        top = larger(unless(either(less(SATURATION + change, room),
+                                   equal(load(tile.weight + i), splat(0))), change), top)
+    return max(lane_max(top), own.summary[<int>GAP_MOVE])
+
+
+cdef double weigh_ordinal(const Job* job, Tile* tile, OrdinalScratch own) noexcept nogil:
+    """Replace each row's cutpoints by its terms' derivatives, and return the loss of those terms.
+
+    A term's margin is how far eta lies beyond its cutpoint, on the wrong side.
+    """
+    cdef Py_ssize_t i
+    cdef vec eta, below, above, t, u, share, weight, lower, upper, loss = splat(0)
+    cdef double floor = job.request.floor
+    for i from 0 <= i < tile.padded by LANES:  # a loop of its own, so that more iterations overlap
+        eta = load(tile.eta + i) + load(tile.offset + i)
+        below, above = load(own.lower + i) - eta, eta - load(own.upper + i)
+        store(own.lower + i, below)
+        store(own.upper + i, above)
+        store(own.lower_curvature + i, tail_odds(magnitude(below)))
+        store(own.upper_curvature + i, tail_odds(magnitude(above)))
+    for i from 0 <= i < tile.padded by LANES:
+        below, above = load(own.lower + i), load(own.upper + i)
+        t, u = load(own.lower_curvature + i), load(own.upper_curvature + i)
+        weight = load(tile.weight + i)
+        loss += weight * (larger(splat(0), below) + larger(splat(0), above)
+                          + log_one_plus(t + u + t * u))
+        share = splat(1) / ((1 + t) * (1 + u))
+        lower = weight * share * (1 + u) * choose(less(below, splat(0)), t, splat(1))
+        upper = weight * share * (1 + t) * choose(less(above, splat(0)), u, splat(1))
+        store(own.lower + i, lower)
+        store(own.upper + i, upper)
+        store(tile.residual + i, upper - lower)
+        lower = larger(floor * lower, weight * t * (share * (1 + u)) * (share * (1 + u)))
+        upper = larger(floor * upper, weight * u * (share * (1 + t)) * (share * (1 + t)))
+        store(own.lower_curvature + i, lower)
+        store(own.upper_curvature + i, upper)
+        store(tile.curvature + i, lower + upper)
+    return lane_sum(loss)
+
+
+cdef void differentiate_ordinal(const Job* job, Tile* tile, double* sums) noexcept nogil:
+    cdef OrdinalScratch own = ordinal_scratch(tile)
+    cdef const OrderedClass* classes = own.classes
+    cdef const Layout* layout = &job.layout
+    cdef double* loss = sums + layout.totals + LOSS
+    cdef Py_ssize_t i, k
+    look_up_cutpoints(job, tile, own)
+    if wants_move(&job.request):
+        sums[MOVE] = max(sums[MOVE], ordinal_move(tile, own))
+    loss[0] += weigh_ordinal(job, tile, own)
+    if own.summary[<int>IS_DISORDERED]:
+        loss[0] = INFINITY
+    if job.request.cache != NULL:
+        for i in range(tile.n_rows):
+            job.request.cache[2 * job.data.x.n_rows + tile.start + i] = (
+                tile.weight[i] * class_of(job, tile, own.classes, i).stiffness)
+        keep_by_row(job, tile, tile.curvature, job.request.cache)
+        keep_by_row(job, tile, own.upper_curvature, job.request.cache + job.data.x.n_rows)
+    if job.request.task == DERIVATIVES:
+        return
+    sum_by_class(job, tile, own.classes, own.lower, own.upper)
+    for k in range(job.data.n_extra):
+        loss[0] += classes[k + 1].weight * classes[k + 1].barrier
+        sums[layout.gradient + layout.width + k] += (
+            classes[k + 1].at_lower + classes[k + 1].weight * classes[k + 1].push
+            - classes[k].at_upper - classes[k].weight * classes[k].push)
+    if job.request.hessian != NO_HESSIAN:
+        add_cutpoint_curvatures(job, tile, own, sums + layout.hessian)
+
+
+cdef void add_cutpoint_curvatures(const Job* job, const Tile* tile, OrdinalScratch own,
+                                  double* hessian) noexcept nogil:
+    """The cutpoints' own block of the Hessian, which is tridiagonal."""
+    cdef const OrderedClass* classes = own.classes
+    cdef bint is_full = job.request.hessian == FULL_HESSIAN
+    cdef Py_ssize_t k
+    cdef double* diagonal
+    sum_by_class(job, tile, own.classes, own.lower_curvature, own.upper_curvature)
+    for k in range(job.data.n_extra):
+        diagonal = hessian + (job.layout.width + k) * (1 + is_full * job.layout.stride)
+        diagonal[0] += (classes[k + 1].at_lower + classes[k + 1].weight * classes[k + 1].stiffness
+                        + classes[k].at_upper + classes[k].weight * classes[k].stiffness)
+        if is_full and k:
+            (diagonal - 1)[0] -= classes[k].weight * classes[k].stiffness
+
+
+cdef void add_ordinal_hessian(const Job* job, Tile* tile, double* hessian) noexcept nogil:
+    """The columns' block, and each cutpoint's products with the rows of its two classes."""
+    cdef OrdinalScratch own = ordinal_scratch(tile)
+    cdef Py_ssize_t i, j, k, stride = job.layout.stride, n_extra = job.data.n_extra
+    cdef double* out = hessian + job.layout.width * stride
+    cdef bint is_masked = n_extra <= min(<int>MASKED_CUTPOINTS, <int>SPARE_COLUMNS)
+    cdef double weight
+    cdef vec label
+    add_weighted_gram(job, tile, hessian)
+    if is_masked:
+        for k in range(n_extra):
+            for i from 0 <= i < tile.padded by LANES:
+                label = load(tile.label + i)
+                store(tile.spare + k * tile.pitch + i,
+                      -only(equal(label, splat(k)), load(own.upper_curvature + i))
+                      - only(equal(label, splat(k + 1)), load(own.lower_curvature + i)))
+        for j in range(0, tile.n_panel, 4):
+            cross(tile.spare, n_extra, tile.panel + j * tile.pitch, tile.pitch, tile.padded,
+                  out + tile.n_scattered + j, stride, &tile.ahead)
+    for i in range(tile.n_rows if tile.n_scattered or not is_masked else 0):
+        for k in range(max(<Py_ssize_t>tile.label[i] - 1, 0),
+                       min(<Py_ssize_t>tile.label[i] + 1, n_extra)):
+            weight = -(own.upper_curvature[i] if k == tile.label[i] else own.lower_curvature[i])
+            if tile.n_scattered:
+                add_scattered_row(tile, i, weight, out + k * stride)
+            for j in range(0 if is_masked else tile.n_panel):
+                out[k * stride + tile.n_scattered + j] += weight * tile.panel[j * tile.pitch + i]
+
+
+cdef void multiply_ordinal(const Job* job, Tile* tile, double* sums) noexcept nogil:
+    """The cache holds each row's curvature, its upper term's share of it, and its barrier's."""
+    cdef OrdinalScratch own = ordinal_scratch(tile)
+    cdef Py_ssize_t i, k, n_rows = job.data.x.n_rows
+    cdef vec lower, upper, spread
+    look_up_cutpoints(job, tile, own)
+    fetch_by_row(job, tile, job.request.cache + n_rows, own.upper_curvature)
+    fetch_by_row(job, tile, job.request.cache + 2 * n_rows, own.lower_curvature)
+    for i from 0 <= i < tile.padded by LANES:
+        upper = load(own.upper_curvature + i)
+        lower = (load(tile.residual + i) - upper) * (load(tile.eta + i) - load(own.lower + i))
+        upper *= load(tile.eta + i) - load(own.upper + i)
+        spread = load(own.lower_curvature + i) * (load(own.upper + i) - load(own.lower + i))
+        store(tile.residual + i, lower + upper)
+        store(own.lower + i, -lower - spread)
+        store(own.upper + i, spread - upper)
+    sum_by_class(job, tile, own.classes, own.lower, own.upper)
+    for k in range(job.data.n_extra):
+        sums[job.layout.gradient + job.layout.width + k] += (
+            own.classes[k + 1].at_lower + own.classes[k].at_upper)
+
+
+families[<int>ORDINAL] = FamilyKernels(
+    room=ordinal_room,
+    prepare=prepare_ordinal,
+    differentiate=differentiate_ordinal,
+    add_hessian=add_ordinal_hessian,
+    multiply=multiply_ordinal,
+    invert_link=NULL,
+    tally=tally_labels,
+)
