@@ -172,7 +172,8 @@ cdef class Sweeper:
                                and job.request.hessian == FULL_HESSIAN and not job.request.rough)
         # A step carries on from an earlier sweep, so neither rows nor coordinates have changed.
         job.repeats = self.was_newton and is_newton and job.request.has_step
-        self.was_newton = is_newton
+        # A sweep for leverages keeps factors scattered, so it leaves no panel of their dummies.
+        self.was_newton = is_newton and not (job.request.root != NULL and job.data.x.n_factors)
         clear(sums, length)
         if blocks == 0:
             return 0

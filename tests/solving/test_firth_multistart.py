@@ -116,3 +116,11 @@ def test_a_bound_is_not_fenced_in_by_a_point_on_a_lower_peak():
 
         # However low an optimiser gets, the rise at a bound is at least the critical value.
         assert 2 * (minimize(held, np.delete(fit.params, j)).fun - least) > 3.8414
+
+
+@pytest.mark.parametrize("n_rows", [40, 400])
+def test_a_small_factor_gives_the_fit_of_its_dummies(rng, n_rows):
+    table = pd.DataFrame({"x": rng.standard_normal(n_rows), "g": rng.choice(list("abc"), n_rows)})
+    y = rng.random(n_rows) < 0.4
+    dummies = pd.get_dummies(table, drop_first=True).to_numpy(float)
+    assert_allclose(cl.fit(table, y, firth=True).params, cl.fit(dummies, y, firth=True).params)
