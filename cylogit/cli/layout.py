@@ -21,7 +21,7 @@ MOST_TITLE_LINES = 100
 
 # Either 1234 with a separator of thousands, or a little more than 1.
 AMBIGUOUS_NUMBER = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
-_NUMBER = re.compile(r"[+-]?(?:\d*([.,]))?\d+(?:[eE][+-]?\d+)?")
+NUMBER = re.compile(r"[+-]?(?:\d*([.,]))?\d+(?:[eE][+-]?\d+)?")
 
 
 class Dialect(NamedTuple):
@@ -65,7 +65,7 @@ class Layout(NamedTuple):
         marks = set()
         for j in columns:
             for cell in (row[j].strip() for row in self.rows if j < len(row)):
-                number = _NUMBER.fullmatch(cell)
+                number = NUMBER.fullmatch(cell)
                 if number and number[1] and not re.fullmatch(AMBIGUOUS_NUMBER, cell):
                     marks.add(number[1])
                     break
@@ -137,7 +137,7 @@ def _find_header(head: str, dialect: Dialect, wanted: Set[str]) -> tuple[str, li
 def _check_header(lines: list[_Line], place: int, wanted: Set[str]) -> None:
     """Refuse a header that may be a row, or that has rows above it."""
     names = _filled(lines[place].cells)
-    if wanted.isdisjoint(names) and any(map(_NUMBER.fullmatch, names)):
+    if wanted.isdisjoint(names) and any(map(NUMBER.fullmatch, names)):
         raise InputError(
             f"line {place + 1} holds numbers, and no line names the columns needed. Add a "
             f"header, or pass --skip {place} if that line is the header."
@@ -146,7 +146,7 @@ def _check_header(lines: list[_Line], place: int, wanted: Set[str]) -> None:
         filled = _filled(line.cells)
         # A short title may hold a number too, as "Sales,2024" does.
         looks_like = any if len(filled) > 2 else all
-        if len(filled) >= max(len(names), 2) and looks_like(map(_NUMBER.fullmatch, filled)):
+        if len(filled) >= max(len(names), 2) and looks_like(map(NUMBER.fullmatch, filled)):
             raise InputError(
                 f"line {above} looks like data, but the header is on line {place + 1}. Move "
                 f"the header up, or pass --skip {place} to ignore the lines above it."

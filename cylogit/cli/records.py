@@ -17,7 +17,7 @@ from typing import Any, TextIO
 import numpy as np
 import polars as pl
 
-from cylogit.cli.layout import LONGEST_LINE, Layout, is_blank
+from cylogit.cli.layout import LONGEST_LINE, NUMBER, Layout, is_blank
 from cylogit.errors import InputError
 
 BLOCK_CHARACTERS = 3 << 20
@@ -57,6 +57,25 @@ def _count_regular(block: bytes, layout: Layout) -> int | None:
     return n_lines
 
 
+def _are_rows(lines: list[str], cells: list[str], layout: Layout) -> bool:
+    """Whether the lines that a quote has joined into these cells look like rows of their own.
+
+    They do if each has a row's fields, or if two have numbers where the cells do, counting from
+    either end. Text with a real line break leaves at most one such line.
+    """
+    width, gap = layout.width, None if layout.is_aligned else layout.delimiter
+    split = [text.split(gap) for text in lines if text.strip()]
+    if set(map(len, split)) == {width}:
+        return True
+    numeric = [j for j, cell in enumerate(cells) if NUMBER.fullmatch(cell.strip())]
+    n_alike = sum(
+        all(any(NUMBER.fullmatch(fields[k].strip()) for k in (j, j - width)) for j in numeric)
+        for fields in split
+        if len(fields) >= width
+    )
+    return bool(numeric) and n_alike > 1
+
+
 def _check_row(cells: list[str], lines: list[str], layout: Layout, line: int) -> None:
     """Refuse a row, which starts on this line, if it is ragged or seems to hold other rows."""
     n_names, delimiter = len(layout.header), layout.delimiter
@@ -66,13 +85,11 @@ def _check_row(cells: list[str], lines: list[str], layout: Layout, line: int) ->
             f"the table has {shown} fields, but line {line:,} has {len(cells)}. Complete or remove "
             f"that line, and put quotes around any value that holds {delimiter!r}."
         )
-    if len(lines) > 1 and layout.quote is None:
-        gap = None if layout.is_aligned else delimiter
-        if {len(text.split(gap)) for text in lines if text.strip()} == {layout.width}:
-            raise InputError(
-                f"a quote joins lines {line:,} to {line + len(lines) - 1:,}, though each looks "
-                f"""like a row. If they are one row, pass --quote '"'. {_QUOTE_ADVICE}"""
-            )
+    if len(lines) > 1 and layout.quote is None and _are_rows(lines, cells, layout):
+        raise InputError(
+            f"a quote joins lines {line:,} to {line + len(lines) - 1:,}, though they look like "
+            f"""rows. If they are one row, pass --quote '"'. {_QUOTE_ADVICE}"""
+        )
 
 
 def _rewrite(text: str, rest: Iterator[str], layout: Layout, line: int) -> tuple[str, int]:

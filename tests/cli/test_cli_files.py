@@ -114,6 +114,8 @@ REFUSED = {
     CLEAN + '1,"2,3\n4,5,6\n': "line 5 has a stray or unclosed quote",
     CLEAN + "1,2\n1,2,3,4\n": "but line 5 has 2",
     CLEAN + '"5 ft,1,2\nx,1,2\n6",1,2\n': "a quote joins lines 5 to 7",
+    CLEAN + '"5 ft, tall,1,2\nx,1,2\n6",1,2\n': "a quote joins lines 5 to 7",
+    'a,b,id\n1,2,"cut, sho\n1,2,5"\n': "a quote joins lines 2 to 3",
     CLEAN + '"a"b,1,2\n': "line 5 has a stray",
     "a,b\n1,5,2\n2,5,3\n": "--row-names",
     "a,b\n" + "1,2,\n" * 1500 + "1,5,2\n": "but line 1,502 has 3",
