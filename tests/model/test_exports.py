@@ -169,13 +169,22 @@ HASHED = [
 
 @pytest.mark.parametrize("n_buckets", [1, 13, 1024])
 def test_hashed_values_fall_in_the_librarys_buckets(by_sql, n_buckets, rng):
-    model = of_terms(f"hashed(ad, levels={n_buckets})", {"ad": HOSTILE}, rng)
     for values in HASHED:
         table = {"ad": values}
+        model = of_terms(f"hashed(ad, levels={n_buckets})", table, rng)
         for route in {routes.by_polars, by_sql} - {routes.by_sqlite}:
             assert_allclose(route(model, table, "nan"), model.probability(table), rtol=1e-12)
     if by_sql is not routes.by_sqlite:
         assert np.isnan(by_sql(model, {"ad": [0.5, np.inf]}, "zero")).all()
+
+
+@pytest.mark.parametrize(("fitted_on", "given"), [(["7", "8"], [7]), ([7, 8], ["7"])])
+def test_a_hashed_value_of_the_wrong_kind_has_no_score(fitted_on, given, rng):
+    model, table = of_terms("hashed(ad, levels=5)", {"ad": fitted_on}, rng), {"ad": given}
+    with pytest.raises(cl.InputError, match="same type"):
+        routes.by_scorer(model, table, "zero")
+    for route in (routes.by_duckdb, routes.by_polars):
+        assert np.isnan(route(model, table, "zero")).all()
 
 
 def test_naming_the_booleans_changes_no_score(by_sql):

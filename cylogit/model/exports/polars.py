@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from math import nan
+from math import isnan, nan
 from typing import TYPE_CHECKING, Any
 
 from cylogit.data.expressions import evaluate
@@ -116,13 +116,17 @@ class _Expressions(Printer[Expr]):
         otherwise = pl.when(is_missing).then(missing).otherwise(self.constant(choice.default))
         if not table:
             return otherwise
-        found = x.replace_strict(keys, values, default=None, return_dtype=pl.Float64)
-        return found.fill_null(otherwise)
+        find = partial(x.replace_strict, keys, values, return_dtype=pl.Float64)
+        if isnan(missing) and isnan(choice.default):  # This spares the search for blank text.
+            return find(default=nan)
+        return find(default=None).fill_null(otherwise)
 
     def predictor(self, equation: int, offset: str | float | None) -> Expr:
         """One linear predictor. It is NaN where a value is of the wrong kind for its variable."""
         addends, codings = self.addends(equation), self.program.inputs.codings
         numbers = [name for name in self.model.schema.variables if name not in codings]
+        numbers += [name for name, c in codings.items() if c.kind == "number" and c.n_buckets]
+        ids = [name for name, c in codings.items() if c.kind == "number" and not c.n_buckets]
         if isinstance(offset, str):
             addends.append(self.variable(offset, None))
             numbers.append(offset)
@@ -135,7 +139,7 @@ class _Expressions(Printer[Expr]):
         wrong = (
             (_named(numbers) - numeric)
             | (_named(n for n, c in codings.items() if c.kind == "text") & numeric)
-            | (_named(n for n, c in codings.items() if c.kind == "number") - selectors.integer())
+            | (_named(ids) - selectors.integer())
         )
         return pl.when(pl.any_horizontal(wrong.is_not_null(), False)).then(nan).otherwise(total)
 
@@ -162,7 +166,7 @@ class _Expressions(Printer[Expr]):
 
 def _buckets(name: str, n_buckets: int, column: pl.Series) -> pl.Series:
     frame = Frame([name], len(column), lambda _: column, read_column)
-    return pl.Series(evaluate(("hash", name, n_buckets), frame), dtype=pl.Float64)
+    return pl.Series(evaluate(("hash", name, n_buckets, "any"), frame), dtype=pl.Float64)
 
 
 def _named(names: Iterable[str]) -> selectors.Selector:

@@ -37,14 +37,14 @@ class Columns:
         """A variable as a double, or if it has levels that no double holds, as they are."""
         engine, column = self._engine, self._write.column(name, self._refusal)
         kind = "number" if coding is None else coding.kind
-        if coding is not None and coding.n_buckets:
-            return self._bucket(column, coding.n_buckets)
         if coding is not None and kind == "any" and coding.codes:
             raise self._refusal("its levels mix text and numbers, which no one column can hold")
         if engine.holds_number and kind != "any":
             wrong = engine.holds_number if kind == "text" else engine.holds_text
             test = f"({wrong or 'NOT ' + engine.holds_number} AND {{x}} IS NOT NULL)"
             self.wrong_kinds[fill(test, x=column)] = None
+        if coding is not None and coding.n_buckets:
+            return self._bucket(column, coding.n_buckets)
         if coding is not None:
             return column if kind == "number" else self._text(column)
         if engine.number and (self._booleans is None or name in self._booleans):
