@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from cylogit.batches import fit_batches
     from cylogit.fitting import fit, fit_formula
     from cylogit.inference import Fit, evaluate, likelihood_ratio_test
-    from cylogit.many import GroupFits, fit_groups
+    from cylogit.many import GroupFits, fit_groups, scan
     from cylogit.path import PenaltyPath, fit_path
     from cylogit.storage import load
     from cylogit.table import Table
@@ -55,6 +55,7 @@ __all__ = [
     "odds",
     "odds_ratio",
     "probability_from_odds",
+    "scan",
     "show_config",
     "sigmoid",
 ]
@@ -65,6 +66,7 @@ _HOMES = {
     "fit_batches": "batches",
     "fit_formula": "fitting",
     "fit_groups": "many",
+    "scan": "many",
     "GroupFits": "many",
     "fit_path": "path",
     "PenaltyPath": "path",

@@ -422,3 +422,42 @@ class DenseWorkspace:
     """The owner of a cylogit_fitter; see capi.h."""
 
     def __init__(self, n_columns: int, intercept: bool, l2: float) -> None: ...
+
+class CandidateScreener(Worker):
+    """Sums each `group` of candidates, less their centres, into their zeroed rows of `out`.
+
+    `base` and `out` are as the struct Screen has them, with three spare columns in `out`.
+    """
+
+    def __init__(
+        self,
+        candidates: Matrix,
+        centres: Floats,
+        missing_code: float,
+        base: Floats,
+        out: Floats,
+        group: int,
+    ) -> None: ...
+
+class CandidateFitter(Worker):
+    """Runs the solver for each `chosen` candidate, written over its last column and its `keep`.
+
+    A run has the live rows in which a candidate that `is_partial` is present; or, unless its tie is
+    NaN, those in which it has that value. Its row of `results` holds whether it is sound, the loss,
+    the objective, the candidate's variance, the bend's bound, and the coefficients, which on entry
+    are the start. If the solver fixes the candidate at zero, they include Newton's step from there.
+    """
+
+    def __init__(
+        self,
+        solver: Solver,
+        weight_factor: float,
+        is_live: NDArray[np.bool_],
+        candidates: Matrix,
+        centres: Floats,
+        missing_code: float,
+        chosen: NDArray[np.intp],
+        is_partial: NDArray[np.bool_],
+        ties: Floats,
+        results: Floats,
+    ) -> None: ...

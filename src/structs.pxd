@@ -175,6 +175,32 @@ cdef struct Factorisation:
     double* lower
     double* reciprocal          # of the pivots, and 0 for a column that is left out
 
+# What a scan knows of each row under its base model. The bars are 0 for a row that has a success,
+# or a failure, and otherwise -inf. COPIES is the number of observations in it: 0 if it is deleted.
+cdef enum ByRow:
+    CURVATURE, SKEW, RESIDUAL, COPIES, SUCCESS_BAR, FAILURE_BAR, N_BY_ROW
+
+cdef enum Summary:              # of a candidate g, less its centre
+    LOST = 0                    # the copies in which it is missing
+    SCORE_SUM = 1               # g . RESIDUAL
+    MOMENTS = 2                 # CURVATURE . g^k, for k from 1 to 4
+    SKEWED_MOMENTS = 6          # SKEW . g^k, for k from 1 to 3
+    EXTREMES = 9                # the largest g and -g among successes, then among failures
+    N_SUMMARIES = 13
+
+cdef enum:
+    SCREEN_ROWS = 128           # in a tile
+    SCREEN_PITCH = 136
+
+cdef struct Screen:
+    const Predictors* x         # the candidates, all dense
+    const double* centres
+    double missing_code         # a value that means missing, as NaN does
+    const double* base          # each ByRow for all rows, then the model's `width` columns Z
+    Py_ssize_t width
+    double* out                 # for each candidate, each Summary and then Z' diag(CURVATURE) g
+    Py_ssize_t out_stride
+
 cdef struct Kernels:
     int lanes                   # doubles in a vector
     Py_ssize_t (*scratch_size)(const Job*) noexcept nogil
@@ -194,6 +220,7 @@ cdef struct Kernels:
     Py_ssize_t (*steering_scratch_size)(const Job*) noexcept nogil
     void (*steering_gram)(const Job*, const int32_t*, const double*, Py_ssize_t, const double*,
                           double*, double*, Py_ssize_t) noexcept nogil
+    void (*screen_candidates)(const Screen*, Py_ssize_t, Py_ssize_t, double*) noexcept nogil
     void (*substitute_packed)(const float*, Py_ssize_t, double*) noexcept nogil
     Py_ssize_t (*factorise_rows)(const Factorisation*, Py_ssize_t, Py_ssize_t, Py_ssize_t,
                                  Py_ssize_t) noexcept nogil

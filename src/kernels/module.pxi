@@ -26,6 +26,7 @@ include "families/binomial.pxi"
 include "families/multinomial.pxi"
 include "families/ordinal.pxi"
 include "sweep.pxi"
+include "screen.pxi"
 include "cholesky.pxi"
 
 cdef Kernels kernels = Kernels(
@@ -44,6 +45,7 @@ cdef Kernels kernels = Kernels(
     add_floats=add_multiple[float],
     steering_scratch_size=steering_scratch_size,
     steering_gram=steering_gram,
+    screen_candidates=screen_candidates,
     substitute_packed=substitute_packed,
     factorise_rows=factorise_rows,
     invert_rows=invert_rows,

@@ -1,0 +1,231 @@
+"""The model that a scan adds its candidates to, and the compiled passes that add them."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from cylogit._core import (
+    CandidateFitter,
+    CandidateScreener,
+    Matrix,
+    Parametrisation,
+    Rows,
+    Solver,
+    sigmoid,
+)
+from cylogit.data import Design, Sample, Schema
+from cylogit.errors import InputError
+from cylogit.families.response import linear_predictors
+from cylogit.solving.firth_multistart import Landscape, landscape
+from cylogit.solving.parallel import n_workers, run_many
+from cylogit.solving.problem import Problem
+from cylogit.solving.solve import minimise
+from cylogit.spec import FitSpec
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from cylogit._core import Floats
+    from cylogit.inference.rows import FittedRows
+    from cylogit.many.scan_candidates import Block
+    from cylogit.progress import Progress
+    from cylogit.solving import Estimate
+    from cylogit.solving.problem import Mask
+
+MOST_VALUES = 2_000_000_000  # in the dense copy of the model's columns
+_N_BY_ROW, _N_SUMMARIES = 6, 13  # as structs.pxd lists them
+_MOST_SCREENED = 96
+_SCREENED_PRODUCTS = 2e9  # in one group, which Ctrl-C has to wait for
+
+
+class Screening(NamedTuple):
+    """Sums over the rows for each candidate g, less its centre, and with 0 where it is missing.
+
+    The rows have curvatures w, skews w (1 - 2p) and residuals r under the base model.
+    """
+
+    lost: Floats  # the observations in which it is missing
+    score: Floats  # r . g, less what the base model's own gradient accounts for
+    information: Floats  # what the base model's columns leave of w . g^2
+    regression: Floats  # a row for each candidate: its coefficients on those columns
+    moments: Floats  # a row for each power of g from 0 to 4, summed under w
+    skewed_moments: Floats  # and from 0 to 3, under the skews
+    highest: Floats  # a row for the successes, and one for the failures
+    lowest: Floats
+
+
+class Refits(NamedTuple):
+    """The runs of some candidates. Unless one `is_sound`, only its last `loss` is known."""
+
+    is_sound: Mask
+    loss: Floats
+    objective: Floats
+    variance: Floats
+    bend: Floats
+    coef: Floats  # a row for each run, which ends with the candidate's own
+
+
+class BaseModel:
+    """A fit in whitened columns Z, whose information is the identity.
+
+    They span what the fit's own do, so a candidate has the same estimate and tests beside them, by
+    Firth's method too. But they are dense, well conditioned and free of aliasing.
+    """
+
+    def __init__(self, rows: FittedRows, threads: int, bar: Progress) -> None:
+        self.sample, self.threads, self.bar = rows.sample, threads, bar
+        estimate, outcome, n = rows.estimate, rows.outcome, rows.sample.design.n_rows
+        self.is_firth, self.aliased = estimate.firth, estimate.aliased
+        self.spec = FitSpec(max_iter=max(estimate.problem.max_iter, 100), threads=threads)
+        self.width = rows.covariance_factor.shape[1]
+        if n * self.width > MOST_VALUES:
+            raise InputError(
+                f"a scan holds the model's columns as a dense array, and {n:,} x {self.width:,} "
+                f"values are past its limit of {MOST_VALUES:,}. Use fewer columns or levels."
+            )
+        successes, failures, offsets = self.sample.rows.outcome(0, n)
+        self.successes, self.failures = outcome.weight_factor * np.array([successes, failures])
+        self.is_live = successes + failures > 0
+        # The log-odds come just before the columns, in a row that is overwritten below.
+        unused = np.zeros((_N_BY_ROW - 1, len(estimate.params)))
+        mixing = np.vstack([unused, estimate.params, rows.covariance_factor.T])
+        self._by_row = linear_predictors(self.sample.design.matrix, mixing, threads=threads)
+        self._by_row[:, ~self.is_live] = 0
+        self.columns, self.offsets = self._by_row[_N_BY_ROW:], offsets
+
+        eta = self._by_row[_N_BY_ROW - 1]
+        curvatures = self._differentiate(eta + offsets)[0]
+        self.estimate = self._fit(self.is_firth, self._cross(curvatures * eta))
+        curvatures, skews, residuals = self._differentiate(self.log_odds(self.estimate.params))
+        copies = outcome.weight_factor * (1 if outcome.weights is None else outcome.weights)
+        self._by_row[:3] = curvatures, skews, residuals
+        self._by_row[3] = np.where(self.is_live, copies, 0)
+        self._by_row[4:_N_BY_ROW] = np.where([successes > 0, failures > 0], 0, -np.inf)
+        # The solver's own covariance is that of the point before its last step.
+        problem = self.estimate.problem
+        sums = problem.sweep(problem.frame, coef=self.estimate.params, hessian=True)
+        self._covariance = np.linalg.inv(sums.hessian / problem.unit)
+        self._gradient = self._cross(residuals)
+        self._totals = curvatures.sum(), skews.sum()
+        # The coefficients that raise every log-odds by 1, as nearly as any do.
+        self.level = self._covariance @ self._cross(curvatures)
+
+    @cached_property
+    def firth_estimate(self) -> Estimate:
+        """The base model by Firth's method."""
+        return self.estimate if self.is_firth else self._fit(True, self.estimate.params)
+
+    @cached_property
+    def is_rugged(self) -> bool:
+        """Whether Firth's objective may have other peaks before any candidate is added."""
+        peak = self.firth_estimate
+        return landscape(peak.problem, peak.solver, peak.params) is Landscape.RUGGED
+
+    def log_odds(self, coef: Floats, rows: Any = slice(None)) -> Floats:
+        """Those of some rows, at coefficients of the whitened columns."""
+        return np.asarray(np.einsum("j,ji->i", coef, self.columns[:, rows]) + self.offsets[rows])
+
+    def screen(self, block: Block) -> Screening:
+        """Sum every candidate against the model, in one pass over them."""
+        count = len(block.centres)
+        out = np.zeros((count, _N_SUMMARIES + self.width + 3))
+        group = min(_MOST_SCREENED, 1 + int(_SCREENED_PRODUCTS / self._by_row.size))
+        group = min(group, -(-count // n_workers(self.threads, count)))
+        run_many(
+            lambda: CandidateScreener(*block, self._by_row, out, group),
+            -(-count // group),
+            self.threads,
+            self.bar,
+        )
+        sums, cross = out.T, out[:, _N_SUMMARIES : _N_SUMMARIES + self.width]
+        # einsum keeps BLAS's threads asleep, and gives a candidate the same bits in any block.
+        regression = np.einsum("cj,jk->ck", cross, self._covariance)
+        return Screening(
+            lost=sums[0],
+            score=sums[1] - np.einsum("cj,j->c", regression, self._gradient),
+            information=sums[3] - np.einsum("cj,cj->c", regression, cross),
+            regression=regression,
+            moments=np.insert(sums[2:6], 0, self._totals[0], axis=0),
+            skewed_moments=np.insert(sums[6:9], 0, self._totals[1], axis=0),
+            highest=sums[9:13:2],
+            lowest=-sums[10:13:2],
+        )
+
+    def refit(
+        self,
+        block: Block,
+        is_partial: Mask,
+        chosen: NDArray[np.intp],
+        starts: Floats,
+        *,
+        firth: bool = False,
+        held: bool = False,
+        ties: Floats | None = None,
+    ) -> Refits:
+        """Fit the model with each chosen candidate, on the rows that have it, or that have its tie.
+
+        If the candidate is `held` at 0, Firth's penalty still counts its column. A plain fit then
+        ends with one Newton step that sets it free, which is the score test.
+        """
+        results = np.zeros((len(chosen), 5 + self.width + 1))
+        results[:, 5:] = starts
+        results[:, -1] *= not held
+        ties = np.full(len(chosen), np.nan) if ties is None else ties
+        factor = self.sample.outcome.weight_factor
+
+        def new_fitter() -> CandidateFitter:
+            solver = self._new_solver(firth, held)
+            return CandidateFitter(
+                solver, factor, self.is_live, *block, chosen, is_partial, ties, results
+            )
+
+        if len(chosen):
+            run_many(new_fitter, len(chosen), self.threads, self.bar)
+        loss, objective, variance, bend = results[:, 1:5].T
+        return Refits(results[:, 0] > 0, loss, objective, variance, bend, results[:, 5:])
+
+    def _new_solver(self, firth: bool, held: bool) -> Solver:
+        own, n = self.sample.rows, len(self.is_live)
+        matrix = Matrix(n, [*self.columns, np.zeros(n)])
+        rows = Rows(
+            matrix, own.events, False, own.trials, own.weights, own.offset, np.ones(n, bool)
+        )
+        problem = self.estimate.problem
+        is_candidate = np.arange(self.width + 1) == self.width
+        return Solver(
+            rows,
+            Parametrisation(rows, problem.frame.totals),
+            firth=firth * problem.unit,
+            max_iter=problem.max_iter,
+            threads=1,
+            fixed_at_zero=is_candidate if held and not firth else None,
+            constraints=is_candidate[None].astype(float) if held and firth else None,
+            covariance=not (held and firth),
+            exact_newton=True,
+            vetted=True,
+        )
+
+    def _fit(self, firth: bool, start: Floats) -> Estimate:
+        matrix = Matrix(len(self.is_live), self.columns.T)
+        sample = Sample(
+            Design(matrix, Schema(self.width), matrix.dense), self.sample.outcome, False
+        )
+        return minimise(Problem(sample, self.spec._replace(firth=firth)), start)
+
+    def _cross(self, vector: Floats) -> Floats:
+        return np.asarray(np.einsum("ji,i->j", self.columns, vector))
+
+    def _differentiate(self, log_odds: Floats) -> tuple[Floats, Floats, Floats]:
+        return differentiate(self.successes, self.failures, log_odds)
+
+
+def differentiate(
+    successes: Floats, failures: Floats, log_odds: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """Each row's curvature, its skew and its residual."""
+    p, q = sigmoid(log_odds), sigmoid(-log_odds)
+    curvatures = (successes + failures) * p * q
+    return curvatures, curvatures * (q - p), successes * q - failures * p

@@ -1,0 +1,145 @@
+"""The candidates of a scan, read a block of columns at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from cylogit._core import Matrix, is_readable
+from cylogit.data.columns import as_floats, from_array, readable, unusable
+from cylogit.data.reading.frames import (
+    Frame,
+    common_index,
+    index_of,
+    is_series,
+    read_array,
+    read_column,
+    read_table,
+)
+from cylogit.data.reading.sparse import check_structure, is_sparse
+from cylogit.errors import InputError
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from cylogit._core import Column, Floats
+
+MOST_IN_BLOCK = 4096
+MOST_VALUES_IN_BLOCK = 1 << 27  # so that the progress bar moves
+MOST_BYTES_COPIED = 1 << 25  # for a block that cannot be read where it lies
+N_PROBES = 15
+
+
+class Block(NamedTuple):
+    """Some candidates as dense columns. Each is fitted less its centre."""
+
+    matrix: Matrix
+    centres: Floats
+    missing_code: float
+
+    def values(self, j: int | np.integer) -> Floats:
+        """Candidate j as it was given, with NaN where it is missing."""
+        dense = self.matrix.dense
+        values = as_floats(dense[:, j] if isinstance(dense, np.ndarray) else dense[j], "")
+        return np.where(values == self.missing_code, np.nan, values)
+
+
+class Candidates:
+    """An array, sparse matrix or table, checked to hold numbers for the fit's rows.
+
+    `names` are a table's own, and otherwise the positions of the columns.
+    """
+
+    def __init__(self, data: Any, n_rows: int, index: Any, missing_code: float) -> None:
+        self._missing_code, self._n_rows = missing_code, n_rows
+        self._data: Any
+        if is_sparse(data):
+            self._data = _compressed(data)
+        elif is_series(data):
+            name = str(getattr(data, "name", None) or 0)
+            self._data = Frame([name], len(data), lambda _: data, read_column, index_of(data))
+        else:
+            self._data = read_table(data) or read_array(data)
+        frame = self._data if isinstance(self._data, Frame) else None
+        found = frame.n_rows if frame else self._data.shape[0]
+        if found != n_rows:
+            raise InputError(
+                f"the candidates have {found:,} rows, but the fit was given {n_rows:,}. Give a "
+                "column for each candidate, and a row for each of those, even any that it dropped.",
+                option="candidates",
+            )
+        if frame is None:
+            if self._data.dtype.kind not in "biuf":
+                raise unusable(self._data.dtype, "the array of candidates")
+            self.names: NDArray[Any] = np.arange(self._data.shape[1])
+            return
+        if frame.index is not None:
+            common_index({"the candidates": frame.index.to_series()}, index)
+        self.names = np.array(frame.names, str)
+        self._data = [frame.numbers(name) for name in frame.names]
+
+    def blocks(self, centred_on: NDArray[np.intp] | None) -> Iterator[Block]:
+        """The candidates in order, each centred on its median over a few of these rows, if any.
+
+        That is one of its own values, so that all but the carriers of a rare variant become 0.
+        """
+        for columns in self._dense_parts():
+            matrix = Matrix(self._n_rows, columns)
+            centres = np.zeros(matrix.n_columns)
+            if centred_on is not None:
+                probes = matrix.take(centred_on[:: max(len(centred_on) // N_PROBES, 1)])
+                probes[(probes == self._missing_code) | np.isinf(probes)] = np.nan
+                middles = np.isfinite(probes).sum(axis=0) // 2
+                probes.sort(axis=0)
+                centres = np.nan_to_num(probes[middles, np.arange(len(middles))])
+            yield Block(matrix, centres, self._missing_code)
+
+    def _dense_parts(self) -> Iterator[NDArray[Any] | Sequence[Column]]:
+        data, step = self._data, min(max(MOST_VALUES_IN_BLOCK // self._n_rows, 192), MOST_IN_BLOCK)
+        if not isinstance(data, list) and not is_readable(data):
+            step = min(max(MOST_BYTES_COPIED // (self._n_rows * data.dtype.itemsize), 16), step)
+        if is_sparse(data) and data.format == "csr":
+            yield from _parts_of_rows(data, step)
+            return
+        for first in range(0, len(self.names), step):
+            if isinstance(data, list):
+                yield data[first : first + step]
+            elif is_sparse(data):
+                yield readable(data[:, first : first + step].toarray(order="F"), "")
+            elif isinstance(data, np.ma.MaskedArray):
+                columns: list[Any] = [from_array(c, "") for c in data.T[first : first + step]]
+                yield columns
+            else:
+                yield readable(data[:, first : first + step], "")
+
+
+def _compressed(matrix: Any) -> Any:
+    """A sparse matrix by columns, or by rows that are each in order. Any other is converted."""
+    check_structure(matrix)
+    if matrix.ndim != 2:
+        raise InputError("sparse candidates must be 2-D, with a column for each.")
+    if matrix.format == "csr":  # A fresh matrix, because the original's flags may be stale.
+        fresh = type(matrix)((matrix.data, matrix.indices, matrix.indptr), shape=matrix.shape)
+        if fresh.has_sorted_indices:
+            return fresh
+    return matrix.tocsc()
+
+
+def _parts_of_rows(matrix: Any, step: int) -> Iterator[NDArray[Any]]:
+    """Blocks of a CSR matrix's columns. SciPy's own slices would each read every entry."""
+    n_rows, width = matrix.shape
+    starts = matrix.indptr[:-1].astype(np.int64)
+    for first in range(0, width, step):
+        stop = min(first + step, width)
+        low, high = starts.copy(), matrix.indptr[1:].astype(np.int64)
+        while len(rows := np.flatnonzero(low < high)):  # Bisect all rows for the block's end.
+            middle = (low[rows] + high[rows]) // 2
+            is_before = matrix.indices[middle] < stop
+            low[rows[is_before]], high[rows[~is_before]] = middle[is_before] + 1, middle[~is_before]
+        pointers = np.r_[0, np.cumsum(low - starts)]
+        entries = np.arange(pointers[-1]) + np.repeat(starts - pointers[:-1], low - starts)
+        part = matrix.data[entries], matrix.indices[entries] - first, pointers
+        yield readable(type(matrix)(part, shape=(n_rows, stop - first)).toarray(), "")
+        starts = low

@@ -1,0 +1,130 @@
+# The workers of a scan: one screens the candidates, and the other fits the model with each.
+
+cdef enum:
+    MOST_SCREENED = 96  # candidates at a time
+
+cdef enum Result:  # The columns of a CandidateFitter's results; its stub describes them.
+    RESULT_IS_SOUND, RESULT_LOSS, RESULT_OBJECTIVE, RESULT_VARIANCE, RESULT_BEND, RESULT_COEF
+
+
+@cython.final
+cdef class CandidateScreener(Worker):
+    """Sums a group of candidates against the base model. The stub describes the arguments."""
+
+    cdef Screen screen
+    cdef Arena arena
+    cdef double* scratch
+    cdef Py_ssize_t group
+    cdef object viewed
+
+    def __init__(self, Matrix candidates not None, const double[::1] centres, double missing_code,
+                 const double[:, ::1] base, double[:, ::1] out, Py_ssize_t group):
+        cdef Py_ssize_t width = base.shape[0] - N_BY_ROW
+        if not (candidates.x.n_dense == centres.shape[0] == out.shape[0] and width > 0
+                and base.shape[1] == candidates.n_rows and 0 < group <= MOST_SCREENED
+                and out.shape[1] >= N_SUMMARIES + width + 3):
+            raise ValueError("the shapes of a screen's arrays do not agree")
+        self.viewed, self.group, self.arena = (candidates, centres, base, out), group, Arena()
+        self.screen = Screen(&candidates.x, &centres[0], missing_code, &base[0, 0], width,
+                             &out[0, 0], out.shape[1])
+        self.scratch = self.arena.take((base.shape[0] + group + 9) * SCREEN_PITCH)
+
+    cdef int run(self, Py_ssize_t item) except -1 nogil:
+        cdef Py_ssize_t first = item * self.group
+        kernels.screen_candidates(&self.screen, first,
+                                  min(self.group, self.screen.x.n_dense - first), self.scratch)
+        return 0
+
+
+@cython.final
+cdef class CandidateFitter(Worker):
+    """Runs a solver with each candidate as its last column. The stub describes the arguments."""
+
+    cdef Solver solver
+    cdef Matrix candidates
+    cdef const double[::1] centres, ties
+    cdef const Py_ssize_t[::1] chosen
+    cdef const uint8_t[::1] is_partial, is_live
+    cdef double[:, ::1] results
+    cdef double[::1] values
+    cdef uint8_t[::1] keep
+    cdef double missing_code, weight_factor
+    cdef double* constraint  # the solver's, if it holds the candidate's coefficient
+    cdef bint has_all_rows  # the solver's totals are those of the base model's rows
+
+    def __init__(self, Solver solver not None, double weight_factor, is_live,
+                 Matrix candidates not None, centres, double missing_code, chosen, is_partial, ties,
+                 results):
+        self.solver, self.weight_factor, self.is_live = solver, weight_factor, is_live
+        self.values, self.keep = solver.rows.matrix.dense[solver.size - 1], solver.rows.keep
+        self.candidates, self.centres, self.missing_code = candidates, centres, missing_code
+        self.chosen, self.is_partial, self.ties, self.results = chosen, is_partial, ties, results
+        if not (len(is_live) == candidates.n_rows == solver.data.x.n_rows
+                and len(centres) == len(is_partial) == candidates.x.n_dense
+                and 0 <= np.min(chosen) <= np.max(chosen) < len(centres)
+                and len(ties) == len(chosen) == len(results)
+                and results.shape[1] == RESULT_COEF + solver.size):
+            raise ValueError("the shapes of a scan's arrays do not agree")
+        self.constraint = (<Newton?>solver.rule).constraints
+        self.adopt(solver)
+
+    cdef int run(self, Py_ssize_t item) except -1 nogil:
+        cdef double* result = &self.results[item, 0]
+        cdef Py_ssize_t last = self.solver.size - 1
+        self.load(self.chosen[item], self.ties[item], result + RESULT_COEF)
+        if not min(self.solver.totals[<int>N_TOTALS], self.solver.totals[<int>N_TOTALS + 1]) > 0:
+            return 0
+        if self.constraint != NULL:  # each run rescales it
+            self.constraint[last] = 1
+        cdef Status status = self.solver.solve()
+        cdef double unit = (self.solver.objective.sweeper.job.coordinates.weight_scale
+                            / self.weight_factor)
+        result[<int>RESULT_LOSS] = self.solver.line.current.loss / unit
+        if status != CONVERGED:
+            return 0
+        copy(result + RESULT_COEF, self.solver.optimum(), last + 1)
+        result[<int>RESULT_IS_SOUND], result[<int>RESULT_BEND] = 1, self.solver.objective.bend
+        result[<int>RESULT_LOSS] = self.solver.optimal_loss() / unit
+        result[<int>RESULT_OBJECTIVE] = self.solver.line.current.objective / unit
+        if self.solver.objective.has_fixed and self.ties[item] != self.ties[item]:
+            result[<int>RESULT_IS_SOUND] = self.release_candidate(result + RESULT_COEF)
+        if self.solver.planner.needs_hessian:
+            result[<int>RESULT_VARIANCE] = unit * self.solver.information().reciprocal[last] ** 2
+        return 0
+
+    cdef int load(self, Py_ssize_t j, double tie, const double* start) except -1 nogil:
+        """Read candidate j, and turn the solver to the rows that have it; or, that have the tie."""
+        cdef Data data = self.solver.rows.data
+        cdef Piece spare
+        cdef Column column = dense_column(&self.candidates.x, j, &spare)
+        cdef Py_ssize_t i, n = data.x.n_rows
+        cdef double* values = &self.values[0]
+        cdef uint8_t* keep = &self.keep[0]
+        cdef const uint8_t* is_live = &self.is_live[0]
+        cdef double code = self.missing_code - self.centres[j]
+        cdef bint has_tie = tie == tie, drops_rows = has_tie or self.is_partial[j]
+        kernels.read_column(&column, 0, n, self.centres[j], values)
+        if self.has_all_rows and not drops_rows:
+            self.solver.restart(start)
+            return 0
+        for i in range(n):
+            keep[i] = is_live[i] & (values[i] == tie if has_tie
+                                    else (values[i] == values[i]) & (values[i] != code))
+        if memchr(keep, 0, n) == NULL:
+            data.keep.n_pieces = 0
+        self.has_all_rows = not drops_rows
+        return self.solver.reset(&data, start, False)
+
+    cdef bint release_candidate(self, double* coef) except -1 nogil:
+        """From the optimum without the candidate, take Newton's step with it: the score test.
+
+        Tells whether the information is sound.
+        """
+        cdef Point* point = &self.solver.line.trial
+        cdef Cholesky* factor = self.solver.information()
+        self.solver.objective.evaluate(point, 1, True, False, INFINITY)
+        if decompose(factor, self.solver.objective.hessian, NULL, 1 / MOST_INFLATION):
+            return False
+        substitute(factor, point.gradient)
+        kernels.add_multiple(coef, -1, point.gradient, self.solver.size)
+        return True
