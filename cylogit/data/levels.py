@@ -13,6 +13,7 @@ A Factor may name a level for the second case, and one for the fourth.
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from struct import Struct
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeGuard
 
 import numpy as np
@@ -30,25 +31,31 @@ BLANKS = "\t\n\v\f\r\x1c\x1d\x1e\x1f \x85\xa0\u1680\u2028\u2029\u202f\u205f\u300
 BLANKS += "".join(map(chr, range(0x2000, 0x200B)))
 # The positions of a value that is none of the levels, and of one that is missing.
 UNSEEN, MISSING = -1, -2
+_FLOAT32 = Struct("f")
 
 
 def _is_in_float32_range(value: object) -> TypeGuard[float]:
     return type(value) is float and 1e-37 < abs(value) < 2**24
 
 
+def _to_float32(value: float) -> float:
+    rounded: float = _FLOAT32.unpack(_FLOAT32.pack(value))[0]  # A NumPy scalar is much slower.
+    return rounded
+
+
 def float32_twin(value: object) -> float | None:
     """The other number that a fractional constant becomes in a float32 column, if there is one."""
     if not _is_in_float32_range(value) or value.is_integer():
         return None
-    twin = float(np.float32(value))
+    twin = _to_float32(value)
     return None if twin == value else twin
 
 
 def as_written(level: Level) -> Level:
     """The decimal that a float32 stands for, as 0.3 for 0.30000001192092896; else the level."""
-    if _is_in_float32_range(level) and float(single := np.float32(level)) == level:
+    if _is_in_float32_range(level) and _to_float32(level) == level:
         # A number such as 100.015625 is exact as it stands.
-        return level if float(f"{level:.12g}") == level else float(str(single))
+        return level if float(f"{level:.12g}") == level else float(str(np.float32(level)))
     return level
 
 
@@ -96,7 +103,9 @@ def kind_of(levels: Iterable[Level]) -> Kind:
 
 def sort_levels(levels: Iterable[Level]) -> tuple[Level, ...]:
     """Numbers in order, and then text."""
-    return tuple(sorted(levels, key=lambda level: (isinstance(level, str), level)))
+    listed = list(levels)
+    numbers = sorted([level for level in listed if not isinstance(level, str)])
+    return *numbers, *sorted([level for level in listed if isinstance(level, str)])
 
 
 def bucket(level: Level, n_buckets: int) -> int:

@@ -8,6 +8,7 @@ QR, applied only to the columns that need it so that factors stay sparse.
 
 from __future__ import annotations
 
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -71,8 +72,9 @@ class Basis:
             self._replace(extreme, np.diag(scales)[:, extreme])
             gram, _ = self._gram("presence")
         self._norms = np.sqrt(np.diag(gram)) / scales
-        self._note_rounding()
-        for _ in range(MOST_ROUNDS):
+        source = self._problem.source
+        self._note_rounding(source.precision)
+        for round_number in range(MOST_ROUNDS):
             rounding = self._rounding @ np.abs(self._combinations)
             lengths = np.sqrt(np.diag(gram))
             self._leftovers[~self.dropped] = lengths[~self.dropped]
@@ -80,6 +82,8 @@ class Basis:
             doubtful = self._orthogonalise(gram, self._rounding)
             if not doubtful.any():
                 return
+            if not round_number and not source.in_memory:  # Rows outside the sample may be rounded.
+                self._note_rounding(source.reduce(attrgetter("matrix.precision"), np.maximum))
             gram, _ = self._gram("presence")
         self.dropped |= doubtful
 
@@ -142,7 +146,7 @@ class Basis:
         slots = self._slots()
         return sums.hessian[np.ix_(slots, slots)], sums.extents[slots]
 
-    def _note_rounding(self) -> None:
+    def _note_rounding(self, precision: Floats) -> None:
         """How much of each column could be the rounding of its uncentred values."""
         rows, frame = self._problem.source.rows, self._problem.frame
         stored = self._order[self._order >= rows.intercept]
@@ -150,7 +154,7 @@ class Basis:
         norms[self._n_scattered :] = np.hypot(
             norms[self._n_scattered :], frame.centre * np.sqrt(frame.n_rows)
         )
-        self._rounding[stored] = ROUNDING_MARGIN * rows.matrix.precision * norms
+        self._rounding[stored] = ROUNDING_MARGIN * precision * norms
 
     def _replace(self, columns: Mask, combinations: Floats) -> None:
         self._combinations[:, columns] = combinations

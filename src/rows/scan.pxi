@@ -41,6 +41,8 @@ def code_objects(list items):
     cdef dict code_of = {}
     cdef Py_ssize_t i
     for i, item in enumerate(items[:]):  # a copy, since hashing an item can run any code
+        if i & 0xFFFF == 0:
+            PyErr_CheckSignals()
         code = code_of.get(item)
         if code is None:
             if type(item) is float and item != item:

@@ -9,6 +9,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.sparse import csr_array
 
 import cylogit as cl
 from cylogit.data import Schema, read_formula_sample, read_sample
@@ -243,3 +244,21 @@ def test_batches_name_the_same_causes_as_a_table():
         cl.fit_batches(lambda: [(table, table["y"])] * 2, l2=1)
     with pytest.raises(cl.InputError, match="'x' is empty"):
         cl.fit_batches(lambda: [table.assign(x=np.nan)] * 2, formula="y ~ x", missing="drop")
+
+
+def test_a_float32_sum_is_aliased_in_a_sparse_matrix_too(rng):
+    parts = (rng.normal(size=(500, 2)) * (rng.random((500, 2)) < 0.6)).astype("float32")
+    X, y = np.c_[parts, parts.sum(axis=1)], rng.random(500) < 0.5
+    with pytest.warns(cl.AliasedColumnWarning):
+        fit = cl.fit(csr_array(X), y)
+    assert_allclose(fit.params, [*cl.fit(parts, y).params, 0], rtol=1e-6)
+
+
+def test_a_fraction_that_the_sample_of_batches_lacks_still_counts_as_rounded(rng, monkeypatch):
+    monkeypatch.setattr("cylogit.batches.reservoir.MOST_ROWS", 50)
+    parts = rng.integers(0, 50, (5000, 2)).astype("float32")
+    parts[7] = 20.1, 30.7
+    X, y = np.c_[parts, parts.sum(axis=1)], rng.random(5000) < 0.5
+    with pytest.warns(cl.AliasedColumnWarning):
+        fit = cl.fit_batches(lambda: [(X[:2000], y[:2000]), (X[2000:], y[2000:])])
+    assert_allclose(fit.params, [*cl.fit(parts, y).params, 0], rtol=1e-6)
