@@ -9,6 +9,11 @@ def show_config() -> None:
     """Print the kernel set in use, the others that this processor can run, and the threads.
 
     The environment variable CYLOGIT_ISA, read at import, forces a kernel set.
+
+    Examples
+    --------
+    >>> cl.show_config()
+    kernel set: ...
     """
     print(f"kernel set: {_core.KERNEL_SET} (available: {', '.join(_core.kernel_sets())})")
     print(f"OpenMP: {'yes' if _core.OPENMP else 'no'}")
@@ -16,5 +21,16 @@ def show_config() -> None:
 
 
 def get_include() -> str:
-    """The folder in which a C compiler finds cylogit/capi.h, and Cython finds cylogit.capi."""
+    """Find the folder in which a C compiler sees cylogit/capi.h, and Cython cylogit.capi.
+
+    Returns
+    -------
+    str
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> Path(cl.get_include(), "cylogit", "capi.h").exists()
+    True
+    """
     return os.path.dirname(os.path.dirname(os.path.abspath(__file__)))

@@ -236,7 +236,6 @@ class Table:
 
 
 # doctest passes over a class that claims another module.
-__test__ = {"Table": Table}
 
 
 def labels(values: Sequence[Any]) -> NDArray[np.object_]:

@@ -84,12 +84,111 @@ cdef make_ufunc(Function function, char* name, char* doc):
     return ufunc
 
 
-sigmoid = make_ufunc(SIGMOID, b"sigmoid", b"The probability e^z / (1 + e^z) at log-odds z.")
-log_sigmoid = make_ufunc(
-    LOG_SIGMOID, b"log_sigmoid", b"log(sigmoid(z)), accurate in both tails.")
-logit = make_ufunc(LOGIT, b"logit", b"The log-odds log(p / (1 - p)) of a probability p.")
-odds = make_ufunc(TO_ODDS, b"odds", b"The odds p / (1 - p) of a probability p.")
+sigmoid = make_ufunc(SIGMOID, b"sigmoid", b"""The probability e^z / (1 + e^z) at log-odds z.
+
+Parameters
+----------
+z : array_like
+    Log-odds.
+
+Returns
+-------
+ndarray or float
+    From 0 to 1.
+
+Examples
+--------
+>>> cl.sigmoid([-np.inf, 0.0, np.log(3)])
+array([0.  , 0.5 , 0.75])
+""")
+
+log_sigmoid = make_ufunc(LOG_SIGMOID, b"log_sigmoid", b"""log(sigmoid(z)), in both tails.
+
+Parameters
+----------
+z : array_like
+    Log-odds.
+
+Returns
+-------
+ndarray or float
+    Finite even where the sigmoid itself underflows.
+
+Examples
+--------
+>>> cl.log_sigmoid([-1000.0])
+array([-1000.])
+""")
+
+logit = make_ufunc(LOGIT, b"logit", b"""The log-odds log(p / (1 - p)) of a probability p.
+
+Parameters
+----------
+p : array_like
+    Probabilities, from 0 to 1.
+
+Returns
+-------
+ndarray or float
+    NaN for anything that is not a probability.
+
+Examples
+--------
+>>> cl.logit([0.0, 0.5, 1.0])
+array([-inf,   0.,  inf])
+""")
+
+odds = make_ufunc(TO_ODDS, b"odds", b"""The odds p / (1 - p) of a probability p.
+
+Parameters
+----------
+p : array_like
+    Probabilities, from 0 to 1.
+
+Returns
+-------
+ndarray or float
+    NaN for anything that is not a probability.
+
+Examples
+--------
+>>> cl.odds([0.5, 0.8])
+array([1., 4.])
+""")
+
 probability_from_odds = make_ufunc(
-    FROM_ODDS, b"probability_from_odds", b"The probability o / (1 + o) at odds o.")
-odds_ratio = make_ufunc(
-    ODDS_RATIO, b"odds_ratio", b"odds(p1) / odds(p2). Undefined if both are 0 or both are 1.")
+    FROM_ODDS, b"probability_from_odds", b"""The probability o / (1 + o).
+
+Parameters
+----------
+o : array_like
+    Odds, from 0 to infinity.
+
+Returns
+-------
+ndarray or float
+    NaN for negative odds.
+
+Examples
+--------
+>>> cl.probability_from_odds([1.0, 4.0])
+array([0.5, 0.8])
+""")
+
+odds_ratio = make_ufunc(ODDS_RATIO, b"odds_ratio", b"""The odds of p1 over the odds of p2.
+
+Parameters
+----------
+p1, p2 : array_like
+    Probabilities, from 0 to 1.
+
+Returns
+-------
+ndarray or float
+    NaN if both are 0, or both are 1.
+
+Examples
+--------
+>>> cl.odds_ratio([0.8, 0.5], 0.5)
+array([4., 1.])
+""")

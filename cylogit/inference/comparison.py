@@ -30,7 +30,16 @@ _UNSUPPORTED = (
 
 
 class LikelihoodRatioTest(NamedTuple):
-    """Twice the gain in log-likelihood, its degrees of freedom, and its chi-square p-value."""
+    """Twice the gain in log-likelihood, its degrees of freedom, and its chi-square p-value.
+
+    Examples
+    --------
+    >>> rows = {"x": [0, 0, 0, 1, 1, 1], "y": [0, 0, 1, 0, 1, 1]}
+    >>> fits = cl.fit_formula("y ~ 1", rows), cl.fit_formula("y ~ x", rows)
+    >>> statistic, df, p_value = cl.likelihood_ratio_test(*fits)
+    >>> round(statistic, 3), df
+    (0.68, 1)
+    """
 
     statistic: float
     df: int

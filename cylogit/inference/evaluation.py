@@ -45,6 +45,12 @@ class Evaluation(_Headline):
         the mean over those that occur of each against the rest.
     calibration : Table
         For each group: count, predicted and observed, and Wilson's lower and upper for the last.
+
+    Examples
+    --------
+    >>> result = cl.evaluate(cl.Model([1.0]), [1, 2, 3, 4], [0, 1, 0, 1])
+    >>> result.auc
+    0.75
     """
 
     # The rest is worked out when first asked for, from each reported class's scores.

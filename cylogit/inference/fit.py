@@ -474,4 +474,3 @@ class Fit(FitState):
 
 
 # doctest passes over a class that claims another module.
-__test__ = {"Fit": Fit}

@@ -41,6 +41,12 @@ class Summary:
         What was fitted, and to how many rows.
     table : Table
         The coefficients, with the fit's statistics among its notes.
+
+    Examples
+    --------
+    >>> summary = cl.fit([0, 0, 0, 1, 1, 1], [0, 0, 1, 0, 1, 1]).summary()
+    >>> summary.table["estimate"].round(3)
+    array([-0.693,  1.386])
     """
 
     __slots__ = ("heading", "table")

@@ -506,7 +506,6 @@ class Model(Scoring):
 
 
 # doctest passes over a class that claims another module.
-__test__ = {"Model": Model}
 
 
 def _is_internal(cls: type) -> bool:

@@ -287,6 +287,3 @@ class PenaltyPath:
 
     def _repr_html_(self) -> str:
         return self._overview().to_html()
-
-
-__test__ = {"PenaltyPath": PenaltyPath}  # doctest skips a class of another `__module__`.

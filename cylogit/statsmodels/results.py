@@ -136,19 +136,50 @@ class Corrections(Mixin):  # type: ignore[misc]
 
 
 class LogitResults(Corrections, discrete_model.LogitResults):  # type: ignore[misc]
-    """The results of `Logit.fit`: statsmodels' own, corrected where it is silently wrong."""
+    """The results of `Logit.fit`: statsmodels' own, corrected where it is silently wrong.
+
+    Examples
+    --------
+    >>> from cylogit.statsmodels import logit
+    >>> import pandas as pd
+    >>> rows = pd.DataFrame({"x": [0, 0, 0, 1, 1, 1], "y": [0, 0, 1, 0, 1, 1]})
+    >>> results = logit("y ~ x", rows).fit(disp=0)
+    >>> np.ravel(results.params).round(3)
+    array([-0.693,  1.386])
+    """
 
     __module__ = "cylogit.statsmodels"  # Pickles name the public path.
 
 
 class MultinomialResults(Corrections, discrete_model.MultinomialResults):  # type: ignore[misc]
-    """The results of `MNLogit.fit`: statsmodels' own, corrected where it is silently wrong."""
+    """The results of `MNLogit.fit`: statsmodels' own, corrected where it is silently wrong.
+
+    Examples
+    --------
+    >>> from cylogit.statsmodels import mnlogit
+    >>> import pandas as pd
+    >>> rows = pd.DataFrame({"x": [0, 0, 0, 1, 1, 1], "y": [0, 0, 1, 0, 1, 1]})
+    >>> results = mnlogit("y ~ x", rows).fit(disp=0)
+    >>> np.ravel(results.params).round(3)
+    array([-0.693,  1.386])
+    """
 
     __module__ = "cylogit.statsmodels"  # Pickles name the public path.
     get_prediction = discrete_model.MultinomialResults.get_prediction
 
 
 class GLMResults(Corrections, generalized_linear_model.GLMResults):  # type: ignore[misc]
-    """The results of `GLM.fit`: statsmodels' own, corrected where it is silently wrong."""
+    """The results of `GLM.fit`: statsmodels' own, corrected where it is silently wrong.
+
+    Examples
+    --------
+    >>> from cylogit.statsmodels import glm
+    >>> from statsmodels.genmod.families import Binomial
+    >>> import pandas as pd
+    >>> rows = pd.DataFrame({"x": [0, 0, 0, 1, 1, 1], "y": [0, 0, 1, 0, 1, 1]})
+    >>> results = glm("y ~ x", rows, family=Binomial()).fit()
+    >>> np.ravel(results.params).round(3)
+    array([-0.693,  1.386])
+    """
 
     __module__ = "cylogit.statsmodels"  # Pickles name the public path.

@@ -76,6 +76,12 @@ cdef class Scorer:
     ``score(row, *, offset=None)`` is the probability as a float, or for a multinomial or ordinal
     model a tuple with that of each class. The row is a dict, or an array, list or tuple in the
     order of `variables`. `offset` is a number, or the name of a field.
+
+    Examples
+    --------
+    >>> score = cl.Model({"age": 0.5}, intercept=-20).scorer()
+    >>> score({"age": 40})
+    0.5
     """
 
     cdef void* vectorcall

@@ -13,7 +13,7 @@ from cylogit.extras import OLDEST, check_required, needs_extra
 
 
 def test_the_oldest_versions_are_those_that_the_package_declares():
-    project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
     groups = {"": project["dependencies"], **project["optional-dependencies"]}
     bound = re.compile(r"([\w-]+)(?:\[.*\])?>=([\d.]+)")
     declared = {
