@@ -11,6 +11,7 @@ from cylogit._core import Matrix
 from cylogit.errors import SeparationError
 from cylogit.solving.ridge_fallback import describe_failure
 from cylogit.statsmodels.exog import find_constant, readable, spans_constant
+from cylogit.statsmodels.regularized import matching_by_name
 
 if TYPE_CHECKING:
     from cylogit.statsmodels.likelihood import Maximum
@@ -55,6 +56,10 @@ class DropIn(Mixin):  # type: ignore[misc]
             explicit = data.const_idx is not None or bool(hasconst)
             data.k_constant = int(explicit or spans_constant(exog))
         return data
+
+    def fit_regularized(self, *args: Any, **kwargs: Any) -> Any:
+        """As the original, with results that match a table's columns by name."""
+        return matching_by_name(super().fit_regularized(*args, **kwargs))
 
     def _is_ours(self, drop_in: type, keywords: dict[str, Any]) -> bool:
         """Whether the fit is plain maximum likelihood: no subclass or keyword has changed it."""

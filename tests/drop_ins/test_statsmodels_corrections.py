@@ -1,5 +1,6 @@
 """Where statsmodels is silently wrong, the drop-ins are right; and they are never quieter."""
 
+import pickle
 from functools import partial
 
 import numpy as np
@@ -30,6 +31,16 @@ def test_each_sandwich_is_that_of_r(name, kind):
     results = MODELS[name](y, sm.add_constant(X, prepend=False)).fit(disp=0, cov_type=kind)
     assert_allclose(np.roll(np.ravel(results.bse), 1), case["ml"]["robust_se"][kind], rtol=1e-6)
     assert results.cov_type == kind
+
+
+@pytest.mark.filterwarnings("ignore::statsmodels.tools.sm_exceptions.ConvergenceWarning")
+def test_regularized_results_match_new_rows_by_name(problem):
+    model, y, exog = problem
+    options = {} if model is MODELS["GLM"] else {"disp": 0}
+    results = model(y, exog).fit_regularized(alpha=0.01, **options)
+    expected = results.predict(exog.to_numpy())
+    for kept in (results, pickle.loads(pickle.dumps(results))):
+        assert_allclose(kept.predict(exog[["d", "const", "b", "a", "c"]]), expected)
 
 
 def test_new_rows_are_matched_by_name(problem):
