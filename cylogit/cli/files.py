@@ -7,11 +7,11 @@ import os
 import re
 import shutil
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence, Set
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Set
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from itertools import islice
+from itertools import filterfalse, islice
 from tempfile import NamedTemporaryFile
 from typing import Any, NamedTuple, TextIO, TypeAlias
 
@@ -28,8 +28,10 @@ BATCH_ROWS = 1 << 17
 # The position of a column that holds each whole row, as a CSV file writes it.
 WHOLE_ROW = -1
 
-# Starts reading the columns at some positions afresh.
-Reader: TypeAlias = Callable[[list[int]], Iterable[pl.DataFrame]]
+# The levels of some columns of text, by their positions.
+Enums: TypeAlias = Mapping[int, pl.Enum]
+# Starts reading the columns at some positions afresh. It may add each of the Enums after them.
+Reader: TypeAlias = Callable[[list[int], Enums], Iterable[pl.DataFrame]]
 
 _OTHER_FORMATS = {b"PK\x03\x04": "a zip archive or a workbook", b"\xd0\xcf\x11\xe0": "a workbook"}
 _NOT_TEXT = re.compile(r"[\ud800-\udfff]")  # How Python escapes bytes that it cannot decode.
@@ -51,11 +53,15 @@ def map_ahead(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[
 
 
 class Batch(NamedTuple):
-    """Some columns of a file, from row `start` on. `filled` is false for any wholly empty row."""
+    """Some columns of a file, from row `start` on. `filled` is false for any wholly empty row.
+
+    The `table` names a column by its position, as "3", and its Enum, if it has one, as "3 enum".
+    Only within a table does a column keep Parquet's dictionary, which spares its writer much work.
+    """
 
     label: str
     start: int
-    columns: list[pl.Series]
+    table: pl.DataFrame
     filled: pl.Series | None
 
     def name_row(self, row: int) -> str:
@@ -99,10 +105,12 @@ class DataFile:
     """
 
     n_rows = 0  # Unless the file states it.
+    _texts: Collection[int] = ()  # The positions of a typed file's strings.
     delimiter: str | None = None  # Set if WHOLE_ROW can stand for all of the columns.
 
     def __init__(self, label: str, dialect: Dialect, schema: pl.Schema, read: Reader, pandas: Any):
         self.label, self._dialect, self._schema, self._tables = label, dialect, schema, read
+        self._texts = {j for j, kind in enumerate(schema.dtypes()) if kind == pl.String}
         self._name_columns(schema.names(), json.loads(pandas or "{}").get("index_columns", ()))
 
     def _name_columns(self, header: list[str], index: Collection[Any] = ()) -> None:
@@ -130,37 +138,41 @@ class DataFile:
         return [stored if j < self._n_stored else Notation(".", stored.na) for j in columns]
 
     def batches(
-        self, columns: Sequence[int], numbers: Set[int] = frozenset(), for_fit: bool = False
+        self, columns: Sequence[int], numbers: Set[int], enums: Enums, for_fit: bool = False
     ) -> Iterator[Batch]:
         """These columns of every row, in order. A file with no rows gives one empty batch.
 
-        Text in the columns `numbers` may come as numbers, which saves a step. A fit must see
-        leading zeros, and know which rows are empty.
+        To save a step, text may come as `numbers`, or beside its cast to one of the `enums`. A
+        fit must see leading zeros, and know which rows are empty.
         """
         stored, start = sorted({j for j in columns if j < self._n_stored}) or [0], 0
+        enums = {j: enum for j, enum in enums.items() if j in self._texts}
+        keys = dict(enumerate(self.keys.values(), self._n_stored))
+        added = [pl.lit(keys[j], pl.String).alias(str(j)) for j in keys.keys() & columns]
+        names = [*map(str, stored), *(f"{j} enum" for j in enums)]
         with _reading(self.label, self._dialect.encoding):
-            for read, filled in self._read(stored, numbers, for_fit):
-                found, n_rows = dict(zip(stored, read, strict=True)), len(read[0])
-                for j, text in enumerate(self.keys.values(), self._n_stored):
-                    found[j] = pl.repeat(text, n_rows, dtype=pl.String, eager=True)
-                yield Batch(self.label, start, [found[j] for j in columns], filled)
-                start += n_rows
+            for table, filled in self._read(stored, numbers, enums, for_fit):
+                table.columns = names[: table.width]
+                yield Batch(
+                    self.label, start, table.with_columns(added) if added else table, filled
+                )
+                start += len(table)
 
     def _notation(self, columns: list[int]) -> Notation:
         """A typed format has nulls, so no text means missing unless the user says so."""
         return Notation(self._dialect.decimal or ".", self._dialect.na or (), is_typed=True)
 
-    def _read(self, columns: list[int], numbers: Set[int], for_fit: bool) -> Iterator[Any]:
-        """The `columns` and `filled` of each batch of stored columns."""
+    def _read(self, columns: list[int], numbers: Set[int], enums: Enums, for_fit: bool) -> Any:
+        """The `table` and `filled` of each batch of stored columns."""
         kinds, rows = list(self._schema.items()), None
         for name, kind in map(kinds.__getitem__, columns):
             if isinstance(kind, pl.Decimal) and kind.precision > 38:
                 raise InputError(f"decimals of over 38 digits in {name!r} cannot be read or kept.")
-        for table in self._tables(columns):
+        for table in self._tables(columns, enums):
             for rows in table.iter_slices(BATCH_ROWS):
-                yield rows.get_columns(), None
+                yield rows, None
         if rows is None:
-            yield [pl.Series(dtype=kinds[j][1]) for j in columns], None
+            yield self._schema.to_frame()[:, columns], None
 
 
 class CsvFile(DataFile):
@@ -176,7 +188,7 @@ class CsvFile(DataFile):
         mark = self._dialect.decimal or self._layout.decimal_mark(columns)
         return Notation(mark, self._dialect.na)
 
-    def _read(self, columns: list[int], numbers: Set[int], for_fit: bool) -> Iterator[Any]:
+    def _read(self, columns: list[int], numbers: Set[int], enums: Enums, for_fit: bool) -> Any:
         layout, fields = self._layout, [j for j in columns if j != WHOLE_ROW] or [0]
         is_filled = pl.any_horizontal(pl.all().str.len_bytes() > 0).fill_null(False)
         types = records.number_types(layout, numbers)
@@ -188,12 +200,12 @@ class CsvFile(DataFile):
                 table = rows.select(pl.nth(fields)).collect()
             except pl.exceptions.ComputeError:  # Some cell needs more care than polars takes.
                 table = scan({}).select(pl.nth(fields)).collect()
-            read, filled = table.get_columns(), None
-            if for_fit and all(c.has_nulls() or (is_text(c) and c.min() == "") for c in read):
+            filled = None
+            if for_fit and all(c.has_nulls() or (is_text(c) and c.min() == "") for c in table):
                 filled = scan({}).select(is_filled).collect().to_series()
             if WHOLE_ROW in columns:
-                read = [records.split_rows(block, len(table)), *read][: len(columns)]
-            return read, filled
+                table = table.insert_column(0, records.split_rows(block, len(table)))
+            return table[:, : len(columns)], filled
 
         with self._text() as stream:
             yield from map_ahead(parse, records.read_blocks(stream, layout))
@@ -211,8 +223,11 @@ def _open_parquet(label: str, path: str, dialect: Dialect) -> DataFile:
                 schema[leaf.path] = pl.Datetime("us")
         scan = partial(scan, schema=schema)
 
-    def read(columns: list[int]) -> Iterable[pl.DataFrame]:
-        return scan().select(pl.nth(columns)).collect_batches(engine="streaming")
+    def read(columns: list[int], enums: Enums) -> Iterable[pl.DataFrame]:
+        # Only within the scan does polars cast a page's dictionary in place of each of its rows.
+        casts = [pl.nth(j).cast(enum, strict=False) for j, enum in enums.items()]
+        named = (c.alias(str(place)) for place, c in enumerate([*map(pl.nth, columns), *casts]))
+        return scan().select(named).collect_batches(engine="streaming")
 
     file = DataFile(label, dialect, schema, read, pl.read_parquet_metadata(path).get("pandas"))
     file.n_rows = scan().select(pl.len()).collect().item()
@@ -224,7 +239,7 @@ def _open_arrow(label: str, path: str, dialect: Dialect, is_stream: bool) -> Dat
 
     start = pa.ipc.open_stream if is_stream else pa.ipc.open_file
 
-    def read(columns: list[int]) -> Iterator[pl.DataFrame]:
+    def read(columns: list[int], _: Enums) -> Iterator[pl.DataFrame]:
         file = start(pa.OSFile(path))
         for batch in file if is_stream else map(file.get_batch, range(file.num_record_batches)):
             yield pl.DataFrame(batch.select(columns))
@@ -234,23 +249,26 @@ def _open_arrow(label: str, path: str, dialect: Dialect, is_stream: bool) -> Dat
 
 
 def _open_json_lines(label: str, text: Callable[[], TextIO], dialect: Dialect) -> DataFile:
-    def read(**options: Any) -> Iterator[pl.DataFrame]:
+    def each_block(parse: Callable[[bytes], pl.DataFrame]) -> Iterator[pl.DataFrame]:
         with text() as stream:
-            blocks = iter(lambda: "".join(stream.readlines(records.BLOCK_CHARACTERS)).encode(), b"")
-            yield from map_ahead(partial(pl.read_ndjson, **options), filter(bytes.strip, blocks))
+            blocks = iter(lambda: stream.read(records.BLOCK_CHARACTERS) + stream.readline(), "")
+            yield from map_ahead(parse, map(str.encode, filterfalse(str.isspace, blocks)))
+
+    def types(block: bytes) -> pl.DataFrame:
+        return pl.scan_ndjson(block, infer_schema_length=None).collect_schema().to_frame()
+
+    def read(columns: list[int], _: Enums) -> Iterator[pl.DataFrame]:
+        return each_block(lambda block: pl.read_ndjson(block, schema=schema)[:, columns])
 
     try:
         # Any line may be the first to hold a key or a fraction, so all of them set the types.
-        empties = [table.schema.to_frame() for table in read(infer_schema_length=None)]
-        schema = pl.concat(empties, how="diagonal_relaxed").schema
+        schema = pl.concat(each_block(types), how="diagonal_relaxed").schema
     except pl.exceptions.PolarsError as error:
         raise InputError(
             "it is not JSON Lines, which has one object on each line, null for a missing value, "
             f"and one type under each key: {str(error)[:200]}"
         ) from error
-    return DataFile(
-        label, dialect, schema, lambda js: (t[:, js] for t in read(schema=schema)), None
-    )
+    return DataFile(label, dialect, schema, read, None)
 
 
 def open_file(name: str, dialect: Dialect, wanted: Set[str], cleanup: ExitStack) -> DataFile:

@@ -86,21 +86,22 @@ class Tables:
             numbers = {
                 j for j, c, n in plain if n.decimal == "." and c.use in ("unstated", "number")
             }
-            for batch in file.batches(positions, numbers, for_fit=True):
-                jobs = zip(self.columns.values(), batch.columns, notations, repeat(batch.name_row))
+            for batch in file.batches(positions, numbers, {}, for_fit=True):
+                read = (batch.table[str(j)] for j in positions)
+                jobs = zip(self.columns.values(), read, notations, repeat(batch.name_row))
                 with rows_named(batch.name_row):
                     parts = list(map_ahead(lambda job: Column.add(*job), jobs))
-                yield batch._replace(columns=parts), notations
+                yield batch._replace(table=pl.DataFrame(parts)), notations
 
     def survey(self, room: float, bar: Progress) -> None:
         """Settle what each text column is, and keep the batches if they fit in `room` bytes."""
         kept = []
         for batch, notations in self._read():
-            room -= sum(column.estimated_size() for column in batch.columns)
+            room -= batch.table.estimated_size()
             kept.append((batch, notations))
             if room < 0:
                 kept.clear()
-            bar.advance(len(batch.columns[0]))
+            bar.advance(len(batch.table))
         self.kept = kept if room >= 0 else None
         for column in self.columns.values():
             column.settle()
@@ -109,7 +110,7 @@ class Tables:
         """One pass over the rows."""
         self._given = []
         for batch, notations in self._read() if self.kept is None else self.kept:
-            jobs = zip(self.columns.values(), batch.columns, notations, strict=True)
+            jobs = zip(self.columns.values(), batch.table, notations, strict=True)
             table = pl.DataFrame(list(map_ahead(lambda job: Column.convert(*job), jobs)))
             table = table if batch.filled is None else table.filter(batch.filled)
             if self.kept is None:

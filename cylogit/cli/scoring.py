@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
+from functools import partial
 from types import SimpleNamespace
 from typing import Any, TypeAlias
 
@@ -20,8 +21,10 @@ from cylogit.data.reading.frames import Frame
 from cylogit.data.reading.libraries import from_polars
 from cylogit.data.schema import Schema
 from cylogit.errors import InputError
+from cylogit.model.scoring import missing_offset, score_names
 from cylogit.progress import Progress
 
+MOST_CAST_LEVELS = 4096  # Each batch pays for every level of an Enum, met or not.
 # The levels that a model knows for a variable, and their kind.
 Known: TypeAlias = tuple[set[Level], str]
 # The flags of `cylogit score`, with the `model` loaded and its methods to call in `scores`.
@@ -41,14 +44,6 @@ def _known_levels(schema: Schema) -> dict[str, Known]:
         elif kind == "missing":
             known.setdefault(name, (set(), "text"))
     return known
-
-
-def _score_names(job: Job, method: str) -> list[str]:
-    """The columns that a method of the model gives: one, or one for each class."""
-    model, name = job.model, job.prefix + method
-    has_cutpoints = model.family == "ordinal"  # Its classes share one linear predictor.
-    is_each = model.coef.ndim == 2 or (has_cutpoints and method != "log_odds")
-    return [f"{name}_{label}" for label in model.classes] if is_each else [name]
 
 
 def _kept_columns(file: DataFile, first: DataFile, keep: Sequence[str] | None) -> list[int]:
@@ -92,7 +87,7 @@ def _read(column: pl.Series, name: str, notation: Notation, known: Known | None)
 
 def _score_file(
     job: Job, known: dict[str, Known], file: DataFile, kept: list[int]
-) -> Iterator[list[pl.Series]]:
+) -> Iterator[pl.DataFrame]:
     """The kept columns and the scores of each batch."""
     inputs = _input_columns(file, job.model.schema, job.offset)
     names = list(job.model.schema.variables)
@@ -106,57 +101,65 @@ def _score_file(
     notations = file.notations(inputs)
     numbers = {j for j, notation in zip(inputs, notations, strict=True) if notation.decimal == "."}
     numbers -= {*kept, *(j for j, name in zip(inputs, names, strict=True) if name in known)}
+    enums = {
+        j: pl.Enum(list(map(str, levels)))
+        for j, (levels, kind) in zip(inputs, (known.get(n, ((), "")) for n in names), strict=True)
+        if kind == "text" and 0 < len(levels) <= MOST_CAST_LEVELS
+    }
     # One thread: the others have batches of their own.
     options = {"offset": offset, "unknown": job.unknown, "threads": 1}
 
-    def score(batch: Batch) -> list[pl.Series]:
-        output, n_rows = batch.columns[: len(kept)], len(batch.columns[0])
-        with rows_named(batch.name_row):
-            columns = batch.columns[len(kept) :]
-            values = list(map(_read, columns, names, notations, map(known.get, names)))
-            frame = Frame(names, n_rows, values.__getitem__, lambda column, _: column)
-            for method in job.scores:
-                width = len(_score_names(job, method))
-                out = np.empty((n_rows, width) if width > 1 else n_rows)  # Never float32.
-                getattr(job.model, method)(frame, out=out, **options)
-                output += [pl.Series(scores, nan_to_null=True) for scores in np.atleast_2d(out.T)]
-        return output
+    def read(table: pl.DataFrame, j: int, name: str, notation: Notation) -> Values:
+        if (enum := f"{j} enum") in table and len(
+            set(table[str(j), enum].null_count().row(0))
+        ) == 1:
+            return from_polars(table[enum], name)  # Every cell is a known level.
+        return _read(table[str(j)], name, notation, known.get(name))
 
-    return map_ahead(score, file.batches([*kept, *inputs] or [0], numbers))
+    def score(batch: Batch) -> pl.DataFrame:
+        table, scores = batch.table, list[pl.Series]()
+        with rows_named(batch.name_row):
+            values = list(map(partial(read, table), inputs, names, notations))
+            frame = Frame(names, len(table), values.__getitem__, lambda column, _: column)
+            for method in job.scores:
+                labels = score_names(job.model, method)
+                out = np.empty((len(table), len(labels)))  # Never float32.
+                getattr(job.model, method)(frame, out=out if labels[1:] else out[:, 0], **options)
+                scores += map(partial(pl.Series, nan_to_null=True), labels, out.T)
+        return table.hstack(scores)[[*map(str, kept), *(column.name for column in scores)]]
+
+    return map_ahead(score, file.batches([*kept, *inputs] or [0], numbers, enums))
 
 
 def _score_files(
     job: Job, files: list[DataFile], kept: list[list[int]], bar: Progress
-) -> Iterator[list[pl.Series]]:
+) -> Iterator[pl.DataFrame]:
     known, types = _known_levels(job.model.schema), None
     for file, positions in zip(files, kept, strict=True):
-        for columns in _score_file(job, known, file, positions):
-            types = types or [column.dtype for column in columns]
-            for j, column, expected in zip(positions, columns, types, strict=False):
-                if column.dtype != expected:
+        for table in _score_file(job, known, file, positions):
+            types = types or table.dtypes
+            for j, found, expected in zip(positions, table.dtypes, types, strict=False):
+                if found != expected:
                     raise InputError(
                         f"column {file.names[j]!r} is {expected} in {files[0].label}, but "
-                        f"{column.dtype} in {file.label}. Leave it out with --keep, or score the "
+                        f"{found} in {file.label}. Leave it out with --keep, or score the "
                         "files one by one."
                     )
-            yield columns
-            bar.label = f"scored {bar.done + len(columns[0]):,.0f} rows"
-            bar.advance(len(columns[0]))
+            yield table
+            bar.label = f"scored {bar.done + len(table):,.0f} rows"
+            bar.advance(len(table))
 
 
 def score_files(job: Job, paths: list[str], dialect: Dialect, output: str) -> None:
     """Write the kept columns and the scores of every row, in order."""
     if job.model.needs_offset and job.offset is None:
-        raise InputError(
-            "this model was fitted with an offset, so it needs one to score. Name its column "
-            "with --offset, or pass --offset 0 to leave it out."
-        )
+        raise missing_offset()
     wanted = set(map(trimmed, job.model.schema.variables))
     with ExitStack() as cleanup:
         files = [open_file(path, dialect, wanted, cleanup) for path in paths]
         kept = [_kept_columns(file, files[0], job.keep) for file in files]
         names = [files[0].header[j] for j in kept[0]]
-        added = [name for method in job.scores for name in _score_names(job, method)]
+        added = [job.prefix + name for m in job.scores for name in score_names(job.model, m)]
         if taken := {name.strip().lower() for name in names} & {name.lower() for name in added}:
             raise InputError(
                 f"{files[0].label} already has a column {listing(sorted(taken))}. Name the new "

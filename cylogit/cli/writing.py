@@ -20,7 +20,7 @@ from polars.io.plugins import register_io_source
 from cylogit.cli.paths import open_output, suffixes
 from cylogit.errors import InputError
 
-Batches: TypeAlias = Iterator[list[pl.Series]]
+Batches: TypeAlias = Iterator[pl.DataFrame]
 
 _PARQUET = (".parquet", ".pq")
 _UNWRITABLE = re.compile(r"\.(xlsx?|jsonl?|ndjson|zip|bz2|xz|feather|arrows?|ipc)")
@@ -40,9 +40,14 @@ def _as_cells(column: pl.Expr, kind: Any) -> pl.Expr:
     return column.bin.encode("hex") if kind == pl.Binary else column
 
 
+def _numbered(table: pl.DataFrame) -> pl.DataFrame:
+    table.columns = list(map(str, range(table.width)))
+    return table
+
+
 def _sink(batches: Batches, write: Callable[[pl.LazyFrame], None]) -> None:
     """Stream batches through polars. It names their columns by position."""
-    tables = (pl.DataFrame({str(j): c for j, c in enumerate(batch)}) for batch in batches)
+    tables = map(_numbered, batches)
     first, stopped, failures = next(tables), Event(), []
 
     def source(*_: Any) -> Iterator[pl.DataFrame]:

@@ -398,6 +398,13 @@ class Scoring:
         return cast("NDArray[Any]", scores)
 
 
+def score_names(model: Scoring, method: str) -> list[str]:
+    """The columns that a scoring method gives: one, or for each class, as "probability_high"."""
+    scale = next(scale for scale, name in _NAMES.items() if name == method)
+    is_each = model._link.row_shape(model._constants, scale)
+    return [f"{method}_{label}" for label in model.classes] if is_each else [method]
+
+
 def missing_offset() -> InputError:
     """The error for scoring without the offset that a model needs."""
     return InputError(

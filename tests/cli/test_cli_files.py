@@ -408,3 +408,12 @@ def test_spaces_in_typed_text_count():
     succeed("fit", "d.parquet", "-f", "y ~ a", "--reference", "a=p ", "-o", "fit.json")
     assert_allclose(cl.load("fit.json").params, np.log([2, 0.25]))
     assert_allclose(probabilities("fit.json", "d.parquet"), [1 / 3] * 3 + [2 / 3] * 3)
+
+
+def test_parquet_text_scores_alike_in_row_groups_with_and_without_other_cells():
+    cl.fit({"g": list("aaabbbb")}, [0, 0, 1, 0, 1, 1, 1]).save("g.json")
+    cells = ["a", "b", "b", None, "a", "c", " ", "b"]
+    pd.DataFrame({"g": cells}).to_parquet("d.parquet", row_group_size=2)
+    found = probabilities("g.json", "d.parquet", "--unknown", "nan")
+    assert_allclose(found, [{"a": 1 / 3, "b": 3 / 4}.get(cell, np.nan) for cell in cells])
+    assert "'c' in row 6 of d.parquet" in refuse("score", "g.json", "d.parquet")
