@@ -145,9 +145,6 @@ def score_lazy_frame(
         raise InputError(
             "the offset of a LazyFrame must be a number or a column's name.", option="offset"
         )
-    if model.schema.named and model.schema.n_variables:
-        wanted = {*model.schema.variables, offset}
-        X = X.select(pl.selectors.by_name([name for name in X.collect_schema() if name in wanted]))
 
     def score_batch(batch: Any) -> Any:
         values = method(batch, offset=offset, threads=1 if threads is None else threads)
@@ -158,5 +155,8 @@ def score_lazy_frame(
 
     # Scoring no rows finds the type of the result, and any fault in the columns or the options.
     schema = score_batch(pl.DataFrame(schema=X.collect_schema())).schema
+    if model.schema.named and model.schema.n_variables:
+        wanted = {*model.schema.variables, offset}
+        X = X.select(pl.selectors.by_name([name for name in X.collect_schema() if name in wanted]))
     pushdowns = {"predicate_pushdown": False, "projection_pushdown": False, "slice_pushdown": True}
     return X.map_batches(score_batch, schema=schema, streamable=True, **pushdowns)

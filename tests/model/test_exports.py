@@ -187,6 +187,23 @@ def test_a_hashed_value_of_the_wrong_kind_has_no_score(fitted_on, given, rng):
         assert np.isnan(route(model, table, "zero")).all()
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("constant", "x"),
+    [("1.5", 1.5), ("1e300::float8", 1e300), ("99999999999", 1e11), ("true", 1), ("'a'", np.nan)],
+)
+def test_postgres_scores_a_row_of_constants(postgres, constant, x):
+    sql = cl.Model({"x": 0.5}).to_sql("postgres")
+    with postgres.transaction(force_rollback=True):
+        found = postgres.execute(f"SELECT {sql} FROM (SELECT {constant} AS x) AS one").fetchone()
+    assert_allclose(np.array(found, float), expit(0.5 * x), rtol=1e-14)
+
+
+def test_polars_gives_a_date_no_score_where_text_is_due():
+    frame = pl.DataFrame({"code": [1], "x": [2]}, {"code": pl.Date, "x": pl.Int64})
+    assert np.isnan(frame.select(coded_model().to_polars(unknown="zero", offset=np.int8(1))).item())
+
+
 def test_naming_the_booleans_changes_no_score(by_sql):
     model = cl.Model({"flag": 0.5, "n": -0.25, "x": 2.0})
     table = {"flag": [True, False, True], "n": [3, 4, 5], "x": [0.1, np.inf, None]}

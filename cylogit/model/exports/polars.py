@@ -14,6 +14,7 @@ from cylogit.extras import needs_extra
 from cylogit.families.links import class_widths
 from cylogit.model.exports.printer import Printer, check_query
 from cylogit.model.program import Intervals, Lookup
+from cylogit.model.scoring import score_names
 
 with needs_extra("polars"):
     import polars as pl
@@ -40,13 +41,12 @@ def to_polars(
     model: Model, unknown: str, offset: str | float | None, output: str
 ) -> Expr | list[Expr]:
     """The expression of the output, or a list with one for each class."""
-    check_query(model, output, offset)
+    offset = check_query(model, output, offset)
     printer = _Expressions(model, unknown)
     z = [printer.predictor(equation, offset) for equation in range(len(printer.program.coef))]
     results = printer.probabilities(z) if output == "probability" else z
-    if len(results) == 1:
-        return results[0].alias(output)
-    return [r.alias(f"{output}_{label}") for r, label in zip(results, model.classes, strict=True)]
+    named = list(map(Expr.alias, results, score_names(model, output)))
+    return named[0] if len(named) == 1 else named
 
 
 def _sigmoid(z: Expr) -> Expr:
@@ -136,9 +136,10 @@ class _Expressions(Printer[Expr]):
         if not numbers and not codings:
             return pl.repeat(total, pl.len())
         numeric = selectors.numeric() | selectors.boolean()
+        textual = selectors.string(include_categorical=True) | selectors.enum()
         wrong = (
             (_named(numbers) - numeric)
-            | (_named(n for n, c in codings.items() if c.kind == "text") & numeric)
+            | (_named(n for n, c in codings.items() if c.kind == "text") - textual)
             | (_named(ids) - selectors.integer())
         )
         return pl.when(pl.any_horizontal(wrong.is_not_null(), False)).then(nan).otherwise(total)

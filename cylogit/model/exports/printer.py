@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import partial
 from math import isnan, nan
+from numbers import Real
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from cylogit.arguments import check_choice
@@ -146,16 +147,18 @@ class Printer(ABC, Generic[Value]):
         return result
 
 
-def check_query(model: Model, output: str, offset: object) -> None:
-    """Check the options of an export that is an expression over a table."""
+def check_query(model: Model, output: str, offset: object) -> str | float | None:
+    """Check the options of an export that is an expression over a table, and give its offset."""
     check_choice(output, "output", ("probability", "log_odds"))
     if output == "probability":
         model._link.require_probability()
     model._link.check_offset(offset)
-    if not isinstance(offset, str | int | float | None) or (model.needs_offset and offset is None):
+    offset = float(offset) if isinstance(offset, Real) else offset
+    if not isinstance(offset, str | float | None) or (model.needs_offset and offset is None):
         need = "this model was fitted with an offset, so " * model.needs_offset
         raise InputError(
             f"{need}offset must be a column's name or a number, not {offset!r}. Pass offset=0 to "
             "leave it out.",
             option="offset",
         )
+    return offset

@@ -60,7 +60,7 @@ def to_sql(
     booleans: Collection[str] | None,
 ) -> str | list[str]:
     """The expression of the output, or a list with one for each class."""
-    check_query(model, output, offset)
+    offset = check_query(model, output, offset)
     if isinstance(booleans, str) or set(booleans or ()) - {*model.schema.variables, offset}:
         raise InputError(
             f"booleans must be a list of the model's variables, not {booleans!r}.",
