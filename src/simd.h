@@ -104,6 +104,8 @@ PRIMITIVE vec choose(vec mask, vec a, vec b) { return either(only(mask, a), unle
 /* Stops the compiler from loading a value again for each use. */
 #ifdef X86
 #define in_register(a) ({ __auto_type held_ = (a); __asm__("" : "+v"(held_)); held_; })
+#elif defined(__aarch64__) && LANES == 2 /* volatile, or GCC loads ahead and spills the sums */
+#define in_register(a) ({ __auto_type held_ = (a); __asm__ volatile("" : "+w"(held_)); held_; })
 #else
 #define in_register(a) (a)
 #endif

@@ -19,6 +19,7 @@ cdef inline void combine_block(int count, const double* columns, Py_ssize_t n_co
                                Py_ssize_t coef_stride, double* out) noexcept nogil:
     cdef vec[6][4] total
     cdef vec[4] x
+    cdef vec factor
     cdef Py_ssize_t i, j
     cdef int a, b
     for i from 0 <= i < padded by 4 * LANES:
@@ -31,8 +32,9 @@ cdef inline void combine_block(int count, const double* columns, Py_ssize_t n_co
                 for a in range(count if REGISTERS < 32 else 0):  # no room to hold all four
                     total[a][b] += x[b] * coef[a * coef_stride + j]
             for a in range(count if REGISTERS >= 32 else 0):
+                factor = in_register(splat(coef[a * coef_stride + j]))
                 for b in range(4):
-                    total[a][b] += x[b] * coef[a * coef_stride + j]
+                    total[a][b] += x[b] * factor
         for a in range(count):
             for b in range(4):
                 store(out + a * pitch + i + b * LANES, total[a][b])

@@ -233,3 +233,13 @@ def test_a_fit_solves_the_score_equations_with_the_same_bits_on_any_threads(shap
     assert_allclose((y - p) @ design, 0, atol=1e-8)
     covariance = np.linalg.inv(design.T * p * (1 - p) @ design)
     assert_allclose(one.std_errors, np.sqrt(covariance.diagonal()), rtol=1e-7)
+
+
+@pytest.mark.parametrize("firth", [False, True])
+@pytest.mark.parametrize("n_rows", [60, 256, 300])
+def test_a_small_factor_fits_as_its_dummies_do(n_rows, firth, rng):
+    # Such a fit keeps its one tile between sweeps, which do not all lay the factor out alike.
+    x, codes, y = rng.normal(size=n_rows), np.arange(n_rows) % 3, rng.random(n_rows) < 0.5
+    factor = cl.fit({"x": x, "level": np.array(list("abc"))[codes]}, y, firth=firth)
+    dummies = cl.fit(np.c_[x, np.eye(3)[codes, 1:]], y, firth=firth)
+    assert_allclose(factor.params, dummies.params, atol=1e-7)
