@@ -13,3 +13,4 @@ autodoc_default_options = {"members": True}
 autodoc_member_order = "bysource"
 autodoc_typehints = "none"  # The docstrings give the types in words.
 numpydoc_show_class_members = False
+suppress_warnings = ["ref.ref", "ref.term"]  # scikit-learn's docstrings refer to its own site.
