@@ -19,13 +19,14 @@ from cylogit._core import cross_products
 from cylogit.errors import InputError
 from cylogit.solving.columns import Subset, penalised_columns
 from cylogit.solving.stages import Snapshot, Stage, WarmStart, solve_stage
-from cylogit.solving.strategy import FEWEST_SWEEPS, Strategy, sweep_cost
+from cylogit.solving.strategy import PATIENT_ITERATIONS, Strategy, sweep_cost
 
 if TYPE_CHECKING:
     from cylogit._core import Floats
     from cylogit.solving.problem import Mask, Problem
 
 FIRST_COLUMNS = 50
+FEWEST_LASSO_SWEEPS = 50.0  # that a matrix-free run takes under an L1 term
 SPAN = 0.25  # A working set serves while the logarithm of the penalty falls by this much.
 NEAR_PULL = 0.9  # as a share of the L1 term
 CHECK_SPACING = 4  # Optima wait to be checked until they have cost this many checks.
@@ -47,11 +48,14 @@ class WorkingSets:
             self._always |= self._by_column(nearest != 0)
         if start is None:
             subset = Subset(problem, self._always)
-            at_zero.max_iter = max(problem.max_iter, 100)
-            strategy = Strategy(subset.restrict(at_zero))
-            start = subset.widen(solve_stage(Stage(at_zero), subset, strategy, None, False).coef)
+            at_zero.max_iter = max(problem.max_iter, PATIENT_ITERATIONS)
+            strategy = Strategy(subset.restrict(at_zero), residuals=True)
+            null = solve_stage(Stage(at_zero), subset, strategy, None, False)
+            start, gradients = subset.widen(null.coef), self._gradients(null.solver.residuals[None])
+        else:
+            gradients = problem.sweep(problem.frame, coef=start).gradient[None]
         self._coef = start  # the latest, on all the columns
-        self._pull = self._pulls(problem.sweep(problem.frame, coef=start).gradient[None])[0]
+        self._pull = self._pulls(gradients)[0]
         self._coefs, self._relative_pulls = WarmStart(), WarmStart()
 
     def strongest_pull(self) -> float:
@@ -60,7 +64,7 @@ class WorkingSets:
 
     def follow(self, stages: list[Stage]) -> Iterator[Snapshot]:
         """The optimum at each stage that is not rough."""
-        done, sweeps_seen, kept = 0, FEWEST_SWEEPS, self._always
+        done, sweeps_seen, kept = 0, FEWEST_LASSO_SWEEPS, self._always
         is_path = len(stages) > 20
         while done < len(stages):
             first, ahead = stages[done], stages[done + 1 :]

@@ -37,7 +37,7 @@ cdef class Arena:
         n = round_up(n + SLACK, 8)
         if n > self.left:
             self.left = max(n, 2048)
-            block = <void**>malloc(8 * self.left + 72)
+            block = <void**>calloc(8 * self.left + 72, 1)  # whose pages cost nothing until used
             if block == NULL:
                 self.left = 0
                 out_of_memory(8 * n)
@@ -46,7 +46,6 @@ cdef class Arena:
             self.cursor = <double*>((<uintptr_t>block + 71) // 64 * 64)
         self.left -= n
         self.cursor += n
-        clear(self.cursor - n, n)
         return self.cursor - n
 
     def __dealloc__(self):
