@@ -18,7 +18,7 @@ import numpy as np
 from cylogit.errors import ConvergenceError
 from cylogit.solving.columns import Subset, filled_columns, penalised_columns
 from cylogit.solving.result import Estimate
-from cylogit.solving.stages import Stage, WarmStart, solve_stage
+from cylogit.solving.stages import Stage, WarmStart, is_path, solve_stage
 from cylogit.solving.strategy import (
     PATIENT_ITERATIONS,
     SMALL_SIZE,
@@ -37,7 +37,7 @@ WEAKENING = 4.0  # from one stage of a continuation to the next
 MOST_STAGES = 12
 ROUGH_GAP = 1e-2
 SETTLING_GAP = 1e-5
-STRONG_RIDGE = 0.1  # as a share of the Hessian's mean diagonal at the start
+STRONG_RIDGE = 0.1  # as a share of the Hessian's median diagonal at the start
 
 
 def solve_penalised(problem: Problem, start: Floats | None) -> Estimate:
@@ -121,13 +121,15 @@ def _approach(problem: Problem, excess: float) -> list[Stage]:
 
 def _ridge_excess(problem: Problem) -> float:
     """How many times stronger a ridge should start, if rows are so few that they may separate."""
-    if not problem.l2 or problem.frame.n_rows > 5 * problem.size:
+    if not problem.l2 or problem.frame.n_rows > 3 * problem.size:
         return 1.0
     penalised = penalised_columns(problem)
     squares = problem.sweep(problem.frame, "gram", diagonal=True).diagonal[penalised]
     if problem.l2_weights is not None:
         squares = squares / problem.l2_weights[: problem.width][penalised]
-    curvature = squares.mean() / max(problem.source.rows.n_classes, 4) if len(squares) else 0.0
+    if not (filled := squares[squares > 0]).size:
+        return 1.0
+    curvature = np.median(filled) / max(problem.source.rows.n_classes, 4)
     return float(STRONG_RIDGE * curvature / (problem.l2 * problem.unit))
 
 
@@ -149,7 +151,7 @@ def _follow_all(problem: Problem, stages: list[Stage], start: Floats | None) -> 
     start = None if start is None else subset.narrow(start)
     for stage in stages:
         guess = warm_start.guess(stage) if start is None else start
-        snapshot, start = solve_stage(stage, subset, strategy, guess, len(stages) > 20), None
+        snapshot, start = solve_stage(stage, subset, strategy, guess, is_path(stages)), None
         warm_start.note(stage, snapshot.coef)
         if not stage.gap:
             yield snapshot

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from cylogit.solving.problem import Problem
     from cylogit.solving.strategy import Strategy
 
+SHORT_STEP = 0.5  # in the logarithm of the penalty
+
 
 class Stage(NamedTuple):
     """With a `gap`, it is solved only to within that share of its objective, to start the next."""
@@ -28,6 +30,11 @@ class Stage(NamedTuple):
     def position(self) -> float:
         """The logarithm of the penalty."""
         return log(self.problem.l1 + self.problem.l2 or 1)
+
+
+def is_path(stages: list[Stage]) -> bool:
+    """Whether the stages lie so close that each optimum is near the one before."""
+    return len(stages) > 2 and stages[0].position - stages[-1].position < SHORT_STEP * (len(stages) - 1) and not stages[0].gap
 
 
 class WarmStart:
@@ -46,7 +53,7 @@ class WarmStart:
             return 0.0
         (first, _), (last, _) = self.points
         step = first.position - last.position
-        if first.gap or last.gap or not 0 < step < 0.5:
+        if first.gap or last.gap or not 0 < step < SHORT_STEP:
             return 0.0
         return (last.position - stage.position) / step
 
@@ -64,12 +71,12 @@ class WarmStart:
 
 
 def solve_stage(
-    stage: Stage, subset: Subset, strategy: Strategy, start: Floats | None, is_path: bool
+    stage: Stage, subset: Subset, strategy: Strategy, start: Floats | None, is_near: bool
 ) -> Snapshot:
     """The optimum on the subset's columns, which are the strategy's and the start's too."""
     part = subset.restrict(stage.problem)
     try:
-        return Snapshot(stage.problem, strategy.solve(part, start, is_path, stage.gap), subset)
+        return Snapshot(stage.problem, strategy.solve(part, start, is_near, stage.gap), subset)
     except ConvergenceError as error:
         assert error.last_params is not None
         with np.errstate(all="ignore"):

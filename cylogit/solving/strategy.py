@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 WIDEST_HESSIAN = 5000
 SMALL_SIZE = 100  # Up to this many coefficients, a Hessian is always the better way.
 PATIENT_ITERATIONS = 100  # A caller who allows fewer than the default wants no second attempt.
-PATH_SAVING = 40  # Along a path, a penalty takes this many times fewer Hessians than a whole fit.
+PATH_SAVING = 100  # Along a path, Hessians cost a penalty this many times less than a whole fit.
 FEWEST_SWEEPS = 12.0  # that any matrix-free fit takes
 PATIENT_SWEEPS = 2000.0  # of quasi-Newton steps, if only conjugate gradients could take over
 
@@ -41,8 +41,10 @@ def hessian_cost(problem: Problem) -> float:
     rows, size = problem.source.rows, problem.size
     if size > WIDEST_HESSIAN:
         return inf
-    making = min(8 * rows.matrix.n_rows, 60 * size) * row_costs(rows)[1]
-    return making + 8 * factor_cost(size) * (4 if problem.l1 else 1)
+    making = min(4 * rows.matrix.n_rows, 30 * size) * row_costs(rows)[1]
+    if problem.l1:  # Its curvature changes faster, and its face must be found.
+        return 2 * making + 32 * factor_cost(size)
+    return making + 6 * factor_cost(size)
 
 
 class Strategy:

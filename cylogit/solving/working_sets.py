@@ -18,7 +18,7 @@ import numpy as np
 from cylogit._core import cross_products
 from cylogit.errors import InputError
 from cylogit.solving.columns import Subset, penalised_columns
-from cylogit.solving.stages import Snapshot, Stage, WarmStart, solve_stage
+from cylogit.solving.stages import Snapshot, Stage, WarmStart, is_path, solve_stage
 from cylogit.solving.strategy import PATIENT_ITERATIONS, Strategy, sweep_cost
 
 if TYPE_CHECKING:
@@ -28,7 +28,8 @@ if TYPE_CHECKING:
 FIRST_COLUMNS = 50
 FEWEST_LASSO_SWEEPS = 50.0  # that a matrix-free run takes under an L1 term
 SPAN = 0.25  # A working set serves while the logarithm of the penalty falls by this much.
-NEAR_PULL = 0.9  # as a share of the L1 term
+# A column is taken if its pull is forecast to pass this share of its L1 term: along a path, and not.
+NEAR_PULL, FAR_PULL = 0.9, 0.7
 CHECK_SPACING = 4  # Optima wait to be checked until they have cost this many checks.
 MOST_CHECKED = 1 << 22  # values, in the residuals or the gradients of one check
 
@@ -65,16 +66,16 @@ class WorkingSets:
     def follow(self, stages: list[Stage]) -> Iterator[Snapshot]:
         """The optimum at each stage that is not rough."""
         done, sweeps_seen, kept = 0, FEWEST_LASSO_SWEEPS, self._always
-        is_path = len(stages) > 20
+        is_near = is_path(stages)
         while done < len(stages):
             first, ahead = stages[done], stages[done + 1 :]
             served = [first] + [s for s in ahead[:20] if first.position - s.position <= SPAN]
-            subset = Subset(self._problem, self._choose(kept, served[-1]))
+            subset = Subset(self._problem, self._choose(kept, served[-1], is_near))
             strategy = Strategy(subset.restrict(first.problem), sweeps_seen, residuals=True)
             start = self._coefs.guess(first) if kept is self._always else None
             start = subset.narrow(self._coef if start is None else start)
             kept = self._always
-            for stage, snapshot, pull in self._solve(subset, strategy, served, start, is_path):
+            for stage, snapshot, pull in self._solve(subset, strategy, served, start, is_near):
                 self._coef, self._pull = subset.widen(snapshot.coef), pull
                 is_violated = (pull[~subset.chosen] > stage.problem.l1).any()
                 if is_violated and not stage.gap:
@@ -90,7 +91,7 @@ class WorkingSets:
             sweeps_seen = strategy.sweeps_seen
 
     def _solve(
-        self, subset: Subset, strategy: Strategy, stages: list[Stage], start: Floats, is_path: bool
+        self, subset: Subset, strategy: Strategy, stages: list[Stage], start: Floats, is_near: bool
     ) -> Iterator[tuple[Stage, Snapshot, Floats]]:
         """Each stage with its optimum on the subset, and the pull there at every column."""
         problem, rows = self._problem, self._problem.source.rows
@@ -101,7 +102,7 @@ class WorkingSets:
         waiting: list[tuple[Stage, Snapshot, Floats]] = []
         for stage in stages:
             guess = start if stage is stages[0] else warm_start.guess(stage)
-            snapshot = solve_stage(stage, subset, strategy, guess, is_path)
+            snapshot = solve_stage(stage, subset, strategy, guess, is_near)
             solver = snapshot.solver
             warm_start.note(stage, snapshot.coef)
             waiting.append((stage, snapshot, solver.residuals))
@@ -147,14 +148,14 @@ class WorkingSets:
         size = problem.width * problem.source.rows.n_equations
         return np.asarray(mask[:size].reshape(-1, problem.width).any(axis=0))
 
-    def _choose(self, kept: Mask, last: Stage) -> Mask:
+    def _choose(self, kept: Mask, last: Stage, is_near: bool) -> Mask:
         """The working set for the stages down to `last`. It at most doubles, or nearly so."""
         chosen = kept | self._by_column(self._coef != 0)
         forecast = self._pull / last.problem.l1
         if (reach := self._relative_pulls.reach(last)) and kept is self._always:
             (_, earlier), (_, latest) = self._relative_pulls.points
             forecast = latest + reach * np.maximum(latest - earlier, 0)
-        candidates = np.flatnonzero(~chosen & (forecast > NEAR_PULL))
+        candidates = np.flatnonzero(~chosen & (forecast > (NEAR_PULL if is_near else FAR_PULL)))
         likely = int(min(len(candidates), self._problem.frame.n_rows)) // 2
         room = max(int(np.count_nonzero(chosen)), FIRST_COLUMNS, likely)
         if len(candidates) > room:

@@ -33,6 +33,16 @@ cdef inline double edge(const Kinks* kinks, Py_ssize_t j, double value, double d
     return max(kinks.lower[j], 0) if kinks.l1[j] and side > 0 else kinks.lower[j]
 
 
+cdef double weakest_l1(const Kinks* kinks, Py_ssize_t size) noexcept nogil:
+    """The least L1 weight above 0; or 0 if there is none."""
+    cdef double weakest = 0
+    cdef Py_ssize_t j
+    for j in range(size):
+        if kinks.l1[j] and not 0 < weakest < kinks.l1[j]:
+            weakest = kinks.l1[j]
+    return weakest
+
+
 cdef inline double clip(const Kinks* kinks, Py_ssize_t j, double value) noexcept nogil:
     return min(max(value, kinks.lower[j]), kinks.upper[j])
 

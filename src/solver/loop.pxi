@@ -65,7 +65,7 @@ cdef class Loop:
         if self.rule.sweeps_left:
             return self.objective.sweeps > 2 * self.max_sweeps or (
                 self.rule.sweeps_left > self.max_sweeps
-                and self.objective.sweeps > 4 + self.max_sweeps / 4)
+                and self.objective.sweeps > 2 + self.max_sweeps / 8)
         return self.objective.sweeps > self.max_sweeps
 
     cdef Status take_step(self, Py_ssize_t stride, Py_ssize_t steps_left) except? RUNNING nogil:

@@ -7,8 +7,8 @@
 
 cdef enum:
     MOST_NEIGHBOURS = 4
-    PROBED_ROWS = 24       # of a column, in which its neighbours are looked for
-cdef double LEAST_COSINE = 0.1  # between neighbours
+    PROBED_ROWS = 16       # of a column, in which its neighbours are looked for
+cdef double LEAST_COSINE = 0.15  # between neighbours
 cdef double LOOSENESS = 1e-3    # taken off the cosines, since equal columns have no inverse
 cdef double LIGHT_COLUMN = 200  # the most entries of one that coordinate descent visits
 cdef double PASSES = 8          # of coordinate descent

@@ -235,13 +235,11 @@ cdef class OrthantwiseNewtonCG(StepRule):
         more slowly, so that moves never become small.
         """
         cdef Py_ssize_t j
-        cdef double weakest = INFINITY
-        for j in range(self.size):
-            weakest = min(weakest, self.kinks.l1[j] or INFINITY)
+        cdef double weakest = weakest_l1(self.kinks, self.size)
         for j in range(self.size):
             if not fabs(self.descent[j]) <= 1e-6 * (self.kinks.l1[j] or weakest):
                 return False
-        return self.objective.has_l1
+        return True
 
     cdef int find_step(self, const Point* at, double* step) except -1 nogil:
         cdef Py_ssize_t j, _round

@@ -17,6 +17,7 @@ cdef class FaceFactor:
     cdef double* cosines
     cdef bint is_outdated     # the matrix has changed
     cdef bint is_deficient    # some member has no curvature
+    cdef bint has_dependent   # some member is a combination of earlier ones
 
     cdef int allocate(self, Arena arena, Objective objective, const double* matrix) except -1:
         self.objective, self.matrix = objective, matrix
@@ -62,7 +63,17 @@ cdef class FaceFactor:
                 submatrix[a * (stride + 1)] *= 1 + shift
             self.is_deficient = decompose(&self.factor, submatrix, NULL, shift / 4) > 0
             shift *= 100
+        self.has_dependent = False
+        for a in range(count):
+            self.has_dependent |= self.is_dependent(a)
         return self.objective.sweeper.spend(factor_cost(count))
+
+    cdef inline double diagonal(self, Py_ssize_t a) noexcept nogil:
+        return self.matrix[self.members[a] * (self.factor.stride + 1)]
+
+    cdef inline bint is_dependent(self, Py_ssize_t a) noexcept nogil:
+        cdef double reciprocal = self.factor.reciprocal[a]
+        return reciprocal * reciprocal * self.diagonal(a) > 1e13
 
     cdef bint append(self, Py_ssize_t j) noexcept nogil:
         """Returns False if there is no room, or if the column nearly depends on the others."""
@@ -104,12 +115,33 @@ cdef class FaceFactor:
             cosines[a], sines[a] = row[a] / entry, spill / entry
             row[a], reciprocal[a] = entry, 1 / entry
 
+    cdef void substitute_stably(self) noexcept nogil:
+        """Solve in place, but keep rounding from moving along a valley whose floor is level.
+
+        Duplicated columns, and a factor with a column for every level, make such valleys.
+        """
+        cdef const Cholesky* factor = &self.factor
+        cdef double* x = self.packed
+        cdef double rounding = 1e-29 * self.objective.total_weight  # squared, of a gradient
+        cdef Py_ssize_t a
+        for a in range(factor.size):
+            x[a] -= kernels.dot(factor.lower + a * factor.stride, x, a)
+            if x[a] * x[a] < rounding * self.diagonal(a) and self.is_dependent(a):
+                x[a] = 0
+            x[a] *= factor.reciprocal[a]
+        for a in range(factor.size - 1, -1, -1):
+            x[a] *= factor.reciprocal[a]
+            kernels.add_multiple(x, -x[a], factor.lower + a * factor.stride, a)
+
     cdef int solve(self, double* vector) except -1 nogil:
         """Multiply the members' entries by the inverse, and set the others to 0."""
         cdef Py_ssize_t a
         for a in range(self.factor.size):
             self.packed[a] = vector[self.members[a]]
-        substitute(&self.factor, self.packed)
+        if self.has_dependent:
+            self.substitute_stably()
+        else:
+            substitute(&self.factor, self.packed)
         for a in range(self.objective.size):
             vector[a] = self.packed[self.places[a]] if self.places[a] >= 0 else 0
         return self.objective.sweeper.spend(<double>self.factor.size * self.factor.size)

@@ -3,6 +3,7 @@
 cdef double RENEWAL_DRIFT = 0.5  # the distance after which a preconditioner is outdated
 cdef double BLOCK_RETURN = 2     # Blocks must be forecast to save this many times their price,
 cdef double BLOCK_WAIT = 0.25    # and wait for steps that cost this share of it.
+cdef double DIAGONAL_STEPS = 15  # A new diagonal pays only if more than these are forecast.
 cdef double FEWEST_PAIRS = 3
 
 
@@ -118,7 +119,10 @@ cdef class QuasiNewton(StepRule):
                 self.n_steps, 6)
         cdef double log_rate = min(self.log_rate, -0.002)
         self.sweeps_left = log(1e-7 / distance) / log_rate if self.n_steps else 0
-        self.remainder = min(1.01 / (1 - exp(log_rate)), 30)
+        # The steps to come sum as a geometric series. The slower it is, the more they vary and the
+        # more a coefficient of little curvature can lag, so its sum is cubed.
+        cdef double gain = 1 - max(exp(log_rate), 0.01)
+        self.remainder = min(1 / (gain * gain * gain), 300)
         self.is_guess = distance > self.objective.tolerance * min(FLAT_MARGIN * self.flattest, 1)
         # An iteration is as much as a Newton step would do: a tenfold gain, in at most 50 steps.
         self.n_in_iteration += 1
@@ -142,6 +146,6 @@ cdef class QuasiNewton(StepRule):
         elif is_worthwhile and self.n_steps >= BLOCK_WAIT * price:
             self.request_renewal(True, True)
         else:
-            self.request_renewal(is_outdated, False)
+            self.request_renewal(is_outdated and self.sweeps_left > DIAGONAL_STEPS, False)
         if not self.has_own_blocks():
             self.sweeps_left = min(self.sweeps_left, 3 * price + 30)

@@ -252,3 +252,44 @@ class TestWideData:
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         assert peak < X.nbytes / 2
+
+
+def test_a_path_does_not_wander_where_a_factor_leaves_its_optimum_open(rng):
+    # With a column for each of two levels, only the difference of their coefficients is decided.
+    level, age = rng.random(300) < 0.4, rng.standard_normal(300)
+    y = draw_outcome(rng, 2 * level + age - 1)
+    coef = cl.fit_path(np.c_[level, ~level, age], y).coef
+    assert np.abs(np.diff(coef[:, 0])).sum() < 1.1 * np.abs(coef[:, 0]).max() + 1e-9
+
+
+def embeddings(rng, n_rows, n_columns, n_classes):
+    """Correlated rows of unit length, about a centre for each class."""
+    classes = np.arange(n_rows) % n_classes
+    X = rng.normal(0, 0.5, (n_classes, n_columns))[classes] + rng.normal(size=(n_rows, n_columns))
+    X = (X / np.arange(1, n_columns + 1) ** 0.5) @ np.linalg.qr(rng.normal(size=(n_columns,) * 2))[0]
+    return X / np.linalg.norm(X, axis=1, keepdims=True), classes
+
+
+@pytest.mark.parametrize("kind", ["plain", "unscaled", "weights", "constant", "float32 by column"])
+def test_class_blocks_reach_the_optimum_with_the_same_bits_on_any_threads(rng, monkeypatch, kind):
+    monkeypatch.setattr("cylogit.solving.strategy.WIDEST_HESSIAN", 0)
+    X, y, options = harden(kind, rng, *embeddings(rng, 1500, 40, 12))
+    one, two = (
+        cl.fit(X, y, l2=0.01, family="multinomial", threads=threads, **options).params
+        for threads in (1, 2)
+    )
+    assert_array_equal(one, two)
+    assert_optimal(one.reshape(12, -1), X, y, 0, 0.01, **options)
+
+
+@pytest.mark.parametrize(
+    ("n_classes", "penalty"), [(2, {"l1": 0.3}), (2, {"l2": 0.1}), (20, {"l2": 0.3})], ids=str
+)
+def test_text_reaches_its_optimum_with_the_same_bits_on_any_threads(rng, n_classes, penalty):
+    X = one_hot(rng, 2500, 20, 1000)
+    X = sparse.hstack([X, X[:, 500::7]], "csr")  # Words that always occur together.
+    y = draw_classes(rng, X, n_classes)
+    family = "binomial" if n_classes == 2 else "multinomial"
+    one, two = (cl.fit(X, y, family=family, threads=count, **penalty).params for count in (1, 2))
+    assert_array_equal(one, two)
+    assert_optimal(one.reshape(-1, X.shape[1] + 1), X, y, **penalty)

@@ -4,11 +4,15 @@ A pass over every eighth row counts as an eighth. Each cap leaves about a tenth 
 rounding differs between kernel sets.
 """
 
+from functools import partial
+
 import numpy as np
 import pytest
 from scipy import sparse
 
+import cylogit as cl
 from cylogit._core import Matrix, Parametrisation, Rows, Solver, survey
+from cylogit.solving.strategy import Strategy
 from support.generate import draw_outcome
 
 
@@ -99,3 +103,43 @@ def test_separation_is_suspected_within_a_cap_on_sweeps(n_rows, cap):
     solver, status = run(independent, (n_rows, 4), strength=1e9)
     assert status in ("diverging", "ill-conditioned")
     assert solver.sweeps <= cap
+
+
+def clustered_words(rng, n_rows, n_columns):
+    """Words, of which every other one nearly always occurs with its neighbour."""
+    X = words(rng, n_rows, n_columns // 2)
+    twins = X.copy()
+    twins.data *= rng.uniform(0.8, 1.2, twins.nnz)
+    return sparse.hstack([X, twins], "csr")
+
+
+def path(X, y):
+    cl.fit_path(X, y, penalties=60)
+
+
+# Whole fits, through every stage and working set. They are given as PROBLEMS are.
+FITS = {
+    "path": (correlated, (200, 2000), path, 335),
+    "clustered lasso": (clustered_words, (3000, 6000), partial(cl.fit, l1=0.1), 820),
+    "separable ridge": (correlated, (300, 500), partial(cl.fit, l2=1e-4), 195),
+    "row space": (correlated, (60, 4000), partial(cl.fit, l2=1e-3), 65),
+    "correlated ridge": (correlated, (6000, 300), partial(cl.fit, l2=1.0), 18),
+}
+
+
+@pytest.mark.parametrize("name", FITS)
+def test_a_wide_fit_keeps_within_a_cap_on_sweeps(monkeypatch, name):
+    columns, shape, fit, cap = FITS[name]
+    sweeps, converges = [], Strategy._converges
+
+    def counted(strategy, solver, gap):
+        has_converged = converges(strategy, solver, gap)
+        sweeps.append(solver.sweeps)
+        return has_converged
+
+    monkeypatch.setattr(Strategy, "_converges", counted)
+    rng = np.random.default_rng(shape)
+    X = columns(rng, *shape)
+    signal = X[:, :200] @ rng.standard_normal(200)
+    fit(X, draw_outcome(rng, 2 * (signal - signal.mean()) / signal.std()))
+    assert 0 < sum(sweeps) <= cap
