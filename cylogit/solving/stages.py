@@ -34,7 +34,11 @@ class Stage(NamedTuple):
 
 def is_path(stages: list[Stage]) -> bool:
     """Whether the stages lie so close that each optimum is near the one before."""
-    return len(stages) > 2 and stages[0].position - stages[-1].position < SHORT_STEP * (len(stages) - 1) and not stages[0].gap
+    return (
+        len(stages) > 2
+        and stages[0].position - stages[-1].position < SHORT_STEP * (len(stages) - 1)
+        and not stages[0].gap
+    )
 
 
 class WarmStart:

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 FIRST_COLUMNS = 50
 FEWEST_LASSO_SWEEPS = 50.0  # that a matrix-free run takes under an L1 term
 SPAN = 0.25  # A working set serves while the logarithm of the penalty falls by this much.
-# A column is taken if its pull is forecast to pass this share of its L1 term: along a path, and not.
+# A column is taken if its pull is forecast to pass this share of its L1 term: on a path, or not.
 NEAR_PULL, FAR_PULL = 0.9, 0.7
 CHECK_SPACING = 4  # Optima wait to be checked until they have cost this many checks.
 MOST_CHECKED = 1 << 22  # values, in the residuals or the gradients of one check

@@ -34,6 +34,7 @@ cdef class Neighbours(Correlations):
     cdef double* scales                 # that took them to it
     cdef double* product
     cdef double* row_changes            # the curvature times the change in log-odds
+    cdef Buffer entry_memory
     cdef bint is_built
 
     cdef int allocate(self, Arena arena, Objective objective) except -1:
@@ -42,7 +43,7 @@ cdef class Neighbours(Correlations):
         self.neighbourhoods = <Neighbourhood*>arena.take(
             self.n_columns * round_up(sizeof(Neighbourhood), 8) // 8)
         self.starts = <Py_ssize_t*>arena.take(self.n_columns + 2)
-        self.entries = <Entry*>arena.take(x.indptr[x.n_rows] - x.indptr[0])
+        self.entry_memory = Buffer()
         self.row_changes = arena.take(x.n_rows)
         self.scales, self.product = arena.take(self.n_columns), arena.take(self.n_columns)
         return 0
@@ -53,6 +54,7 @@ cdef class Neighbours(Correlations):
         cdef Py_ssize_t j, n_entries = x.indptr[x.n_rows] - x.indptr[0]
         cdef Py_ssize_t room = x.n_rows + 2 * self.n_columns + 16
         cdef int threads = team_size(self.objective.space.threads, 20.0 * n_entries)
+        self.entries = <Entry*>self.entry_memory.reserve(n_entries * sizeof(Entry))
         cdef float* scratch = <float*>calloc(threads * room, sizeof(float))
         if scratch == NULL:
             out_of_memory(threads * room * sizeof(float))

@@ -68,7 +68,8 @@ cdef class OrthantwiseNewtonCG(StepRule):
         if not self.objective.is_remote:
             self.objective.cache = arena.take(cache_size(self.objective.sweeper.job.data))
         cdef const Predictors* x = &self.objective.sweeper.job.data.x
-        if (x.indptr != NULL and self.objective.n_equations == 1 and not self.objective.is_remote
+        if (x.indptr != NULL and self.objective.sweeper.job.data.family == BINOMIAL
+                and not self.objective.is_remote
                 and 10 * x.n_scattered < x.indptr[x.n_rows] and x.n_rows < INT32_MAX):
             self.neighbours = Neighbours.__new__(Neighbours)
             self.neighbours.allocate(arena, self.objective)
@@ -79,6 +80,7 @@ cdef class OrthantwiseNewtonCG(StepRule):
         self.caution, self.drift, self.n_products = 0.3, INFINITY, 0
         if self.neighbours is not None:
             self.neighbours.n_linked, self.neighbours.is_built = 0, False
+            clear(self.objective.cache, self.objective.n_predictions())  # for the deleted rows
         self.resume(0)
 
     cdef void resume(self, double change) noexcept nogil:

@@ -266,7 +266,9 @@ def embeddings(rng, n_rows, n_columns, n_classes):
     """Correlated rows of unit length, about a centre for each class."""
     classes = np.arange(n_rows) % n_classes
     X = rng.normal(0, 0.5, (n_classes, n_columns))[classes] + rng.normal(size=(n_rows, n_columns))
-    X = (X / np.arange(1, n_columns + 1) ** 0.5) @ np.linalg.qr(rng.normal(size=(n_columns,) * 2))[0]
+    X = (X / np.arange(1, n_columns + 1) ** 0.5) @ np.linalg.qr(rng.normal(size=(n_columns,) * 2))[
+        0
+    ]
     return X / np.linalg.norm(X, axis=1, keepdims=True), classes
 
 
