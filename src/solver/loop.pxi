@@ -24,7 +24,7 @@ cdef class Loop:
     cdef Py_ssize_t size, max_iter
     cdef readonly Py_ssize_t n_iter
 
-    cdef Status minimise(self) except? RUNNING nogil:
+    cdef Status minimise(self) except RAISED nogil:
         """Fit ever larger subsamples, each from the last one's answer, and then all the rows.
 
         On convergence the optimum is the line's trial point, which has not been evaluated.
@@ -45,7 +45,7 @@ cdef class Loop:
             self.line.propose(1)
         return status
 
-    cdef Status iterate(self, Py_ssize_t stride, Py_ssize_t limit) except? RUNNING nogil:
+    cdef Status iterate(self, Py_ssize_t stride, Py_ssize_t limit) except RAISED nogil:
         """Minimise over the rows of this stride, in at most `limit` iterations."""
         cdef Status status = self.begin(stride)
         self.monitor.begin(stride)
@@ -68,7 +68,7 @@ cdef class Loop:
                 and self.objective.sweeps > 2 + self.max_sweeps / 8)
         return self.objective.sweeps > self.max_sweeps
 
-    cdef Status take_step(self, Py_ssize_t stride, Py_ssize_t steps_left) except? RUNNING nogil:
+    cdef Status take_step(self, Py_ssize_t stride, Py_ssize_t steps_left) except RAISED nogil:
         """Search along the step, move there, and renew the model if that is planned.
 
         The plan comes first, so that the line search's own sweep can sum the next Hessian.
@@ -95,7 +95,7 @@ cdef class Loop:
             clear(self.line.step, self.size)
         return self.refresh(plan, stride) if status == RUNNING else status
 
-    cdef Status begin(self, Py_ssize_t stride) except? RUNNING nogil:
+    cdef Status begin(self, Py_ssize_t stride) except RAISED nogil:
         """Evaluate the current point on a new set of rows, and make a model if one is needed."""
         cdef Point* current = &self.line.current
         cdef Py_ssize_t j, plan = self.planner.plan_first(stride, self.max_iter)
@@ -122,7 +122,7 @@ cdef class Loop:
         self.planner.forget()
         self.monitor.move_per_norm, self.start_loss = 0, NAN
 
-    cdef Status refresh(self, Py_ssize_t plan, Py_ssize_t stride) except? RUNNING nogil:
+    cdef Status refresh(self, Py_ssize_t plan, Py_ssize_t stride) except RAISED nogil:
         """Give the rule the Hessian at the current point, from the rows of stride `plan`.
 
         If that is the loop's own stride, the point's sweep has made it. A Hessian that proves

@@ -151,7 +151,7 @@ cdef class Workspace(Loop):
     cdef inline bint is_interleaved(self) noexcept nogil:
         return self.objective.sweeper.job.request.interleaved
 
-    cdef Status solve(self) except? RUNNING nogil:
+    cdef Status solve(self) except RAISED nogil:
         """Run the loop. If the covariance is wanted, convergence also vouches for that."""
         cdef Status status = self.minimise()
         if status == CONVERGED and self.planner.needs_hessian:
@@ -172,7 +172,7 @@ cdef class Workspace(Loop):
             return &self.objective.information
         return &(<Newton>self.rule).factor
 
-    cdef Status inspect_information(self) except? RUNNING nogil:
+    cdef Status inspect_information(self) except RAISED nogil:
         """Invert the information's factor, and tell whether it needs a closer look.
 
         It does if collinearity inflates a variance too much, or if what a column adds to the
