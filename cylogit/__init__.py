@@ -19,7 +19,7 @@ from cylogit.model import Model
 if TYPE_CHECKING:
     from cylogit.batches import fit_batches
     from cylogit.fitting import fit, fit_formula
-    from cylogit.inference import Fit, evaluate, likelihood_ratio_test
+    from cylogit.inference import Bootstrap, Fit, evaluate, likelihood_ratio_test
     from cylogit.many import GroupFits, fit_groups, scan
     from cylogit.path import PenaltyPath, fit_path
     from cylogit.storage import load
@@ -31,6 +31,7 @@ __version__ = "0.2.0"
 
 __all__ = [
     "AliasedColumnWarning",
+    "Bootstrap",
     "ConvergenceError",
     "CylogitError",
     "Fit",
@@ -70,6 +71,7 @@ _HOMES = {
     "GroupFits": "many",
     "fit_path": "path",
     "PenaltyPath": "path",
+    "Bootstrap": "inference",
     "Fit": "inference",
     "Table": "table",
     "evaluate": "inference",

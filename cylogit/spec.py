@@ -152,7 +152,8 @@ def _read_firth(firth: Any) -> bool | str:
     return firth if isinstance(firth, str) else bool(firth)
 
 
-def _read_progress(progress: Any) -> bool | None:
+def read_progress(progress: Any) -> bool | None:
+    """Whether to show a bar, or None to decide by the terminal and the time taken."""
     check_choice(progress, "progress", (True, False, None))
     return None if progress is None else bool(progress)
 
@@ -175,7 +176,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(["penalty_weights", "bounds", "start"], lambda value: value),
     "max_iter": read_max_iter,
     "threads": read_threads,
-    "progress": _read_progress,
+    "progress": read_progress,
 }
 
 

@@ -6,14 +6,17 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from cylogit.arguments import check_choice
 from cylogit.data import read_offset
 from cylogit.errors import InputError
 from cylogit.families.response import linear_predictors
 from cylogit.inference import brant, comparison, contrasts, diagnostics, effects, ratios
+from cylogit.inference.bootstrap import Bootstrap, Resampling, bootstrap
 from cylogit.inference.estimability import inestimable_rows
 from cylogit.inference.robust import with_sandwich
 from cylogit.inference.state import FitState
 from cylogit.inference.summary import Summary, summarise
+from cylogit.inference.validation import validate
 from cylogit.model.scoring import missing_offset
 
 if TYPE_CHECKING:
@@ -155,6 +158,7 @@ class Fit(FitState):
         method: Literal["wald", "profile"] | None = None,
         per: Mapping[str, float] | None = None,
         terms: Sequence[str] | None = None,
+        unadjusted: bool = False,
     ) -> Table:
         """Tabulate the odds ratio of each column but the intercept and spline bases.
 
@@ -164,6 +168,9 @@ class Fit(FitState):
             As in `conf_int`.
         per : mapping of str to float, optional
             The step of a numeric term: ``{"age": 10}`` gives the ratio for ten units.
+        unadjusted : bool
+            Add each variable's crude results, from a model of it alone on the same rows, as
+            unadjusted, unadjusted_lower, unadjusted_upper and unadjusted_p_value.
 
         Returns
         -------
@@ -174,7 +181,8 @@ class Fit(FitState):
         Raises
         ------
         InputError
-            If `per` or `terms` names something that the model lacks.
+            If `per` or `terms` names something that the model lacks; or for `unadjusted`, if it
+            has no intercept, no rows, or clustered errors.
 
         Examples
         --------
@@ -182,7 +190,9 @@ class Fit(FitState):
         >>> table["odds_ratio"].round(2), table["events"], table["rows"]
         (array([6.]), array([30.]), array([50.]))
         """
-        return ratios.odds_ratios(self, level, self._method(method), per, terms)
+        check_choice(unadjusted, "unadjusted", (True, False))
+        make_fit = Fit.from_estimate if unadjusted else None
+        return ratios.odds_ratios(self, level, self._method(method), per, terms, make_fit)
 
     def contrast(
         self,
@@ -423,6 +433,95 @@ class Fit(FitState):
         array([3.])
         """
         return effects.marginal_effects(self, at, by, scale, variables, level)
+
+    def bootstrap(
+        self,
+        n: int = 1000,
+        *,
+        seed: Any = None,
+        clusters: Any = None,
+        threads: int | None = None,
+        progress: bool | None = None,
+    ) -> Bootstrap:
+        """Fit the same columns, with the same options, to resamples of the rows.
+
+        Parameters
+        ----------
+        n : int
+            The number of resamples.
+        seed : int or numpy.random.Generator, optional
+            The same seed gives the same draws, at any number of threads.
+        clusters : str or array_like, optional
+            Resample whole clusters: the name of a column, or an id for each row. Otherwise a row
+            is drawn with all of its trials, and a frequency counts as that many rows.
+        threads, progress
+            As in `fit`.
+
+        Returns
+        -------
+        Bootstrap
+            With `draws`, `conf_int()`, `std_errors` and `n_failed`.
+
+        Raises
+        ------
+        InputError
+            For weights of no type, a survey's strata, clustered errors without `clusters`, a
+            conditional fit, or rows that are gone or changed.
+
+        Warns
+        -----
+        RuntimeWarning
+            If some resamples could not be fitted.
+
+        Examples
+        --------
+        >>> fit = cl.fit(np.arange(100) % 2, np.arange(100) % 5 < 2)
+        >>> fit.bootstrap(200, seed=1).n_failed
+        0
+        """
+        return bootstrap(Resampling(self, "bootstrap", n, seed, clusters, threads, progress))
+
+    def validate(
+        self,
+        n: int = 200,
+        *,
+        seed: Any = None,
+        clusters: Any = None,
+        threads: int | None = None,
+        progress: bool | None = None,
+    ) -> Table:
+        """Estimate how well the model will do on new rows, by the optimism bootstrap.
+
+        Parameters
+        ----------
+        n, seed, clusters, threads, progress
+            As in `bootstrap`.
+
+        Returns
+        -------
+        Table
+            A row for each measure: auc, brier and calibration_slope. The columns are apparent,
+            training, test, optimism, corrected, n_resamples and n_failed.
+
+        Raises
+        ------
+        InputError
+            If the fit is not binomial, and as `bootstrap` does.
+
+        Examples
+        --------
+        >>> fit = cl.fit(np.arange(100), np.arange(100) % 7 < np.arange(100) / 15)
+        >>> table = fit.validate(seed=1)
+        >>> table["measure"].tolist(), table["n_failed"]
+        (['auc', 'brier', 'calibration_slope'], array([0, 0, 0]))
+        """
+        if self.family != "binomial":
+            raise InputError(
+                f"validate needs a binomial fit, not a {self.family} one. Use evaluate() on rows "
+                "that were held out.",
+                option="family",
+            )
+        return validate(Resampling(self, "validate", n, seed, clusters, threads, progress))
 
     def diagnostics(self) -> Table:
         """Tabulate the residuals and influence of the rows fitted, as R defines them.

@@ -14,6 +14,7 @@ from cylogit.data.columns import listing
 from cylogit.errors import InputError
 from cylogit.inference import notes
 from cylogit.inference.estimability import arbitrary_relations
+from cylogit.inference.unadjusted import crude_results
 from cylogit.table import Table, format_count, labels, repeated
 
 if TYPE_CHECKING:
@@ -22,6 +23,9 @@ if TYPE_CHECKING:
     from cylogit._core import Floats
     from cylogit.data import Factor, Schema, Term
     from cylogit.inference.state import FitState
+    from cylogit.inference.unadjusted import MakeFit
+
+UNADJUSTED = "unadjusted: from a model of that variable alone, on the same rows."
 
 
 def ratio_columns(
@@ -73,9 +77,14 @@ def columns_by_variable(schema: Schema) -> dict[str, list[int]]:
 
 
 def odds_ratios(
-    fit: FitState, level: float, method: str, per: Mapping[str, float] | None, terms: Any
+    fit: FitState,
+    level: float,
+    method: str,
+    per: Mapping[str, float] | None,
+    terms: Any,
+    make_fit: MakeFit | None = None,
 ) -> Table:
-    """The table of Fit.odds_ratios."""
+    """The table of Fit.odds_ratios. Given a way to make fits, it has the unadjusted ratios too."""
     schema, record, layout = fit.schema, fit._record, fit._layout
     n_blocks = len(layout.blocks)
     units = _read_units(schema, {} if per is None else per)
@@ -98,6 +107,12 @@ def odds_ratios(
 
     names = [schema.names[j] for j in shown.tolist()]
     table = ratio_columns(fit, names, log_ratios, bounds, p_values)
+    if make_fit is not None:
+        crude = crude_results(fit, shown, level, method, make_fit)[places]
+        scaled = crude[:, :3] * steps[:, None]
+        columns = ratio_columns(fit, names, scaled[:, 0], scaled[:, 1:], crude[:, 3])
+        table["unadjusted"] = columns["odds_ratio"]
+        table |= {f"unadjusted_{name}": columns[name] for name in ("lower", "upper", "p_value")}
     table["per"] = steps
     counts, count_notes = _count_columns(fit, shown)
     unprinted = {
@@ -108,6 +123,7 @@ def odds_ratios(
     }
     lines = [
         notes.method_note(record, method, level),
+        *([UNADJUSTED] if make_fit else []),
         *notes.class_notes(fit),
         *(f"{name} is per {size:g} units." for name, size in (per or {}).items()),
         *notes.reference_notes(schema),

@@ -3,6 +3,7 @@
 import importlib.util
 import subprocess
 import sys
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -13,7 +14,7 @@ from scipy.special import expit
 import cylogit as cl
 from support.models import FORMULAS, awkward_people, fitted, of_family
 
-IN_CYTHON = """
+IN_CYTHON = """# cython: freethreading_compatible=True
 from cylogit cimport capi
 
 def score(scorer, const double[:, ::1] rows, const double[::1] offsets, double[:, ::1] out):
@@ -32,6 +33,23 @@ def classes(scorer, const double[::1] row, double[:, ::1] out):
     capi.class_log_odds(model, &row[0], 0, &out[0, 0])
     capi.class_probabilities(model, &row[0], 0, &out[1, 0])
     return model.n_equations, model.n_classes
+
+def workspace(n_columns, intercept=True, l2=0):
+    return capi.new_workspace(n_columns, intercept, l2)
+
+def fit(owner, const double[:, ::1] rows, const double[::1] y, double[:, ::1] out,
+        const double[::1] weights, const double[::1] offsets):
+    cdef capi.cylogit_fitter* fitter = capi.fitter_of(owner)
+    cdef const double* own = NULL if weights is None else &weights[0]
+    cdef const double* shifts = NULL if offsets is None else &offsets[0]
+    cdef capi.cylogit_status status
+    assert (rows.shape[1], out.shape[1]) == (fitter.n_columns, fitter.n_params)
+    with nogil:
+        status = capi.fit(fitter, &rows[0, 0], &y[0], rows.shape[0], own, shifts, &out[0, 0],
+                          &out[1, 0])
+    return {capi.CYLOGIT_OK: "ok", capi.CYLOGIT_BAD_INPUT: "bad input",
+            capi.CYLOGIT_ONE_CLASS: "one class", capi.CYLOGIT_NEEDS_DIAGNOSIS: "doubt",
+            capi.CYLOGIT_BUSY: "busy"}[status]
 """
 
 IN_C = """
@@ -48,9 +66,32 @@ static PyObject *score(PyObject *module, PyObject *scorer) {
     return PyFloat_FromDouble(result);
 }
 
-static PyMethodDef methods[] = {{"score", score, METH_O, NULL}, {NULL}};
+static PyObject *fit(PyObject *module, PyObject *unused) {
+    PyObject *workspace = cylogit_new_workspace(1, 1, 0.0);
+    cylogit_fitter *fitter = workspace == NULL ? NULL : cylogit_fitter_of(workspace);
+    double x[] = {0, 0, 0, 1, 1, 1}, y[] = {0, 0, 1, 0, 1, 1}, params[2];
+    cylogit_status status;
+    if (fitter == NULL)
+        return NULL;
+    Py_BEGIN_ALLOW_THREADS
+    status = cylogit_fit(fitter, x, y, 6, NULL, NULL, params, NULL);
+    Py_END_ALLOW_THREADS
+    Py_DECREF(workspace);
+    return Py_BuildValue("idd", status == CYLOGIT_OK, params[0], params[1]);
+}
+
+static PyMethodDef methods[] = {
+    {"score", score, METH_O, NULL}, {"fit", fit, METH_NOARGS, NULL}, {NULL}};
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "in_c", NULL, 0, methods};
-PyMODINIT_FUNC PyInit_in_c(void) { return PyModule_Create(&definition); }
+
+PyMODINIT_FUNC PyInit_in_c(void) {
+    PyObject *module = PyModule_Create(&definition);
+#ifdef Py_GIL_DISABLED
+    if (module != NULL)
+        PyUnstable_Module_SetGIL(module, Py_MOD_GIL_NOT_USED);
+#endif
+    return module;
+}
 """
 
 SETUP = """
@@ -81,8 +122,9 @@ def built(tmp_path_factory):
         module = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(module)
         functions[name] = module.score
+        functions[f"fit_{name}"] = module.fit
         if name == "in_cython":
-            functions["classes"] = module.classes
+            functions.update(classes=module.classes, workspace=module.workspace)
     return functions
 
 
@@ -135,3 +177,76 @@ def test_refusals(built):
         built["in_c"](cl.Model([1, 2]))
     with pytest.raises(cl.InputError, match=r"'np.cbrt\(x\)' cannot be expressed in the C API"):
         built["in_c"](fitted("z + np.cbrt(x)").scorer())
+
+
+def fit_in_cython(built, workspace, X, y, weights=None, offset=None, intercept=True):
+    out = np.zeros((2, X.shape[1] + intercept))
+    return built["fit_in_cython"](workspace, X, y * 1.0, out, weights, offset), out
+
+
+def test_a_fit_in_plain_c(built):
+    assert_allclose(built["fit_in_c"](), [1, -np.log(2), np.log(4)], rtol=1e-10)
+
+
+@pytest.mark.parametrize(("intercept", "l2"), [(True, 0), (False, 0), (True, 2.5)])
+def test_threads_fit_at_once_as_fit_does(built, rng, intercept, l2):
+    problems = []
+    for k, n in enumerate(rng.integers(60, 3000, 48)):
+        X = rng.normal(50 * intercept, 3, (n, 4))
+        weights = 100.0 * rng.integers(0, 4, n) if k % 2 else None
+        problems.append((X, rng.random(n) < 0.3, weights, rng.normal(size=n) if k % 3 else None))
+
+    def fit_share(first):
+        workspace = built["workspace"](4, intercept, l2)
+        return [fit_in_cython(built, workspace, *p, intercept) for p in problems[first::4]]
+
+    with ThreadPoolExecutor(4) as pool:
+        shares = list(pool.map(fit_share, range(4)))
+    for k, (X, y, weights, offset) in enumerate(problems):
+        status, (params, errors) = shares[k % 4][k // 4]
+        options = {"weights": weights, "offset": offset, "intercept": intercept, "l2": l2}
+        fit = cl.fit(X, y, weight_type="frequency", **options)
+        assert status == "ok"
+        assert_allclose(params, fit.params, rtol=1e-9)
+        assert_allclose(errors, np.nan if l2 else fit.std_errors, rtol=1e-9)
+
+
+def test_a_fit_succeeds_only_where_fit_has_nothing_to_diagnose(built, rng):
+    workspace, statuses = built["workspace"](3), []
+    for k in range(150):
+        n = rng.integers(3, 30)
+        X = rng.integers(0, 3, (n, 3)) * 10.0 ** rng.integers(-3, 4, 3) + 1e4 * (k % 2)
+        if k % 3 == 0:
+            X[:, 2] = X[:, 0] / 3 + X[:, 1] + 10.0 ** -rng.integers(2, 20) * rng.normal(size=n)
+        y = rng.random(n) < 0.4
+        status, out = fit_in_cython(built, workspace, X, y)
+        statuses.append(status)
+        if status == "ok":
+            with warnings.catch_warnings(action="error"):
+                assert_allclose(out[0], cl.fit(X, y).params, rtol=1e-7, atol=1e-9)
+        else:
+            assert np.isnan(out).all()
+    assert min(statuses.count("ok"), statuses.count("doubt")) > 30
+
+
+def test_bad_rows_get_a_status_unless_they_have_no_weight(built, rng):
+    workspace = built["workspace"](2)
+    for place, value in [(0, np.nan), (0, np.inf), (1, 2), (1, np.nan), (2, -1), (3, np.inf)]:
+        given = [rng.normal(size=(50, 2)), np.arange(50.0) % 2, np.ones(50), np.zeros(50)]
+        given[place][7] = value
+        assert fit_in_cython(built, workspace, *given)[0] == "bad input"
+        given[2][7] = 0
+        assert fit_in_cython(built, workspace, *given)[0] == "ok"
+    assert fit_in_cython(built, workspace, np.ones((9, 2)), np.ones(9))[0] == "one class"
+    with pytest.raises(TypeError, match="new_workspace"):
+        fit_in_cython(built, cl.Model([1]).scorer(), np.ones((9, 2)), np.ones(9))
+    with pytest.raises(ValueError, match="coefficients"):
+        built["workspace"](-1)
+
+
+def test_threads_that_share_a_fitter_get_the_answer_or_are_told_it_is_busy(built, rng):
+    workspace, X, y = built["workspace"](3), rng.normal(size=(20_000, 3)), rng.random(20_000) < 0.5
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(lambda _: fit_in_cython(built, workspace, X, y), range(40)))
+    for status, out in found:
+        assert_allclose(out[0], {"ok": cl.fit(X, y).params, "busy": np.nan}[status], rtol=1e-9)
