@@ -19,6 +19,7 @@ from cylogit.inference.distributions import critical_value
 from cylogit.progress import Progress
 from cylogit.solving.estimation import estimate, pose
 from cylogit.solving.parallel import is_routine, on_one_thread, run_many
+from cylogit.solving.problem import Problem
 from cylogit.spec import read_progress
 from cylogit.table import Table, labels
 
@@ -216,15 +217,12 @@ class Resampling:
         outcome.weights = self.resampler.weights(number)
         outcome.keep = outcome.weights > 0
         sample = Sample(self.sample.design, outcome, self.sample.intercept)
-        if not pose(sample, self.spec._replace(**_UNSHAPED)).frame.totals[FIRST_CLASS:].all():
+        if not Problem(sample, self.spec).frame.totals[FIRST_CLASS:].all():
             raise InputError(f"the resample lacks a class of {outcome.name}.", column=outcome.name)
         result = estimate(sample, self.spec, warns=False)
         if result.has_aliased and (lost := np.flatnonzero(result.aliased != fit.aliased)).size:
             raise InputError(f"the resample cannot tell {listing([fit.names[j] for j in lost])}.")
         return fit._family.join(*result.coefficients(), *fit._form)
-
-
-_UNSHAPED: dict[str, Any] = {"standardize": False, "penalty_weights": None, "bounds": None}
 
 
 def _refuse_unsupported(fit: FitState, what: str, clusters: Any) -> None:

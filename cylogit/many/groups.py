@@ -112,6 +112,7 @@ def _shares_one_design(data: GroupedData, problem: Problem) -> bool:
         and not (sample.has_learned or problem.firth or spec.start is not None)
         and not (spec.standardize or sample.outcome.weight_type == "sampling")
         and sample.rows.matrix.sparse is None
+        and not problem.source.rows.n_extra
     )
 
 

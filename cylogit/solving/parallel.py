@@ -48,4 +48,4 @@ def is_routine(problem: Problem) -> bool:
     if problem.l1 or problem.l2:
         has_ties = not problem.l2 and not source.schema.is_plain
         return family.is_binary and problem.size <= SMALL_SIZE and not has_ties
-    return family.name in ("binomial", "multinomial") and problem.size <= WIDEST_ON_ONE_THREAD
+    return source.rows.strata is None and problem.size <= WIDEST_ON_ONE_THREAD

@@ -33,7 +33,6 @@ cdef void gather(const Column* column, const Py_ssize_t* rows, Py_ssize_t n,
     cdef const char* data = piece.data
     cdef char* values = <char*>out.data
     cdef Py_ssize_t i, stride = piece.stride
-    cdef double value = 0
     cdef bint is_plain = column.n_pieces == 1 and piece.mask == NULL and piece.validity == NULL
     out.stop, out.kind = n, piece.kind
     if is_plain and piece.kind in (FLOAT64, INT64, UINT64):
@@ -51,12 +50,11 @@ cdef void gather(const Column* column, const Py_ssize_t* rows, Py_ssize_t n,
     elif piece.kind == FLOAT32:
         out.stride = 4
         for i in range(n):
-            kernels.read_column(column, rows[i], 1, 0, &value)
-            (<float*>values)[i] = <float>value
+            (<float*>values)[i] = <float>value_at(column, rows[i])
     else:
         out.stride, out.kind = 8, FLOAT64
         for i in range(n):
-            kernels.read_column(column, rows[i], 1, 0, <double*>values + i)
+            (<double*>values)[i] = value_at(column, rows[i])
 
 
 @cython.final

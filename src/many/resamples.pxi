@@ -29,9 +29,7 @@ cdef class Resampler:
         cdef double scale = self.n_units / 9007199254740992.0  # from 53 bits to a unit
         cdef Py_ssize_t i
         if self.draw is not None:
-            with gil:
-                drawn = self.draw(number)
-                copy(counts, doubles_in(drawn, self.n_units), self.n_units)
+            self.call_back(number, counts)
         else:
             clear(counts, self.n_units)
             for i in range(self.n_units):
@@ -40,6 +38,11 @@ cdef class Resampler:
                            self.n_units - 1)] += 1
         for i in range(self.n_rows):
             weights[i] = self.base[i] * counts[self.units[i]]
+        return 0
+
+    cdef int call_back(self, Py_ssize_t number, double* counts) except -1 with gil:
+        drawn = self.draw(number)
+        copy(counts, doubles_in(drawn, self.n_units), self.n_units)
         return 0
 
     def weights(self, Py_ssize_t number):

@@ -4,11 +4,18 @@ cdef enum:
     PROBES = 15  # rows whose median centres a column
 
 
-cdef inline bint is_zero_at(const Column* column, Py_ssize_t row) noexcept nogil:
-    cdef double value = 1
-    if column.n_pieces:
+cdef inline double value_at(const Column* column, Py_ssize_t row) noexcept nogil:
+    cdef const Piece* piece = column.pieces
+    cdef double value = 0
+    if column.n_pieces == 1 and piece.kind == FLOAT64 and not (piece.mask or piece.validity):
+        memcpy(&value, piece.data + row * piece.stride, sizeof(double))
+    else:
         kernels.read_column(column, row, 1, 0, &value)
-    return value == 0
+    return value
+
+
+cdef inline bint is_zero_at(const Column* column, Py_ssize_t row) noexcept nogil:
+    return column.n_pieces and value_at(column, row) == 0
 
 
 cdef inline bint is_deleted(const Data* data, Py_ssize_t row) noexcept nogil:
@@ -22,8 +29,9 @@ cdef void find_centre(const Data* data, double* centre) noexcept nogil:
     A median is one of the column's values, so that a constant or a rare dummy centres exactly.
     """
     cdef Py_ssize_t[PROBES] probes
-    cdef double[PROBES] values
-    cdef Py_ssize_t i, j, k, rank, row = 0, count = 0, n = data.x.n_rows
+    cdef double[PROBES] least
+    cdef double value
+    cdef Py_ssize_t i, j, k, row = 0, count = 0, n = data.x.n_rows
     cdef Piece spare
     cdef Column column
     for i in range(PROBES):
@@ -36,15 +44,13 @@ cdef void find_centre(const Data* data, double* centre) noexcept nogil:
             row += 1
     for j in range(data.x.n_dense):
         column = dense_column(&data.x, j, &spare)
-        for i in range(count):
-            kernels.read_column(&column, probes[i], 1, 0, values + i)
-        centre[j] = -INFINITY if count else 0
-        for i in range(count):  # the median is the largest value with at most half below it
-            rank = 0
-            for k in range(count):
-                rank += values[k] < values[i]
-            if rank <= count // 2:
-                centre[j] = max(values[i], centre[j])
+        for k in range(PROBES // 2 + 1):
+            least[k] = INFINITY
+        for i in range(count):  # an insertion sort with no branches, of the lower half
+            value = value_at(&column, probes[i])
+            for k in range(PROBES // 2 + 1):
+                least[k], value = min(least[k], value), max(value, least[k])
+        centre[j] = least[count // 2] if count else 0
 
 
 cdef double weight_scale_for(const double* totals) noexcept nogil:

@@ -80,6 +80,7 @@ def assert_as_alone(fits, keys, fit_alone):
         ("y ~ x", {"weights": "w", "weight_type": "sampling"}),
         ("y ~ z", {"weights": "w", "l2": 1.0}),
         ("three ~ x", {"trials": 2}),
+        ("three ~ x + kind", {"family": "ordinal"}),
         ("three ~ x + kind", {"family": "multinomial"}),
         ("three ~ x", {"family": "multinomial", "l2": 1.0}),
     ],

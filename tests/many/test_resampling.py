@@ -43,6 +43,7 @@ def copies(table, weights):
         (FORMULA, {"l1": 1.0, "l2": 1.0, "standardize": True}),
         ("low ~ age + lwt", {"bounds": {"age": (-0.05, 0)}}),
         ("race ~ age + smoke", {"family": "multinomial"}),
+        ("w ~ age + C(race)", {"family": "ordinal"}),
         ("race ~ age + smoke", {"family": "multinomial", "l2": 1.0}),
     ],
 )
@@ -170,6 +171,7 @@ def test_what_cannot_be_resampled_is_refused_by_name(births):
         ("low", {"firth": True}, None),
         ("low", {"weights": "lwt", "weight_type": "sampling"}, None),
         ("w", {"family": "multinomial"}, None),
+        ("w", {"family": "ordinal"}, None),
     ],
 )
 def test_crude_ratios_are_those_of_each_variable_alone(births, outcome, options, method):
