@@ -313,7 +313,7 @@ def _format_ratio(value: float) -> str:
 def _format(name: str, values: NDArray[Any]) -> list[str]:
     if values.dtype.kind != "f":
         return ["" if value is None else _printable(str(value)) for value in values.tolist()]
-    if name == "p_value":
+    if name.endswith("p_value"):
         return list(map(format_p_value, values.tolist()))
     if name in ("events", "rows", "per"):
         return ["" if math.isnan(value) else format_count(value) for value in values.tolist()]

@@ -501,7 +501,7 @@ class Fit(FitState):
         -------
         Table
             A row for each measure: auc, brier and calibration_slope. The columns are apparent,
-            training, test, optimism, corrected, n_resamples and n_failed.
+            training, test, optimism, corrected, n (the resamples used) and n_failed.
 
         Raises
         ------

@@ -43,7 +43,7 @@ def validate(resampling: Resampling) -> Table:
         notes.append("A model whose scores separate the outcomes, or all tie, has no slope.")
     columns = {"measure": labels(MEASURES), "apparent": apparent, "training": training}
     columns |= {"test": test, "optimism": training - test, "corrected": apparent - training + test}
-    return Table(columns | {"n_resamples": counts, "n_failed": n - counts}, notes)
+    return Table(columns | {"n": counts, "n_failed": n - counts}, notes)
 
 
 def _measure(resampling: Resampling, params: Floats, bar: Progress) -> Floats:

@@ -49,7 +49,7 @@ cdef void find_centre(const Data* data, double* centre) noexcept nogil:
         for i in range(count):  # an insertion sort with no branches, of the lower half
             value = value_at(&column, probes[i])
             for k in range(PROBES // 2 + 1):
-                least[k], value = min(least[k], value), max(value, least[k])
+                least[k], value = min(least[k], value), max(least[k], value)
         centre[j] = least[count // 2] if count else 0
 
 
