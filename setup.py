@@ -116,6 +116,7 @@ setup(
             "cdivision": True,
             "initializedcheck": False,
             "auto_pickle": False,
+            "freethreading_compatible": True,
         },
     ),
 )

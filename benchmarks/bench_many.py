@@ -35,7 +35,9 @@ def test_groups(race, order):
     def loop(tol):
         rows = np.argsort(by.astype(np.int16), kind="stable") if order == "shuffled" else None
         columns, outcome = (design, y) if rows is None else (design.take(rows, axis=0), y[rows])
-        groups = zip(columns.reshape(N_GROUPS, N_ROWS, -1), outcome.reshape(-1, N_ROWS), strict=True)
+        groups = zip(
+            columns.reshape(N_GROUPS, N_ROWS, -1), outcome.reshape(-1, N_ROWS), strict=True
+        )
         return [fastlr.fastlr(*group, tol=tol).coefficients for group in groups]
 
     checks = {

@@ -7,7 +7,8 @@ from cylogit.inference.fit import Fit
 from cylogit.inference.summary import Summary
 from cylogit.table import Table
 
-__all__ = ["Bootstrap", 
+__all__ = [
+    "Bootstrap",
     "Evaluation",
     "Fit",
     "LikelihoodRatioTest",

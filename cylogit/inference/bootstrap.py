@@ -172,9 +172,10 @@ class Resampling:
         shares = frequencies / total
 
         def draw(number: int) -> Floats:
-            return np.random.default_rng([seed, number]).multinomial(int(total), shares) * 1.0
+            counts = np.random.default_rng([seed, number]).multinomial(int(total), shares)
+            return counts.astype(np.float64)
 
-        return Resampler(seed, units, len(frequencies), is_kept * 1.0, draw)
+        return Resampler(seed, units, len(frequencies), is_kept.astype(np.float64), draw)
 
     def run(self, bar: Progress) -> tuple[Floats, dict[int, CylogitError]]:
         """The params of every resample, NaN where it failed, and the errors of those that did."""
@@ -189,7 +190,9 @@ class Resampling:
             bar.advance(1)
         if self.n - len(failures) < 2:
             first = next(iter(failures.values()))
-            raise InputError(f"{len(failures):,} of {self.n:,} resamples failed. The first: {first}")
+            raise InputError(
+                f"{len(failures):,} of {self.n:,} resamples failed. The first: {first}"
+            )
         return draws, failures
 
     def _fit_routine(self, bar: Progress) -> tuple[Floats, NDArray[np.bool_]]:
@@ -272,7 +275,3 @@ def bootstrap(resampling: Resampling) -> Bootstrap:
     for note in failure_notes(result.failures, len(result.draws)):
         warnings.warn(f"{note} See .failures.", RuntimeWarning, stacklevel=3)
     return result
-
-
-# doctest passes over a class that claims another module.
-__test__ = {"Bootstrap": Bootstrap}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from contextlib import suppress
 from functools import partial
+from threading import Lock
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -32,6 +33,8 @@ if TYPE_CHECKING:
     from cylogit.solving import Estimate
 
     Positions = NDArray[np.intp] | None
+
+_RECORDS = Lock()  # Threads that share a fit must not lose what another has just remembered.
 
 
 class FitState(Model):
@@ -75,11 +78,15 @@ class FitState(Model):
     def _record(self) -> Record:
         if self._known is None:
             sample, estimate = self._require_data("this")
-            self._known = Record.of(estimate, sample.outcome, sample.intercept)
+            record = Record.of(estimate, sample.outcome, sample.intercept)
+            with _RECORDS:
+                self._known = self._known or record
         return self._known
 
     def _remember(self, **fields: Any) -> None:
-        self._known = self._record._replace(**fields)
+        record = self._record
+        with _RECORDS:
+            self._known = (self._known or record)._replace(**fields)
 
     @property
     def _family(self) -> Family:
@@ -133,7 +140,9 @@ class FitState(Model):
         record.require_inference("standard errors")
         if record.root is None:
             rows = self._rows("a sandwich covariance")
-            self._known = record = with_sandwich(record, rows, record.covariance_type)
+            before, record = record, with_sandwich(record, rows, record.covariance_type)
+            fields = zip(Record._fields, record, before, strict=True)
+            self._remember(**{name: new for name, new, old in fields if new is not old})
         assert record.root is not None
         return Wald(record.root, record.overlap, record.df)
 

@@ -52,16 +52,16 @@ def crude_results(
             columns.append(positions[chosen])
 
     results = np.full((len(fit.params), 4), np.nan)
-    for sample, own, found in zip(samples, columns, _estimate_each(samples, spec), strict=True):
+    for sample, stored, found in zip(samples, columns, _estimate_each(samples, spec), strict=True):
         if found is None:
             continue
         crude = make_fit(sample, found)
         if kind != "model":
             crude._known = with_sandwich(crude._record, crude._rows("unadjusted"), kind)
-        places = crude._layout.positions(np.arange(len(own)))
+        places = crude._layout.positions(np.arange(len(stored)))
         bounds, p_values = crude._bounds(level, method, places), crude._p_values(method, places)
         table = np.column_stack([np.where(crude.aliased, np.nan, crude.params), bounds, p_values])
-        results[fit._layout.positions(own)] = table[places]
+        results[fit._layout.positions(stored)] = table[places]
     return results
 
 

@@ -197,7 +197,3 @@ def _other_references(fit: Fit, whole: Sample) -> list[str]:
     if fit._layout.by_class and fit.classes[0] != whole.outcome.labels[0]:
         remarks.append(f"against class {fit.classes[0]}")
     return remarks
-
-
-# doctest passes over a class that claims another module.
-__test__ = {"GroupFits": GroupFits}

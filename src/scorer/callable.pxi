@@ -9,6 +9,16 @@ cdef extern from "Python.h":
     Py_ssize_t PyVectorcall_NARGS(size_t flags)
     object PyObject_Vectorcall(object function, PyObject** arguments, size_t flags, PyObject* names)
 
+cdef extern from *:
+    """
+    #ifdef Py_GIL_DISABLED
+    #define HAS_GIL 0
+    #else
+    #define HAS_GIL 1
+    #endif
+    """
+    bint HAS_GIL
+
 cdef object float32 = np.float32, numpy_text = np.str_
 cdef frozenset numpy_whole = frozenset([np.dtype(code).type for code in "?bBhHiIlLqQ"])
 
@@ -179,7 +189,10 @@ cdef class Scorer:
         self.reader.require_probability()
         if self.closure is None:
             # A twin, since a cycle with this scorer would hold the slot until a collection.
-            self.closure = function_of(Scorer(self.reader))
+            closure = function_of(Scorer(self.reader))
+            with cython.critical_section(self):
+                if self.closure is None:
+                    self.closure = closure
         return self.closure
 
     @property
@@ -205,7 +218,10 @@ cdef class Scorer:
         cdef PyObject* value
         cdef Py_ssize_t j
         if self.keys is None:
-            self.keys = self.reader.keys()
+            keys = self.reader.keys()
+            with cython.critical_section(self):
+                if self.keys is None:
+                    self.keys = keys
         for j in range(self.program.model.n_variables):
             value = PyDict_GetItemWithError(source, self.keys[j])
             if value == NULL or not self.read_value(j, <object>value, row):
@@ -250,6 +266,8 @@ cdef class Scorer:
         # Not subclasses: a masked array or a named tuple means more than its values in order.
         if type(source) is cnp.ndarray:
             return self.read_array(<cnp.ndarray>source, row)
+        if not HAS_GIL and (type(source) is dict or type(source) is list):
+            source = source.copy()  # so that no other thread can free the values being read
         if type(source) is dict:
             return self.read_dict(<dict>source, row)
         return (type(source) is list or type(source) is tuple) and self.read_sequence(source, row)
