@@ -461,3 +461,12 @@ class CandidateFitter(Worker):
         ties: Floats,
         results: Floats,
     ) -> None: ...
+
+class CallWorker(Worker):
+    """Item k is `function(k)`, whose solvers should have `tick` as theirs."""
+
+    function: Callable[[int], object] | None
+    def tick(self) -> None: ...
+
+def working_columns(rows: Rows, frame: Parametrisation) -> Floats:
+    """The frame's working columns at these rows, as a dense array."""

@@ -9,20 +9,22 @@ from __future__ import annotations
 import math
 from contextlib import suppress
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from cylogit.errors import ConvergenceError
 from cylogit.inference.distributions import chi_square_p_value
+from cylogit.progress import Progress
 from cylogit.solving.constrained import Constrained, Held
 from cylogit.solving.firth_multistart import Landscape, landscape
+from cylogit.solving.reruns import Reruns, map_runs
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator, Sequence
+    from collections.abc import Callable, Iterator, Sequence
 
     from cylogit._core import Floats
-    from cylogit.solving import Estimate
+    from cylogit.solving import Estimate, Problem
 
 _TOLERANCE = 1e-9  # Of a bound, in standard errors.
 _NEAR = 1e-2  # to a bound, in standard errors
@@ -35,34 +37,57 @@ class Profiler:
 
     def __init__(self, estimate: Estimate) -> None:
         self._estimate = estimate
+        self._known: dict[tuple[object, int], Any] = {}  # results, or the errors in their place
 
     def bounds(self, z: float, columns: Sequence[int] | None = None) -> Floats:
         """The interval of each coefficient, for the normal quantile z; NaN if not in `columns`."""
         bounds = np.full((len(self._estimate.params), 2), np.nan)
-        for j in self._estimated(columns):
-            profile = _Profile(self._estimate, [j], self._is_rugged)
-            bounds[j] = profile.bound(-1, z), profile.bound(1, z)
-        return bounds
+        return self._fill(bounds, z, columns, lambda own: (own.bound(-1, z), own.bound(1, z)))
 
     def p_values(self, columns: Sequence[int] | None = None) -> Floats:
         """The likelihood-ratio test that each coefficient is 0; NaN if not in `columns`."""
-        p_values = np.full(len(self._estimate.params), np.nan)
-        for j in self._estimated(columns):
-            p_values[j] = chi_square_p_value(self.statistic([j]), 1)
-        return p_values
+        statistics = np.full(len(self._estimate.params), np.nan)
+        self._fill(statistics, "test", columns, _Profile.statistic)
+        return np.array([chi_square_p_value(statistic, 1) for statistic in statistics])
 
     def statistic(self, columns: Sequence[int]) -> float:
         """Twice the rise in the objective with these estimated coefficients held at 0."""
-        return _Profile(self._estimate, columns, self._is_rugged).statistic()
+        estimate = self._estimate
+        return _Profile(estimate, columns, estimate.problem, *self._shared).statistic()
 
-    def _estimated(self, columns: Sequence[int] | None) -> list[int]:
-        aliased = self._estimate.aliased
-        return [j for j in (range(len(aliased)) if columns is None else columns) if not aliased[j]]
+    def _fill(
+        self,
+        out: Floats,
+        key: object,
+        columns: Sequence[int] | None,
+        find: Callable[[_Profile], Any],
+    ) -> Floats:
+        """Profile these coefficients in parallel. One that fails does not lose the others' work."""
+        estimate, aliased = self._estimate, self._estimate.aliased
+        wanted = [j for j in (range(len(out)) if columns is None else columns) if not aliased[j]]
+        shared = self._shared
+
+        def profile(problem: Problem, j: int) -> None:
+            try:
+                self._known[key, j] = find(_Profile(estimate, [j], problem, *shared))
+            except ConvergenceError as error:
+                self._known[key, j] = error
+
+        unknown = [j for j in wanted if (key, j) not in self._known]
+        show = False if estimate.problem.spec.progress is False else None
+        with Progress("profiling", show, len(unknown)) as bar:
+            map_runs(estimate.problem, profile, unknown, bar.advance)
+        for j in wanted:
+            if isinstance(result := self._known[key, j], ConvergenceError):
+                raise result
+            out[j] = result
+        return out
 
     @cached_property
-    def _is_rugged(self) -> bool:
-        estimate = self._estimate
-        return landscape(estimate.problem, estimate.solver, estimate.params) is not Landscape.CONVEX
+    def _shared(self) -> tuple[Reruns, bool]:
+        problem, solver = self._estimate.problem, self._estimate.solver
+        is_rugged = landscape(problem, solver.frame, solver) is not Landscape.CONVEX
+        return Reruns(problem, solver.frame), is_rugged
 
 
 class _Profile:
@@ -71,11 +96,18 @@ class _Profile:
     `is_rugged` says that Firth's objective may have several peaks.
     """
 
-    def __init__(self, estimate: Estimate, columns: Sequence[int], is_rugged: bool) -> None:
+    def __init__(
+        self,
+        estimate: Estimate,
+        columns: Sequence[int],
+        problem: Problem,
+        reruns: Reruns,
+        is_rugged: bool,
+    ) -> None:
         assert estimate.root is not None
         self._estimate, self._is_rugged = estimate, is_rugged
         self._columns = np.array(columns, np.intp)
-        self._constrained = Constrained(estimate, self._columns)
+        self._constrained = Constrained(estimate, self._columns, problem, reruns)
         self._params = estimate.params
         self._centre = float(self._params[columns[0]])
         self._std_error = float(np.linalg.norm(estimate.root[columns[0]]))

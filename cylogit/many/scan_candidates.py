@@ -39,10 +39,10 @@ class Block(NamedTuple):
     centres: Floats
     missing_code: float
 
-    def values(self, j: int | np.integer) -> Floats:
+    def values(self, j: int | np.intp) -> Floats:
         """Candidate j as it was given, with NaN where it is missing."""
         dense = self.matrix.dense
-        values = as_floats(dense[:, j] if isinstance(dense, np.ndarray) else dense[j], "")
+        values = as_floats(dense[:, j] if isinstance(dense, np.ndarray) else dense[int(j)], "")
         return np.where(values == self.missing_code, np.nan, values)
 
 

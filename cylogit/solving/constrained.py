@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from copy import copy
-from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -13,18 +12,19 @@ from cylogit.solving.basis import Basis
 from cylogit.solving.failure import no_convergence
 from cylogit.solving.firth_multistart import (
     LEAST_GAIN,
-    SCOUTING_TOLERANCE,
     Landscape,
     landscape,
     scattered_moves,
     volume,
 )
+from cylogit.solving.reruns import Reruns
 from cylogit.solving.solve import solve_with_care
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from cylogit._core import Floats, Parametrisation, Solver
+    from cylogit.solving.problem import Problem
     from cylogit.solving.result import Estimate
 
 MOST_DRIFT = 1e-9  # Of a held coefficient, by the rounding of a long descent, in standard errors.
@@ -35,13 +35,14 @@ LEAST_MAX_ITER = 100  # A fit's own limit may be lower, since it may have had a 
 class Held(NamedTuple):
     """The optimum with some coefficients held, the objective's slope along the first, and the run.
 
-    Objectives are comparable with the estimate's.
+    Objectives are comparable with the estimate's. The run's `coef` is in `frame`.
     """
 
     objective: float
     slope: float
     params: Floats
     solver: Solver
+    frame: Parametrisation
 
 
 class _Chart(NamedTuple):
@@ -51,23 +52,39 @@ class _Chart(NamedTuple):
     makes an objective here comparable with the estimate's.
     """
 
-    frame: Parametrisation
+    reruns: Reruns
     steering: dict[str, Any]
     constraints: Floats
     pull: Floats
     shift: float = 0.0
 
+    @property
+    def options(self) -> dict[str, Any]:
+        """Those of a solver that holds the coefficients."""
+        return {"constraints": self.constraints, "detect_divergence": False, **self.steering}
+
+    def to_working(self, problem: Problem, params: Floats) -> Floats:
+        """These params in the chart's coordinates."""
+        return problem.to_working(params, self.reruns.frame, self.steering["fixed_at_zero"])
+
+    def onto(self, values: Floats | float, working: Floats) -> Floats:
+        """A working point, pulled until the held coefficients have these values."""
+        return working + self.pull @ (values - self.constraints @ working)
+
 
 class Constrained:
     """Solves an unpenalised estimate's problem again with these coefficients held.
 
-    Firth's penalty stays the full model's.
+    Firth's penalty stays the full model's. `problem` is the estimate's, or a thread's copy of it,
+    and `reruns` are for the estimate's frame.
     """
 
-    def __init__(self, estimate: Estimate, columns: NDArray[np.intp]) -> None:
+    def __init__(
+        self, estimate: Estimate, columns: NDArray[np.intp], problem: Problem, reruns: Reruns
+    ) -> None:
         assert estimate.root is not None
         self._estimate, self._columns, self._root = estimate, columns, estimate.root
-        self._problem = copy(estimate.problem)
+        self._problem = copy(problem)
         self._problem.max_iter = max(self._problem.max_iter, LEAST_MAX_ITER)
         solver = estimate.solver
         # To the second order, this pull is the cheapest way to change the coefficients.
@@ -75,7 +92,7 @@ class Constrained:
         directions = self._root[columns] / self._std_errors[:, None]
         self._whitened = directions.T if len(columns) == 1 else np.linalg.pinv(directions, 0.0)
         self._own = _Chart(
-            solver.frame,
+            reruns,
             {"fixed_at_zero": solver.fixed_at_zero, "hessian": solver.hessian},
             self._constraints(solver.frame, len(solver.coef)),
             estimate.working_root @ self._whitened / self._std_errors,
@@ -89,24 +106,33 @@ class Constrained:
                 held, status = self._descend_rebased(values, held, status)
             if status == "converged":
                 return held
-        raise no_convergence(self._problem, held.solver, status)
+        error = no_convergence(self._problem, held.solver, status)
+        error.last_params = held.params
+        raise error
 
     def higher_peak(
         self, values: Floats | float, held: Held, more_starts: Iterable[Floats] = ()
     ) -> Held | None:
         """The best optimum of Firth's objective that scattered starts reach, if it beats `held`."""
-        columns = self._columns
-        if landscape(self._problem, held.solver, held.params, columns) is not Landscape.RUGGED:
+        problem, own = self._problem, self._own
+        shape = landscape(problem, held.frame, held.solver, self._columns)
+        if shape is not Landscape.RUGGED:
             return None
         # `held` may lie a last step away from the values, so it is carried there along its slope.
-        gap = (values - held.params[columns])[0]
+        gap = (values - held.params[self._columns])[0]
         best, to_beat = None, held.objective + held.slope * gap - LEAST_GAIN
-        moves = scattered_moves(self._root.shape[1]) @ self._root.T
-        for start in chain(self._estimate.params + moves, more_starts):
-            scout, _ = self._descend(self._own, values, start, False, SCOUTING_TOLERANCE)
-            if not scout.objective < to_beat:
+        moves = scattered_moves(self._root.shape[1]) @ self._estimate.working_root.T
+        starts = [
+            *(self._estimate.solver.coef + moves),
+            *(own.to_working(problem, p) for p in more_starts),
+        ]
+        peak = held.solver if held.frame is own.reruns.frame else None
+        for scout in own.reruns.scout(
+            problem, [own.onto(values, start) for start in starts], peak, **own.options
+        ):
+            if not scout.objective_value / problem.unit < to_beat:
                 continue
-            found, status = self._descend(self._own, values, scout.params, False)
+            found, status = self._descend(own, values, own.reruns.frame.to_user(scout.coef), False)
             if status != "converged":
                 found, status = self._descend_rebased(values, found, status)
             if status == "converged" and found.objective < to_beat:
@@ -136,34 +162,26 @@ class Constrained:
         return np.ascontiguousarray(frame.to_user(np.eye(size)).T[self._columns])
 
     def _descend(
-        self,
-        chart: _Chart,
-        values: Floats | float,
-        start: Floats,
-        exact_newton: bool,
-        tolerance: float = 0,
+        self, chart: _Chart, values: Floats | float, start: Floats, exact_newton: bool
     ) -> tuple[Held, str]:
-        problem, constraints = self._problem, chart.constraints
-        working = problem.to_working(start, chart.frame, chart.steering["fixed_at_zero"])
+        problem, constraints, frame = self._problem, chart.constraints, chart.reruns.frame
+        working = chart.to_working(problem, start)
         for _ in range(2):
-            solver = problem.solver(
-                chart.frame,
-                working + chart.pull @ (values - constraints @ working),
-                constraints=constraints,
-                covariance=False,
-                detect_divergence=False,
+            solver = chart.reruns.solver(
+                problem,
+                chart.onto(values, working),
                 exact_newton=exact_newton,
-                tolerance=tolerance,
-                **chart.steering,
+                tolerance=0,
+                **chart.options,
             )
             status, working = solver.run(), solver.coef
             if (np.abs(constraints @ working - values) <= MOST_DRIFT * self._std_errors).all():
                 break
-        params = solver.params
+        params = frame.to_user(working)
         params[self._columns] = values
         slope = float(solver.last_sweep[3] @ chart.pull[:, 0]) / problem.unit
         objective = solver.objective_value / problem.unit + chart.shift
-        return Held(objective, slope, params, solver), status
+        return Held(objective, slope, params, solver, frame), status
 
     def _descend_rebased(self, values: Floats | float, held: Held, status: str) -> tuple[Held, str]:
         """Carry on from a run that stopped short, in coordinates conditioned where it stopped.
@@ -182,7 +200,13 @@ class Constrained:
                 constraints = self._constraints(frame, len(absent))
                 pull = np.asarray(np.linalg.pinv(constraints * ~absent, 0.0), np.float64)
                 shift = volume(frame, absent, aliased)
-                shift -= volume(own.frame, own.steering["fixed_at_zero"], aliased)
-                chart = _Chart(frame, {"fixed_at_zero": absent}, constraints, pull, shift)
+                shift -= volume(own.reruns.frame, own.steering["fixed_at_zero"], aliased)
+                chart = _Chart(
+                    Reruns(self._problem, frame),
+                    {"fixed_at_zero": absent},
+                    constraints,
+                    pull,
+                    shift,
+                )
                 held, status = self._descend(chart, values, held.params, True)
         return held, status

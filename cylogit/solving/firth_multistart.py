@@ -23,6 +23,7 @@ import numpy as np
 from cylogit._core import LOG_ODDS, Rows, factorise, score, sigmoid, sweep
 from cylogit.errors import ConvergenceError
 from cylogit.solving.basis import PIVOT_FLOOR
+from cylogit.solving.reruns import Reruns
 from cylogit.solving.result import Estimate
 from cylogit.solving.sandwich import link_variances
 
@@ -40,7 +41,6 @@ SAFE_BOUND = 1.2
 SAFE_BEND = 0.1
 LEAST_GAIN = 1e-6  # in the objective, for a peak to count as another
 MOST_ROUNDS = 5
-SCOUTING_TOLERANCE = 0.01  # In log-odds: enough to tell which peak a start leads to.
 _SPREADS = 0.3 * np.arange(1, 30)  # of the extra starts, in standard errors
 _STRETCHES = np.array([1 / 16, 1 / 4, 1, 4])
 
@@ -78,14 +78,40 @@ def highest_peak(problem: Problem, first: Callable[[], Estimate], climb: Climb) 
         with np.errstate(all="ignore"):
             best = climb(problem, None, None, error.last_params)
     for _ in range(MOST_ROUNDS):
-        shape = landscape(best.problem, best.solver, best.params)
-        if shape is Landscape.CONVEX:
+        shape = landscape(best.problem, best.solver.frame, best.solver)
+        if shape is Landscape.CONVEX or (shape is Landscape.SPARSE and _only_levels_bend(best)):
             break
         found = min(_peaks_around(best, shape, climb), key=_objective, default=best)
         if _objective(found) > _objective(best) - LEAST_GAIN:
             break
         best = found
     return best
+
+
+def _only_levels_bend(peak: Estimate) -> bool:
+    """Whether the bound is small but for the dummies of levels that have one outcome.
+
+    Along such a dummy the loss only rises as the level's rows near the other outcome, and none of
+    them is an outlier, so there is one peak. Rare exposures with no event are the usual case.
+    """
+    problem, rows = peak.problem, peak.problem.source.rows
+    by_outcome = rows.outcome(0, rows.matrix.n_rows)[:2]
+    successes, failures = (
+        sweep(
+            Rows(rows.matrix, None, rows.intercept, weights=weights),
+            "gram",
+            diagonal=True,
+            extents=True,
+            threads=problem.threads,
+        )
+        for weights in by_outcome
+    )
+    is_level = np.zeros(problem.width, bool)
+    for own, other in (successes, failures), (failures, successes):
+        is_dummy = np.isclose(own.diagonal, np.abs(own.gradient) * own.extents, 1e-12, 0)
+        is_level |= is_dummy & (other.diagonal == 0)
+    levels = np.flatnonzero(problem.in_user_order(is_level)[0] & ~peak.aliased)
+    return landscape(problem, peak.solver.frame, peak.solver, levels) is Landscape.CONVEX
 
 
 def _objective(peak: Estimate) -> float:
@@ -104,15 +130,14 @@ def _peaks_around(peak: Estimate, shape: Landscape, climb: Climb) -> Iterator[Es
         moves = scattered_moves(root.shape[1]) @ root.T
         starts += [centre + moves, centre - moves]
     to_beat = peak.solver.objective_value - LEAST_GAIN * problem.unit
-    for start in np.vstack(starts):
-        scout = problem.solver(
-            frame, start, fixed_at_zero=fixed, covariance=False, tolerance=SCOUTING_TOLERANCE
-        )
-        scout.run()
-        if scout.n_iter and scout.objective_value < to_beat:
+    scouts = Reruns(problem, frame).scout(
+        problem, [*np.vstack(starts)], peak.solver, fixed_at_zero=fixed
+    )
+    for scout in scouts:
+        if scout.objective_value < to_beat:
             to_beat = scout.objective_value - LEAST_GAIN * problem.unit
             with suppress(ConvergenceError), np.errstate(all="ignore"):
-                found = climb(problem, peak.aliased, None, scout.params)
+                found = climb(problem, peak.aliased, None, frame.to_user(scout.coef))
                 found.n_iter += peak.n_iter + scout.n_iter
                 yield found
 
@@ -129,15 +154,16 @@ def _towards_maximum_likelihood(peak: Estimate) -> Floats:
 
 
 def landscape(
-    problem: Problem, solver: Solver, params: Floats, held: NDArray[np.intp] | None = None
+    problem: Problem, frame: Parametrisation, solver: Solver, held: NDArray[np.intp] | None = None
 ) -> Landscape:
     """How far the objective bends where a run ended. Only Firth's bends at all.
 
-    With coefficients held, only the directions that leave them alone count.
+    The run's `coef` is in the frame. With coefficients held, only the directions that leave them
+    alone count.
     """
     if not problem.firth or solver.most_bend <= SAFE_BOUND:  # That is the bound's trace.
         return Landscape.CONVEX
-    frame, absent = solver.frame, solver.fixed_at_zero
+    params, absent = frame.to_user(solver.coef), solver.fixed_at_zero
     information = problem.sweep(frame, coef=solver.coef, hessian=True).hessian / problem.unit
     working_root = factorise(information, absent, PIVOT_FLOOR / 100)[1][:, ~absent]
     root = frame.to_user(np.ascontiguousarray(working_root.T)).T

@@ -1,0 +1,135 @@
+"""Solves one problem many times, as profiles and searches for peaks do."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from copy import copy
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from cylogit._core import (
+    CallWorker,
+    Matrix,
+    Parametrisation,
+    Rows,
+    row_costs,
+    run_workers,
+    working_columns,
+)
+from cylogit.solving.parallel import n_workers
+
+if TYPE_CHECKING:
+    from cylogit._core import Floats, Solver
+    from cylogit.solving.problem import Problem
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+WIDEST_UNPACKED = 100  # Past this many columns, factors are faster as they are.
+MOST_UNPACKED = 1 << 24  # values
+LEAST_SHARED_COST = 3e4  # cycles of a sweep, below which threads would only wait for the GIL
+MOST_SHARED_COST = 3e7  # and above which a sweep keeps them all busy by itself
+SCOUTING_TOLERANCE = 0.01  # In log-odds: enough to tell which peak a start leads to.
+# A scout is looked at as its squared Newton decrement passes each of these. It is recalled if it is
+# then on a known peak's slope, and so many squared standard errors from the top at most.
+_CHECKS = (0.1, 0.003)
+_RECALL_DISTANCE = 0.1
+
+
+class Reruns:
+    """Makes solvers for one frame, which start from given working coefficients.
+
+    Firth's leverages cost several times less from dense columns than from factors or a basis, so
+    the working columns of such a frame are unpacked once. A solver's `coef` is still in that frame,
+    but its `params` are not the user's.
+    """
+
+    def __init__(self, problem: Problem, frame: Parametrisation) -> None:
+        self.frame, self._source, self._solvers_frame = frame, problem.source, frame
+        rows = problem.source.rows
+        if (
+            problem.firth
+            and problem.source.in_memory
+            and (rows.matrix.n_scattered or frame.basis is not None)
+            and problem.width <= min(WIDEST_UNPACKED, MOST_UNPACKED / rows.matrix.n_rows)
+        ):
+            matrix = Matrix(rows.matrix.n_rows, np.asfortranarray(working_columns(rows, frame)))
+            dense = Rows(
+                matrix, rows.events, False, rows.trials, rows.weights, rows.offset, rows.keep
+            )
+            self._source = problem.source.viewed(lambda _: dense)
+            self._solvers_frame = Parametrisation(dense, frame.totals)
+
+    def solver(self, problem: Problem, start: Floats, **options: Any) -> Solver:
+        """The compiled loop, with this problem's threads and limits, and no covariance."""
+        problem = copy(problem)
+        problem.source = self._source
+        return problem.solver(self._solvers_frame, start, covariance=False, **options)
+
+    def scout(
+        self, problem: Problem, starts: Sequence[Floats], peak: Solver | None, **options: Any
+    ) -> list[Solver]:
+        """Rough runs from these starts, but for those that lead back to the peak, or nowhere.
+
+        Most lead back, and would spend half of their sweeps on the last of the way.
+        """
+        metric = None if peak is None else peak.hessian
+
+        def climb(own: Problem, start: Floats) -> Solver | None:
+            for check in () if peak is None else _CHECKS:
+                assert peak is not None and metric is not None
+                solver = self.solver(own, start, tolerance=SCOUTING_TOLERANCE, **options)
+                if solver.run(check * own.unit / (peak.objective_value or 1)) != "converged":
+                    return solver if solver.n_iter else None
+                start, rise = solver.coef, solver.objective_value - peak.objective_value
+                distance = np.einsum("j,jk,k", start - peak.coef, metric, start - peak.coef)
+                if distance < min(_RECALL_DISTANCE * own.unit, 20 * rise):
+                    return None
+            solver = self.solver(own, start, tolerance=SCOUTING_TOLERANCE, **options)
+            solver.run()
+            return solver if solver.n_iter else None
+
+        return [solver for solver in map_runs(problem, climb, starts) if solver is not None]
+
+
+def map_runs(
+    problem: Problem,
+    function: Callable[[Problem, Item], Result],
+    items: Sequence[Item],
+    advance: Callable[[int], object] | None = None,
+) -> list[Result]:
+    """`function(problem, item)` for each item, shared among threads if that is faster.
+
+    Each thread gets its own copy of the problem, whose solvers stop when any thread is interrupted.
+    """
+    source, count = problem.source, n_workers(problem.threads, len(items))
+    cost = row_costs(source.rows)[1] * source.rows.matrix.n_rows if count > 1 else 0
+    results: list[Any] = [None] * len(items)
+
+    def do(own: Problem, k: int) -> None:
+        results[k] = function(own, items[k])
+
+    def report(n_done: int) -> None:
+        if advance is not None:
+            advance(n_done)
+        elif problem.tick is not None:
+            problem.tick()
+
+    if not (source.in_memory and LEAST_SHARED_COST < cost < MOST_SHARED_COST):
+        for k in range(len(items)):
+            do(problem, k)
+            report(1)
+        return results
+    workers = [CallWorker() for _ in range(count)]
+    for worker in workers:
+        own = copy(problem)
+        own.threads, own.tick = 1, worker.tick
+        worker.function = partial(do, own)
+    try:
+        run_workers(workers, len(items), report)
+    finally:
+        for worker in workers:  # Each is in a cycle with its problem, which holds the rows.
+            worker.function = None
+    return results
