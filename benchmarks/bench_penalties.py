@@ -12,7 +12,7 @@ import peers
 import workloads
 from workloads import shape_id, shape_label
 
-RIDGE_TARGETS = {(1_000_000, 20): 5, (200_000, 100): 2, (20_000, 500): 2}
+RIDGE_TARGETS = {(1_000_000, 20): 5, (200_000, 100): 3, (33_000, 330): 3, (20_000, 500): 3}
 
 
 def objective(X, y, l1, l2, params):
