@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cylogit._core import Matrix, Parametrisation, sparse_columns
+from cylogit.solving.problem import user_order
 
 if TYPE_CHECKING:
     from cylogit._core import Floats
     from cylogit.solving.problem import Mask, Problem
 
+PENALTY_VECTORS = ("l1_weights", "l2_weights", "lower", "upper")
 MOST_COPIED = 1 << 23  # values of a dense array; a larger subset is read where it lies
 
 
@@ -73,6 +75,11 @@ def centre_full_columns(problem: Problem) -> Problem:
     positions = np.argsort(full, kind="stable")
     other = with_matrix(problem, Matrix(matrix.n_rows, dense, (), rest, positions), None)
     other.origin = problem
+    order = user_order(other.source.rows.matrix, True)
+    for name in PENALTY_VECTORS:
+        if (vector := getattr(problem, name)) is not None:
+            moved = problem.in_user_order(vector)[:, order].ravel()
+            setattr(other, name, np.concatenate([moved, vector[len(moved) :]]))
     return other
 
 
@@ -112,7 +119,7 @@ class Subset:
         if self._part is None:
             return problem
         part = self._part.with_penalty(problem.l1, problem.l2)
-        for name in ("l1_weights", "l2_weights", "lower", "upper"):
+        for name in PENALTY_VECTORS:
             if (vector := getattr(problem, name)) is not None:
                 setattr(part, name, self.narrow(vector))
         return part

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cylogit.errors import ConvergenceError
-from cylogit.solving.columns import Subset, filled_columns, penalised_columns
+from cylogit.solving.columns import Subset, centre_full_columns, filled_columns, penalised_columns
 from cylogit.solving.result import Estimate
 from cylogit.solving.stages import Stage, WarmStart, is_path, solve_stage
 from cylogit.solving.strategy import (
@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 
 SCREENING_SWEEPS = 30  # Working sets pay where a fit on all columns costs more sweeps than this.
 WEAKENING = 4.0  # from one stage of a continuation to the next
+LARGE_VALUE = 1e4  # A sparse column of smaller ones needs no centring.
 MOST_STAGES = 12
 ROUGH_GAP = 1e-2
 SETTLING_GAP = 1e-5
@@ -42,6 +43,7 @@ STRONG_RIDGE = 0.1  # as a share of the Hessian's median diagonal at the start
 
 def solve_penalised(problem: Problem, start: Floats | None) -> Estimate:
     """The optimum of a problem with a penalty or bounds."""
+    problem = _centred(problem)
     working = None if start is None else problem.to_working(start, problem.frame)
     try:
         if problem.size <= SMALL_SIZE or not problem.source.in_memory:
@@ -62,6 +64,7 @@ def solve_penalised(problem: Problem, start: Floats | None) -> Estimate:
 
 def solve_path(problem: Problem, penalties: Sequence[tuple[float, float]]) -> Iterator[Estimate]:
     """The optimum at each (l1, l2) in turn. They fall, and keep their ratio."""
+    problem = _centred(problem)
     stages = [Stage(problem.with_penalty(*penalty)) for penalty in penalties]
     done, start = 0, None
     while done < len(stages):
@@ -81,6 +84,17 @@ def solve_path(problem: Problem, penalties: Sequence[tuple[float, float]]) -> It
             result = _retry(stage, error)
             done, start = done + 1, stage.to_working(result.params, stage.frame)
             yield result
+
+
+def _centred(problem: Problem) -> Problem:
+    """The problem with a sparse X's full columns centred, if one of them could be a timestamp."""
+    sparse = problem.source.rows.matrix.sparse
+    if (
+        sparse is None
+        or -LARGE_VALUE < sparse[0].min(initial=0) <= sparse[0].max(initial=0) < LARGE_VALUE
+    ):
+        return problem
+    return centre_full_columns(problem)
 
 
 def _retry(problem: Problem, error: ConvergenceError) -> Estimate:

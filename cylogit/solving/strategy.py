@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 WIDEST_HESSIAN = 5000
 SMALL_SIZE = 100  # Up to this many coefficients, a Hessian is always the better way.
 PATIENT_ITERATIONS = 100  # A caller who allows fewer than the default wants no second attempt.
-PATH_SAVING = 100  # Along a path, Hessians cost a penalty this many times less than a whole fit.
+PATH_SAVING = 40  # Along a path, Hessians cost a penalty this many times less than a whole fit.
 FEWEST_SWEEPS = 12.0  # that any matrix-free fit takes
 PATIENT_SWEEPS = 2000.0  # of quasi-Newton steps, if only conjugate gradients could take over
 

@@ -262,6 +262,15 @@ def test_a_path_does_not_wander_where_a_factor_leaves_its_optimum_open(rng):
     assert np.abs(np.diff(coef[:, 0])).sum() < 1.1 * np.abs(coef[:, 0]).max() + 1e-9
 
 
+@pytest.mark.parametrize("penalty", ["l1", "l2"])
+def test_a_sparse_timestamp_with_little_spread_gives_the_dense_fit(rng, penalty):
+    seconds, levels = rng.normal(0, 10, 1000), np.eye(6)[rng.integers(6, size=1000)][:, 1:]
+    X, y = np.c_[1.7e9 + seconds, levels], draw_outcome(rng, seconds / 10 + levels[:, 0])
+    options = {penalty: 1, "penalty_weights": np.arange(1.0, 7)}
+    fit = cl.fit(sparse.csr_array(X), y, **options)
+    assert_allclose(fit.coef, cl.fit(X, y, **options).coef, atol=1e-7)
+
+
 def embeddings(rng, n_rows, n_columns, n_classes):
     """Correlated rows of unit length, about a centre for each class."""
     classes = np.arange(n_rows) % n_classes
