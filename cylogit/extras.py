@@ -17,6 +17,7 @@ OLDEST = {
     "onnx": {"onnx": "1.16"},
     "sql": {"sqlglot": "30.25"},
     "polars": {"polars": "2.2"},
+    "numba": {"numba": "0.60"},
     "sklearn": {"scikit-learn": "1.6"},
     "statsmodels": {"statsmodels": "0.14.2"},
     "cli": {"polars": "2.2", "pyarrow": "19", "rich": "13", "typer": "0.20"},

@@ -18,7 +18,6 @@ from cylogit.capi cimport CYLOGIT_CAPSULE, cylogit_model
 from structs cimport BLOCK, SIGMOID, Kernels
 
 from operator import methodcaller
-from threading import Lock
 
 import numpy as np
 

@@ -46,16 +46,14 @@ class RowReader:
         """The packed program, or the error that names the term in its way."""
         return self.packed or Packed(Program(self.model, self.unknown, "the C API"))
 
-    def require_probability(self) -> None:
-        """Refuse if the model's family gives none."""
-        LINKS[self.model.family].require_probability()
+    def function(self, scorer: Scorer, *addresses: int) -> Any:
+        """Scorer.function, from the addresses that `closure` takes."""
+        self.require_packed()
+        link = LINKS[self.model.family]
+        link.require_probability()
+        from cylogit.model.closure import closure
 
-    def too_many_functions(self, limit: int) -> InputError:
-        """The error when every slot for a `function` is taken."""
-        return InputError(
-            f"at most {limit} scorers can have a function at one time. Delete some of them and "
-            "their functions, or use the C API, which takes the model as an argument."
-        )
+        return closure(scorer, self.model.needs_offset, link.scores_each_class, *addresses)
 
     def coders(self) -> tuple[Coder | bool, ...]:
         """For each variable, its Coder if it has a coding, and else whether it has levels."""

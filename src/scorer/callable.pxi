@@ -183,13 +183,13 @@ cdef class Scorer:
 
         It takes the address of a contiguous float64 row as in the C API, such as ``row.ctypes``;
         then the offset, if the model needs one; and for a multinomial or ordinal model, the
-        address of an array to fill with each class's probability. It is valid while it is kept.
+        address of an array to fill with each class's probability. It needs the "numba" extra,
+        and is valid until the process ends.
         """
-        self.reader.require_packed()
-        self.reader.require_probability()
+        cdef const cylogit_model* model = &self.program.model
         if self.closure is None:
-            # A twin, since a cycle with this scorer would hold the slot until a collection.
-            closure = function_of(Scorer(self.reader))
+            closure = self.reader.function(
+                self, <size_t>model, <size_t>row_probability, <size_t>row_class_probabilities)
             with cython.critical_section(self):
                 if self.closure is None:
                     self.closure = closure

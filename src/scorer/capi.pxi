@@ -1,4 +1,4 @@
-# The functions of cylogit/capi.h, and those that Scorer.function points to.
+# The functions of cylogit/capi.h, which Scorer.function calls too.
 
 cdef inline void row_predictors(const Program* program, const double* row, double offset,
                                 double* predictors) noexcept nogil:
@@ -68,60 +68,3 @@ cdef void row_probabilities(const cylogit_model* model, const double* rows, Py_s
                 model, rows + i * model.n_variables, absent if offsets == NULL else offsets[i])
         kernels.apply(SIGMOID, out + start, out + start, out + start, count)
         start += count
-
-
-cdef extern from "scorer/closures.h":
-    enum: N_CLOSURES
-    const cylogit_model* closed_over[N_CLOSURES]
-    void* closure_address(int slot, bint takes_offset, bint fills_classes)
-
-cdef int last_slot = 0
-cdef object slots_lock = Lock()
-
-
-cdef int claim_slot(const cylogit_model* model) noexcept:
-    """A slot that now scores this model, or -1. A freed slot is taken again as late as can be."""
-    global last_slot
-    for _ in range(N_CLOSURES):
-        last_slot = (last_slot + 1) % N_CLOSURES
-        if closed_over[last_slot] == NULL:
-            closed_over[last_slot] = model
-            return last_slot
-    return -1
-
-
-@cython.final
-@cython.auto_pickle(False)
-cdef class Slot:
-    """A claim on a slot, which keeps the scorer alive and is given up with the last reference."""
-
-    cdef int index
-    cdef object scorer
-
-    def __cinit__(self):
-        self.index = -1
-
-    def __dealloc__(self):
-        if self.index >= 0:
-            closed_over[self.index] = NULL
-
-
-cdef object function_of(Scorer scorer):
-    """A ctypes function of a row, then of the offset and the output if the model needs them."""
-    import ctypes
-
-    cdef const Program* program = &scorer.program
-    cdef Slot slot = Slot()
-    slot.scorer = scorer
-    with slots_lock:
-        slot.index = claim_slot(&program.model)
-    if slot.index < 0:
-        raise scorer.reader.too_many_functions(N_CLOSURES)
-    cdef bint takes_offset = program.model.needs_offset
-    cdef bint fills_classes = program.family != BINOMIAL
-    arguments = [ctypes.c_double] * takes_offset + [ctypes.c_void_p] * fills_classes
-    result = None if fills_classes else ctypes.c_double
-    address = <size_t>closure_address(slot.index, takes_offset, fills_classes)
-    function = ctypes.CFUNCTYPE(result, ctypes.c_void_p, *arguments)(address)
-    function.slot = slot
-    return function

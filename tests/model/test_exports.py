@@ -268,17 +268,17 @@ def test_numba_calls_a_scorers_function(rng):
     assert last_probability(X) == pytest.approx(model.probability(X)[-1], rel=1e-14)
 
 
-def test_functions_keep_their_own_models_and_give_back_their_slots():
+def test_functions_keep_their_own_models_and_take_an_offset():
+    pytest.importorskip("numba")
+    schema, row, out = cl.Model([1.0]).schema, np.ones(1), np.empty(3)
+    binomial = cl.Model.from_schema(schema, [1.0], 0.5, needs_offset=True).scorer().function
+    model = cl.Model.from_schema(schema, [1.0], [-1, 1], "abc", True, "ordinal")
+    ordinal = model.scorer().function
+    del model
     gc.collect()
-    row, functions = np.zeros(1), []
-    with pytest.raises(cl.InputError, match="at most 256"):
-        for j in range(257):
-            functions.append(cl.Model([1.0], j / 100).scorer().function)
-    found = [function(row.ctypes) for function in functions]
-    assert_allclose(found, expit(np.arange(len(functions)) / 100), rtol=1e-14)
-    del functions
-    with_offset = cl.Model.from_schema(cl.Model([1.0]).schema, [1.0], 0, needs_offset=True)
-    assert with_offset.scorer().function(row.ctypes, 2.0) == pytest.approx(expit(2))
+    assert binomial(row.ctypes, 2.0) == pytest.approx(expit(3.5))
+    ordinal(row.ctypes, 2.0, out.ctypes)
+    assert_allclose(out.cumsum(), [expit(-4), expit(-2), 1])
 
 
 @pytest.mark.parametrize("export", ["to_c", "to_sql", "to_polars", "to_onnx"])

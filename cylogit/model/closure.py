@@ -1,0 +1,35 @@
+"""A function of the C API with its model bound in. C has no closures, so Numba compiles one."""
+
+from ctypes import CFUNCTYPE, c_double, c_size_t, c_void_p
+from typing import Any
+
+from cylogit.extras import needs_extra
+
+with needs_extra("numba"):
+    from numba import cfunc, types
+
+# Compiled callers hold a bare address, so nothing can tell when the last of them has gone.
+_KEPT: list[tuple[object, object]] = []
+
+
+def closure(
+    owner: object, takes_offset: bool, fills_classes: bool, model: int, of_one: int, of_each: int
+) -> Any:
+    """A ctypes function of a row, then of the offset and the output if the model needs them.
+
+    The numbers are the addresses of a cylogit_model within `owner`, and of its functions for one
+    probability and for that of each class.
+    """
+    one = CFUNCTYPE(c_double, c_size_t, c_void_p, c_double)(of_one)
+    each = CFUNCTYPE(None, c_size_t, c_void_p, c_double, c_void_p)(of_each)
+    forms: dict[tuple[bool, bool], Any] = {
+        (False, False): lambda row: one(model, row, 0.0),
+        (True, False): lambda row, offset: one(model, row, offset),
+        (False, True): lambda row, out: each(model, row, 0.0, out),
+        (True, True): lambda row, offset, out: each(model, row, offset, out),
+    }
+    arguments = [types.voidptr, *[types.float64] * takes_offset, *[types.voidptr] * fills_classes]
+    result = types.void if fills_classes else types.float64
+    compiled = cfunc(result(*arguments))(forms[takes_offset, fills_classes])
+    _KEPT.append((owner, compiled))
+    return compiled.ctypes
