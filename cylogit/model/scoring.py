@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from cylogit.data.columns import Level
     from cylogit.data.samples.labels import Labels
 
-_BINOMIAL = LINKS["binomial"]
+_BINOMIAL, _RAISE = LINKS["binomial"], "raise"
 _NAMES = {
     LOG_ODDS: "log_odds",
     PROBABILITY: "probability",
@@ -41,6 +41,7 @@ class Scoring:
         "_classes",
         "_coef",
         "_constants",
+        "_direct_width",
         "_link",
         "_needs_offset",
         "_schema",
@@ -65,6 +66,7 @@ class Scoring:
         self._link: Link = LINKS[family]
         # The width of an array that can go straight to the kernel.
         self._array_width = schema.n_columns if schema.is_plain else -1
+        self._direct_width = -1 if needs_offset or family != "binomial" else self._array_width
 
     def _fields(self) -> tuple[Schema, Floats, Any, tuple[Level, ...], bool, str]:
         """The arguments of `_assign` and `from_schema` that make this model again."""
@@ -338,6 +340,16 @@ class Scoring:
         out: NDArray[Any] | None,
         threads: int | None,
     ) -> NDArray[Any]:
+        # The commonest call goes first, since for one row the checks below would cost a third.
+        if (
+            type(X) is ndarray
+            and offset is out is threads is None
+            and unknown is _RAISE
+            and X.ndim == 2
+            and X.shape[1] == self._direct_width
+            and is_readable(X)
+        ):
+            return score(X, self._coef, self._constants, scale)
         link, coef = self._link, self._coef
         if link is not _BINOMIAL:
             if scale in (PROBABILITY, LOG_PROBABILITY):
