@@ -296,6 +296,6 @@ def open_file(name: str, dialect: Dialect, wanted: Set[str], cleanup: ExitStack)
             head = stream.read(HEAD_CHARACTERS)
         if "\0" in head or _NOT_TEXT.search(head):
             raise UnicodeError("it")
-        if suffix not in (".jsonl", ".ndjson", ".json") and not head.startswith('{"'):
-            return CsvFile(label, dialect, text, find_layout(head, dialect, wanted))
-        return _open_json_lines(label, text, dialect)
+        if head.startswith('{"') or (suffix in (".jsonl", ".ndjson", ".json") and head.strip()):
+            return _open_json_lines(label, text, dialect)
+        return CsvFile(label, dialect, text, find_layout(head, dialect, wanted))

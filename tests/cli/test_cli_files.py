@@ -335,6 +335,11 @@ def test_typed_formats_are_read_and_a_stored_index_is_no_predictor(name, index):
     assert_allclose(cl.load("fit.json").params, np.log([0.5, 4]))
 
 
+def test_empty_json_lines_are_called_empty():
+    save("\n", "d.jsonl")
+    assert "it is empty" in refuse("score", "m.json", "d.jsonl")
+
+
 def test_a_late_key_or_fraction_in_json_lines_is_not_lost(monkeypatch):
     monkeypatch.setattr(records, "BLOCK_CHARACTERS", 10_000)
     save('{"a": 1}\n' * 5000 + '{"b": 1000, "a": 0.5}\n', "d.jsonl")

@@ -70,12 +70,13 @@ def _search_by_jsonb(x: str, table: dict[str, float], quote: Callable[[str], str
     return f"({quote(entries)}::jsonb ->> {x})::float8"
 
 
-# A boolean has no cast to a double, so a column of unknown type goes by way of its text. The casts
-# stand outside the CASE because, given a constant, the planner computes every arm.
-_POSTGRES_TEXT = f"CASE WHEN {_has_postgres_type('bool')} "
-_POSTGRES_TEXT += "THEN ({x}::text = 'true')::int4::text ELSE {x}::text END"
-_POSTGRES_NUMBER = f"CASE WHEN {_has_postgres_type('float4')} "
-_POSTGRES_NUMBER += f"THEN {_POSTGRES_TEXT}::float4::float8 ELSE {_POSTGRES_TEXT}::float8 END"
+# A boolean has no cast to a double, so a column of unknown type goes by way of its text. Given a
+# constant, the planner would compute a plain cast in every arm, but it leaves CONCAT alone.
+_POSTGRES_NUMBER = (
+    "CASE PG_TYPEOF({x}) WHEN 'bool'::regtype THEN ({x}::text = 'true')::int4::float8 "
+    "WHEN 'float4'::regtype THEN NULLIF(CONCAT({x}), '')::float4::float8 "
+    "ELSE NULLIF(CONCAT({x}), '')::float8 END"
+)
 _DUCKDB = Engine(
     raises_on_overflow=False,
     infinity="CAST('Infinity' AS DOUBLE)",
