@@ -136,7 +136,8 @@ class Rows:
     `family` is a family's name; left out, it is binomial or multinomial, by n_classes. A
     multinomial has an equation for each class, or with `reference` for each but class 0. An ordinal
     family has one equation, and all but one of its cutpoints are `n_extra` parameters. `strata`
-    holds the first row of each stratum, then the number of rows: a sweep never divides one.
+    holds the first row of each stratum, then the number of rows: a sweep never divides one. Rows
+    that are still to be arranged so carry `stratum_ids`, which no sweep reads.
     """
 
     matrix: Matrix
@@ -147,6 +148,7 @@ class Rows:
     n_extra: int
     reference: bool
     strata: NDArray[np.int64] | None
+    stratum_ids: NDArray[np.int32] | None
     events: Column | None
     trials: Column | None
     weights: Column | None
@@ -165,10 +167,22 @@ class Rows:
         family: str | None = None,
         reference: bool = False,
         strata: NDArray[np.int64] | None = None,
+        stratum_ids: NDArray[np.int32] | None = None,
     ) -> None: ...
     def outcome(self, start: int, stop: int) -> tuple[Floats, Floats, Floats]:
         """Weighted successes, weighted failures and offsets of these rows; 0 where deleted."""
     def with_matrix(self, matrix: Matrix) -> Rows: ...
+
+def arrange_strata(
+    ids: NDArray[np.int32], events: NDArray[np.bool_], keep: NDArray[np.bool_] | None
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """The kept rows of the strata that have both outcomes, in order, and `Rows.strata` for them.
+
+    A stratum's events come first, unless its non-events are fewer.
+    """
+
+def centre_strata(values: Floats, starts: NDArray[np.int64], events: NDArray[np.bool_]) -> None:
+    """Subtract a typical row from each arranged stratum, in place."""
 
 def survey(rows: Rows, threads: int = 0) -> Floats: ...
 def factor_cost(size: float) -> float:

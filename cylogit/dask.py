@@ -52,8 +52,8 @@ def fit(X: Any, y: Any = None, *, formula: str | None = None, **options: Any) ->
     formula : str, optional
         A formula, as for `cylogit.fit_batches`.
     **options
-        Those of `cylogit.fit`. `weights`, `trials` and `offset` are given as `y` is. `threads`
-        counts those of each task, and is 1 by default.
+        Those of `cylogit.fit`. `weights`, `trials`, `offset` and `strata` are given as `y` is. A
+        stratum must lie in one partition. `threads` counts those of each task, and is 1 by default.
 
     Returns
     -------
@@ -86,10 +86,12 @@ def fit(X: Any, y: Any = None, *, formula: str | None = None, **options: Any) ->
     for name in VECTOR_OPTIONS:
         if options.get(name) is not None and not np.isscalar(options[name]):
             inputs[name] = options.pop(name)
+    if "strata" in inputs and options.get("family", "binomial") == "binomial":
+        options["family"] = "conditional"
     if formula is not None and (y is not None or len(inputs) > 1):
         raise InputError(
             "with a formula, the data frame holds everything: leave out y, and give weights, "
-            "trials and offset as names of its columns."
+            "trials, offset and strata as names of its columns."
         )
     X, inputs = align(X, inputs)
     if options.get("threads") is None:

@@ -25,10 +25,13 @@ def fit(X: Any, y: Any, **options: Unpack[Options]) -> Fit:
         The outcome, or the name of its column: 0/1, -1/1, booleans, yes/no or true/false; with
         `trials`, counts of successes; for a family of several classes, any labels.
     family : str, default "binomial"
-        "multinomial" fits unordered classes.
+        "multinomial" fits unordered classes, and "ordinal" ordered ones, by proportional odds.
     classes : sequence, optional
-        The classes in order, of which the first is the reference. By default their declared order,
-        or else sorted.
+        The classes in order, from the reference or the lowest. By default their declared order, or
+        else sorted. Ordinal text needs one of the first two.
+    strata : array_like or str, optional
+        Each row's matched set, or the name of their column: a conditional logistic regression. It
+        has no intercept, and its weights belong to whole strata.
     intercept : bool, default True
         Whether to add one. It is never penalised or bounded.
     positive : object, optional

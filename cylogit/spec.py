@@ -38,6 +38,7 @@ class Options(TypedDict, total=False):
     weights: Any
     weight_type: Literal["frequency", "sampling"] | None
     offset: Any
+    strata: Any
     missing: Literal["raise", "drop"]
     l1: float
     l2: float
@@ -82,7 +83,7 @@ class FitSpec(NamedTuple):
 DATA_OPTIONS: dict[str, Any] = {
     "intercept": True,
     **dict.fromkeys(["classes", "positive", "categorical", "reference"]),
-    **dict.fromkeys(["trials", "weights", "weight_type", "offset"]),
+    **dict.fromkeys(["trials", "weights", "weight_type", "offset", "strata"]),
     "missing": "raise",
 }
 _PLAIN_FIT = FitSpec()
@@ -98,6 +99,8 @@ def read_options(options: Mapping[str, Any]) -> tuple[FitSpec, dict[str, Any]]:
             fields[name] = _READERS[name](value)
         else:
             raise TypeError(f"unexpected keyword argument {name!r}; see help(cylogit.fit)")
+    if reading.get("strata") is not None and options.get("family", "binomial") == "binomial":
+        fields["family"] = FAMILIES["conditional"]
     if not fields:
         return _PLAIN_FIT, reading
     spec = FitSpec(**fields)

@@ -48,7 +48,7 @@ cdef struct Transposed:         # a sparse part by columns
     const double* values
 
 cdef enum Family:
-    BINOMIAL, MULTINOMIAL, ORDINAL, N_FAMILIES  # each has a file in kernels/families
+    BINOMIAL, MULTINOMIAL, ORDINAL, CONDITIONAL, N_FAMILIES  # each has a file in kernels/families
 
 cdef struct Data:
     Predictors x
@@ -248,7 +248,8 @@ cdef inline bint wants_move(const Request* request) noexcept nogil:
 
 
 cdef inline Py_ssize_t cache_size(const Data* data) noexcept nogil:
-    return data.x.n_rows * (3 if data.family == ORDINAL else data.n_equations)
+    return data.x.n_rows * (3 if data.family == ORDINAL else 2 if data.family == CONDITIONAL
+                            else data.n_equations)
 
 
 cdef inline Py_ssize_t sampled_blocks(Py_ssize_t n_rows, Py_ssize_t stride) noexcept nogil:

@@ -24,11 +24,12 @@ if TYPE_CHECKING:
 
     from cylogit.data import Outcome
     from cylogit.data.columns import Values
+    from cylogit.data.samples.strata import Strata
 
     Hashes = NDArray[np.uint64]
 
 MODULUS = 1 << 64
-N_VECTORS = 4
+N_VECTORS = 5
 
 
 def read_variable(frame: Frame, name: str) -> Values:
@@ -62,6 +63,11 @@ def _as_numbers(values: Values) -> NDArray[Any]:
     return as_vector(values, "")
 
 
+def _ids_as_numbers(strata: Strata) -> NDArray[Any]:
+    ids = strata.ids if isinstance(strata.ids, np.ndarray) else list(map(_number_for, strata.ids))
+    return np.append(ids, np.nan)[strata.codes]
+
+
 def _add(hashes: Hashes, grid: NDArray[Any], multipliers: Hashes) -> None:
     step = max(1, len(hashes) if grid.dtype == np.float64 else BLOCK // max(len(multipliers), 1))
     for start in range(0, len(hashes), step):
@@ -85,7 +91,8 @@ def digest_rows(source: Any, variables: Sequence[str], outcome: Outcome) -> list
     multipliers = _multipliers(N_VECTORS + len(variables))
     hashes = np.ones(len(outcome.events), np.uint64)
     counts = None if outcome.trials is None else outcome.events
-    for j, vector in enumerate([counts, outcome.trials, outcome.weights, outcome.offset]):
+    strata = None if outcome.strata is None else _ids_as_numbers(outcome.strata)
+    for j, vector in enumerate([counts, outcome.trials, outcome.weights, outcome.offset, strata]):
         if vector is not None:
             _add(hashes, vector[:, None], multipliers[j : j + 1])
     multipliers = multipliers[N_VECTORS:]

@@ -7,14 +7,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from cylogit._core import FIRST_CLASS, Matrix, Rows, survey
+from cylogit._core import FIRST_CLASS, Matrix, survey
 from cylogit.batches.digest import MODULUS, class_numbers, digest_rows
 from cylogit.batches.reading import VECTOR_OPTIONS, Reader, is_empty, values_of
 from cylogit.batches.reservoir import Reservoir, capacity_for, copy_rows, threshold_for
+from cylogit.batches.strata import SeenStrata
 from cylogit.data.columns import Level, listing
 from cylogit.data.encoding.design import Design
 from cylogit.data.samples.inventory import Inventory, open_batch
-from cylogit.data.samples.labels import Labels, choose_labels, class_of
+from cylogit.data.samples.labels import Labels, choose_labels, class_of, has_classes
 from cylogit.errors import InputError
 from cylogit.inference.rows import binomial_totals
 
@@ -58,6 +59,7 @@ class FirstPass(NamedTuple):
     n_parts: int = 0
     n_dropped: int = 0
     is_binary: bool = True
+    strata: SeenStrata = SeenStrata()
 
     def merge(self, other: FirstPass) -> FirstPass:
         """The findings of both sets of parts. `FirstPass()` is that of none."""
@@ -79,6 +81,7 @@ class FirstPass(NamedTuple):
             self.n_parts + other.n_parts,
             self.n_dropped + other.n_dropped,
             is_binary,
+            self.strata.merge(other.strata),
         )
 
     @property
@@ -121,19 +124,18 @@ def first_pass_over(
     found, predictors, outcome_reader = open_batch(X, y, categorical=reader.categorical, **options)
     if found.terms is None:
         return FirstPass(found, n_dropped=outcome_reader.n_dropped)
-    family = reader.family
+    family, is_binary = reader.family, not has_classes(reader.family.name)
     labels: Labels = (0, 1)
     if found.seen_labels is not None:
         seen = list(outcome_reader.seen_labels())
-        labels = _provisional_labels(seen, found.name) if family.is_binary else tuple(seen)
+        labels = _provisional_labels(seen, found.name) if is_binary else tuple(seen)
     outcome = outcome_reader.finish(None, False, labels, family.name)
     family.check(outcome)
     if isinstance(predictors, Design):
         predictors.raise_nonfinite(outcome.keep)
     source, variables = values_of(predictors), found.variables
     n_rows, classes = len(outcome.events), class_numbers(outcome)
-    vectors_of_rows = outcome.trials, outcome.weights, outcome.offset, outcome.keep
-    bare = Rows(Matrix(n_rows), outcome.events, True, *vectors_of_rows)
+    bare = outcome.beside(Matrix(n_rows), True)
     totals = survey(family.view(bare, max(len(labels), 2), penalised=True), 1)
 
     form = {name for name in VECTOR_OPTIONS if options.get(name) is not None}
@@ -142,6 +144,8 @@ def first_pass_over(
         form, width = form | {"a sparse X"}, 2 * len(source.sparse[0]) / n_rows
     capacity = capacity_for(width, len({*labels, *(earlier.by_label if earlier else ())}))
     keys = np.random.default_rng(number).random(n_rows)
+    if outcome.strata is not None:  # A stratum's rows enter the sample together.
+        keys = keys[outcome.strata.codes % n_rows] * (1 - 1e-9) + 1e-9 * keys
     digests = digest_rows(source, variables, outcome)
     groups = {}
     # With one binary label, the second entry takes the place of the first, which is empty.
@@ -152,7 +156,7 @@ def first_pass_over(
         rows = np.flatnonzero(members & (keys < threshold))
         threshold = threshold_for(keys[rows], max(capacity // shares, LEAST_SHARE), threshold)
         rows = rows[keys[rows] < threshold]
-        pieces = (copy_rows(source, variables, outcome, rows, keys[rows]),)
+        pieces = (copy_rows(source, variables, outcome, rows, keys[rows], number),)
         groups[label] = ClassRows(
             int(np.count_nonzero(members)),
             totals[FIRST_CLASS + c],
@@ -171,5 +175,6 @@ def first_pass_over(
         outcome.weights is None or outcome.weight_type is not None,
         1,
         outcome.n_dropped,
-        family.is_binary,
+        is_binary,
+        SeenStrata.of(outcome.strata),
     )

@@ -75,11 +75,17 @@ def _open(
     reader = Reader(shared, options["categorical"], spec.family)
     first = parts.first_pass(reader, bar)
     inventory = first.inventory
-    schema = inventory.schema(reference=options["reference"], penalised=spec.is_penalised)
+    schema = inventory.schema(
+        reference=options["reference"],
+        penalised=spec.is_penalised,
+        has_strata=spec.family.has_strata,
+    )
     labels = inventory.labels(options["positive"], spec.family.name, options["classes"])
     reader = reader._replace(
         options=shared | {"intercept": inventory.intercept}
     )  # A formula has a say.
+    if spec.family.has_strata:
+        first.strata.check()
     excerpt, multiples = gather(first, labels)
     if formula is not None and first.n_parts > 1:
         check_learned_terms(first, reader, excerpt)
@@ -115,6 +121,8 @@ def _describe_outcome(first: FirstPass, labels: Labels, reader: Reader) -> Outco
     empty, name, weight_type = np.zeros(0), first.inventory.name, reader.options["weight_type"]
     outcome = Outcome(empty, labels, name, first.n_rows)
     outcome.family, outcome.n_dropped = reader.family.name, first.n_dropped
+    if "strata" in first.form:
+        outcome.strata = first.strata.counts()
     if "trials" in first.form:
         outcome.trials = empty
         for label, other in enumerate(("success", "failure")):

@@ -20,7 +20,7 @@ from cylogit.data.schema import Schema
 from cylogit.errors import InputError
 from cylogit.families import FAMILIES, Family
 
-VECTOR_OPTIONS = ("weights", "trials", "offset")
+VECTOR_OPTIONS = ("weights", "trials", "offset", "strata")
 
 
 @contextmanager
@@ -41,7 +41,7 @@ class Reader(NamedTuple):
     family: Family = FAMILIES["binomial"]
 
     def unpack(self, batch: Any) -> tuple[Any, Any, dict[str, Any]]:
-        """X, y, and the options with the batch's own weights, trials and offset."""
+        """X, y, and the options with the batch's own weights, trials, offset and strata."""
         options = dict(self.options)
         if options.get("formula") is not None:
             return batch, None, options

@@ -59,7 +59,12 @@ def _join(pieces: Sequence[Any]) -> Any:
 
 
 def copy_rows(
-    source: Any, variables: Sequence[str], outcome: Outcome, rows: NDArray[np.intp], keys: Floats
+    source: Any,
+    variables: Sequence[str],
+    outcome: Outcome,
+    rows: NDArray[np.intp],
+    keys: Floats,
+    part: int,
 ) -> Excerpt:
     """These rows of a Frame that holds the variables, a 2-D array or a sparse Matrix."""
     if isinstance(source, Frame):
@@ -69,7 +74,10 @@ def copy_rows(
 
         source = csr_array(source.sparse[:3], shape=(source.n_rows, source.n_columns))
     vectors = {name: v for name in VECTORS if (v := getattr(outcome, name)) is not None}
-    return Excerpt(_take(source, rows), _take(vectors, rows), keys)
+    vectors = _take(vectors, rows)
+    if outcome.strata is not None:  # Each part has codes of its own.
+        vectors["strata"] = outcome.strata.codes[rows] + np.int64(part << 32)
+    return Excerpt(_take(source, rows), vectors, keys)
 
 
 def capacity_for(values_per_row: float, n_classes: int) -> int:

@@ -9,6 +9,7 @@ import numpy as np
 from cylogit.batches.reservoir import Excerpt
 from cylogit.data import Outcome, Sample, Schema
 from cylogit.data.samples.labels import Labels
+from cylogit.data.samples.strata import read_strata
 
 if TYPE_CHECKING:
     from cylogit._core import Floats
@@ -51,5 +52,7 @@ def as_sample(
     outcome = Outcome(vectors["events"], labels, "y", len(multiples))
     outcome.trials, outcome.offset = vectors.get("trials"), vectors.get("offset")
     outcome.weights = multiples * vectors.get("weights", 1.0)
+    if "strata" in vectors:
+        outcome.strata = read_strata(vectors["strata"], len(multiples), None)
     X = excerpt.X if schema.n_variables else np.empty((len(multiples), 0))
     return Sample(schema.design(X, "zero"), outcome, intercept)

@@ -42,14 +42,16 @@ def fit_batches(
     source : callable, polars.LazyFrame, pyarrow.dataset.Dataset or DuckDB relation
         A function is called once for each pass, and yields the same rows each time, in any order
         and any batches. A batch is ``(X, y)``, or a dict with "X", "y" and any of "weights",
-        "trials" and "offset". With `y` or a `formula`, it is a table. A lazy table is run once for
-        each pass, and needs one of those two.
+        "trials", "offset" and "strata". With `y` or a `formula`, it is a table. A lazy table is run
+        once for each pass, and needs one of those two.
     y : str, optional
         The column of each table that holds the outcome. The others are the predictors.
     formula : str, optional
         A formula, as for `fit_formula`, whose terms learn nothing from the rows but their levels.
     **options
-        Those of `fit`. `weights`, `trials` and `offset` name a column of every batch.
+        Those of `fit`. `weights`, `trials`, `offset` and `strata` name a column of every batch. A
+        stratum must lie in one batch. If batches bring their own "strata", pass
+        ``family="conditional"``.
 
     Returns
     -------

@@ -132,7 +132,7 @@ def fit(
     output: str | None = _output(None, "MODEL", "Save the model as JSON.", "--output", "-o"),
     level: float = _output(0.95, "P", "The confidence level of the odds ratios."),
     family: str = _columns(
-        "binomial", "NAME", "Such as multinomial, for several classes.", "--family"
+        "binomial", "NAME", "Or multinomial or ordinal, for several classes.", "--family"
     ),
     classes: Texts = _columns(None, "LABELS", "The outcome's classes in order, as low,mid,high."),
     positive: str | None = _columns(None, "LABEL", "The outcome's label that is the event."),
@@ -143,6 +143,7 @@ def fit(
     weights: str | None = _columns(None, "COLUMN", "Each row's weight."),
     weight_type: Literal["frequency", "sampling"] | None = _columns(None, "", "What they are."),
     offset: str | None = _columns(None, "COLUMN", "Added to the log-odds."),
+    strata: str | None = _columns(None, "COLUMN", "Matched sets, for a conditional fit."),
     missing: Literal["raise", "drop"] = _columns("raise", "", "Stop at incomplete rows, or not."),
     no_intercept: bool = _method(False, "", "Leave out the intercept.", "--no-intercept"),
     l1: float = _method(0.0, "X", "The lasso penalty."),

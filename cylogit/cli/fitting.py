@@ -49,7 +49,9 @@ def _stated_uses(tree: ast.AST) -> Iterator[tuple[ast.AST, Use]]:
 def _find_uses(file: DataFile, flags: dict[str, Any]) -> tuple[dict[str, Use], str]:
     """The columns that the fit reads, in the file's order, and the outcome's name."""
     vectors = [flags[name] for name in VECTORS if flags[name] is not None]
-    parsed = parse(flags["formula"], tuple(name for name in file.variables if name not in vectors))
+    strata = [] if flags["strata"] is None else [flags["strata"]]
+    reserved = vectors + strata
+    parsed = parse(flags["formula"], tuple(name for name in file.variables if name not in reserved))
     uses: dict[str, Use] = {}
     for piece in (parsed.response, *(piece for term in parsed.terms for piece in term)):
         if not piece.is_code:
@@ -65,6 +67,7 @@ def _find_uses(file: DataFile, flags: dict[str, Any]) -> tuple[dict[str, Use], s
     if outcome in uses:
         (vectors if flags["trials"] else factors).append(outcome)
     uses |= {name: "factor" for name in factors if uses.get(name) != "text"}
+    uses |= {name: "factor" for name in strata if name not in uses}
     uses.update((name, "number") for name in vectors + file.split_names(flags["numeric"]))
     return {name: uses[name] for name in sorted(uses, key=file.position)}, outcome
 
@@ -211,7 +214,9 @@ def fit_files(paths: Sequence[str], dialect: Dialect, flags: dict[str, Any]) -> 
             raise InputError(f"the formula names no column of {files[0].label}.")
         tables = Tables(files, uses)
         with Progress("reading", flags["progress"], sum(file.n_rows for file in files)) as bar:
-            room = {None: MOST_BYTES_IN_MEMORY, True: -1, False: math.inf}[flags["stream"]]
+            # A file's batches end where they will, which would divide strata.
+            usual = MOST_BYTES_IN_MEMORY if flags["strata"] is None else math.inf
+            room = {None: usual, True: -1, False: math.inf}[flags["stream"]]
             tables.survey(room, bar)
         fit = _fit_in_passes if tables.kept is None else _fit_in_memory
         try:

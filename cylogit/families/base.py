@@ -32,6 +32,8 @@ class Family:
     response: type[Response]  # The probabilities and derivatives that inference is made of.
     takes_firth = False
     is_binary = False  # Whether the kernels and the proof of separation read a Sample as it is.
+    has_strata = False  # Whether strata, not rows, are independent. Its `view` is then a copy.
+    empty_column = "is 0 in every row"  # What is wrong with a column that its `view` makes 0.
 
     def check(self, outcome: Outcome) -> None:
         """Refuse, by name, what the family cannot fit."""
@@ -43,6 +45,10 @@ class Family:
     def view(self, rows: Rows, n_classes: int, penalised: bool) -> Rows:
         """The rows as this family's kernels read them. Viewing them twice changes nothing."""
         return rows
+
+    def places(self, rows: Rows) -> NDArray[np.int64] | None:
+        """Where each row of the `view` stands among these, or None if it keeps their order."""
+        return None
 
     def responses(self, rows: Rows) -> Floats:
         """Each row's mean class number, or NaN if it is deleted."""

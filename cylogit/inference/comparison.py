@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from cylogit._core import LOG_ODDS, Rows, score, sweep
 from cylogit.arguments import check_choice
 from cylogit.errors import InputError
 from cylogit.inference import notes
@@ -26,6 +27,10 @@ if TYPE_CHECKING:
 _UNSUPPORTED = (
     "the test is refused, because the clusters or residuals are too few, or too like the term, to "
     "give the covariance of its coefficients"
+)
+_NOT_NESTED = (
+    "the reduced model is not nested in the full one: it has a term or an offset that the full one "
+    "lacks, or they are on different rows. Compare such models by their aic."
 )
 
 
@@ -99,7 +104,7 @@ def likelihood_ratio_test(reduced: FitState, full: FitState) -> LikelihoodRatioT
             f"{reduced._record.rank} against {full._record.rank}. Pass the smaller model first; "
             "compare models that are not nested by their aic."
         )
-    _require_nested(small, large)
+    (_require_nested if large.outcome.strata is None else _require_nested_in_strata)(small, large)
     statistic = max(2 * (reduced._record.loss - full._record.loss), 0.0)
     return LikelihoodRatioTest(statistic, df, chi_square_p_value(statistic, df))
 
@@ -135,10 +140,42 @@ def _require_nested(small: FittedRows, large: FittedRows) -> None:
     )
     # The allowance is for data in single precision, and for fits that all but coincide.
     if np.sum(weigh(gap) * gap) > 1e-8 * size + 1e-11 * np.sum(weigh(np.ones((len(gap), 1)))):
-        raise InputError(
-            "the reduced model is not nested in the full one: it has a term or an offset that the "
-            "full one lacks, or they are on different rows. Compare such models by their aic."
-        )
+        raise InputError(_NOT_NESTED)
+
+
+def _require_nested_in_strata(small: FittedRows, large: FittedRows) -> None:
+    """The same up to a constant in each stratum, by least squares on the centred rows."""
+    ours, theirs = (
+        strata._replace(codes=kept(rows.outcome, strata.codes))
+        for rows in (small, large)
+        if (strata := rows.outcome.strata) is not None
+    )
+    for own, other in ((ours, theirs), (theirs, ours)):
+        if own.first_split(other.codes, None):
+            raise InputError("the fits have different strata. Fit both to the same matched sets.")
+    problem, frame = large.estimate.problem, large.estimate.solver.frame
+    rows, places = problem.source.rows, large.family.places(problem.given.rows)
+    assert rows.strata is not None
+    starts, sizes = rows.strata[:-1], np.diff(rows.strata)
+
+    def within(values: Floats) -> Floats:
+        return values - (np.add.reduceat(values, starts) / sizes).repeat(sizes)
+
+    gap = within(large.spread(small.response.eta[0] - large.response.eta[0])[places])
+    size, root = gap @ gap, large.estimate.working_root
+    # Conjugate gradients, preconditioned by the covariance, which is near the inverse needed.
+    direction, last = np.zeros(len(root)), 1.0
+    for _ in range(20 + 2 * len(root)):
+        if gap @ gap <= 1e-8 * size + 1e-11 * len(gap):
+            return
+        weighted = Rows(rows.matrix, None, False, weights=gap)
+        whitened = sweep(weighted, "gram", basis=frame.basis).gradient @ root
+        if (norm := float(whitened @ whitened)) == 0:
+            break
+        direction, last = root @ whitened + norm / last * direction, norm
+        change = within(score(rows.matrix, frame.to_user(direction), 0.0, LOG_ODDS))
+        gap = gap - change * ((change @ gap) / (change @ change))
+    raise InputError(_NOT_NESTED)
 
 
 def _hypotheses(schema: Schema) -> dict[str, list[int]]:

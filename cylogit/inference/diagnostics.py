@@ -87,6 +87,6 @@ def variance_inflation(fit: FitState) -> Table:
             "error_inflation": np.exp(logarithms / (2 * np.maximum(dfs, 1))),
         }
     notes = ["error_inflation is vif^(1 / (2 df)), which compares terms of different df."]
-    if not layout.intercepts:
+    if not layout.intercepts and not record.n_sets:
         notes.append("Without an intercept, a column's distance from 0 counts as collinearity.")
     return Table(columns, notes + aliasing_notes(fit))

@@ -280,7 +280,8 @@ class Fit(FitState):
         Parameters
         ----------
         kind : {"HC0", "HC1", "HC2", "HC3", "CR0", "CR1", "CR1S"}, optional
-            By default "CR1" with clusters or strata, else "HC3", or "HC1" for several classes.
+            By default "CR1" with clusters or strata, else "HC3", or "HC1" for other families.
+            A conditional fit takes each of its matched sets as one observation.
         clusters : str, array_like or a list of them, optional
             The name of a column, or an id for each row. A list clusters in several ways.
         strata : str or array_like, optional
@@ -545,7 +546,8 @@ class Fit(FitState):
         if not self._family.response.has_leverages:
             raise InputError(
                 f"a {self.family} fit has no diagnostics, since its rows have no single residual "
-                "or leverage. Check it with evaluate() and plot.residuals()."
+                "or leverage."
+                + ("" if self.n_strata else " Check it with evaluate() and plot.residuals().")
             )
         return diagnostics.diagnose(self._rows("diagnostics"), self._record.rank)
 

@@ -67,7 +67,9 @@ def aliasing_notes(fit: FitState) -> list[str]:
     record = fit._record
     if record.null_space is not None:
         names = ("Intercept",) * bool(fit._layout.intercepts) + fit.feature_names
-        return [f"Aliased, and left out: {record.null_space.describe(names)}."]
+        return [
+            f"Aliased, and left out: {record.null_space.describe(names, fit._family.empty_column)}."
+        ]
     if not np.count_nonzero(record.aliased):
         return []
     left_out = listing(fit.names[j] for j in np.flatnonzero(record.aliased).tolist())

@@ -45,7 +45,8 @@ class Record(NamedTuple):
 
     Version 1 has none of the fields from `df` on, which is that of Student's t, or 0 for the
     normal. Clusters in several ways take overlap @ overlap.T from the covariance. `level_counts`
-    is the result of `count_levels`, or has no rows if there is nothing to count.
+    is the result of `count_levels`, or has no rows if there is nothing to count. `n_strata` is a
+    survey's. A conditional fit's strata are `n_sets`, besides those dropped for having one outcome.
     """
 
     has_intercept: bool
@@ -72,6 +73,8 @@ class Record(NamedTuple):
     null_space: NullSpace | None = None
     level_counts: Floats | None = None
     is_bounded: bool = False
+    n_sets: float = 0
+    n_sets_dropped: int = 0
 
     @staticmethod
     def of(solution: Estimate, outcome: Outcome, has_intercept: bool) -> Record:
@@ -94,12 +97,19 @@ class Record(NamedTuple):
             covariance_type="HC0" if weighting == "sampling" else "model",
             null_space=solution.null_space,
             is_bounded=bool(solution.is_bounded),
+            n_sets=0 if outcome.strata is None else outcome.strata.n_fitted,
+            n_sets_dropped=0 if outcome.strata is None else outcome.strata.n_dropped,
         )
 
     @property
     def rank(self) -> int:
         """The number of coefficients estimated."""
         return len(self.aliased) - int(np.count_nonzero(self.aliased))
+
+    @property
+    def n_independent(self) -> float:
+        """The number of independent observations: the strata of a conditional fit."""
+        return self.n_sets or self.n_obs
 
     @property
     def is_penalised(self) -> bool:
@@ -151,6 +161,8 @@ class Record(NamedTuple):
     def to_json(self) -> dict[str, Any]:
         """A complete record as JSON data. Results by coefficient leave out the aliased ones."""
         data = self._asdict()
+        for name in () if self.n_sets else _OF_SETS:
+            del data[name]
         data["aliased"] = np.flatnonzero(self.aliased).tolist()
         data["totals"] = None if self.totals is None else self.totals._asdict()
         for name in _BY_COEFFICIENT:
@@ -182,6 +194,8 @@ class Record(NamedTuple):
         there are, given whether there is an intercept and whether there is a penalty.
         """
         known = Record._fields[: Record._fields.index("df")] if version == 1 else Record._fields
+        if type(data) is dict and "n_sets" not in data:
+            known = tuple(name for name in known if name not in _OF_SETS)
         fields = Record._field_defaults | _object(data, known, "fit")
         for name, is_valid in _SCALARS.items():
             _check(is_valid(fields[name]), name)
@@ -212,6 +226,7 @@ _BY_COEFFICIENT: dict[str, tuple[tuple[int, ...], float]] = {
     "profile_bounds": ((2,), np.nan),
     "profile_p_values": ((), np.nan),
 }
+_OF_SETS = ("n_sets", "n_sets_dropped")  # Only a conditional fit writes these.
 _MOST_RELATED_COLUMNS = 10_000  # No wider model is fitted without a penalty.
 
 
@@ -254,6 +269,8 @@ _SCALARS = {
     "df": lambda value: _is_count(value) and value < 2**63,
     "n_strata": _is_count,
     "is_bounded": _is_flag,
+    "n_sets": _is_size,
+    "n_sets_dropped": _is_count,
 }
 
 

@@ -21,6 +21,7 @@ from cylogit.solving.sandwich import meat, row_gradients, sandwich_factor
 
 if TYPE_CHECKING:
     from cylogit._core import Floats
+    from cylogit.data.samples.strata import Strata
 
 # A clustered error below this share of the model's is the rounding of scores that sum to zero.
 _VANISHED = 1e-7
@@ -45,6 +46,8 @@ def with_sandwich(
         kind = "CR1" if is_clustered else "HC3" if rows.family.response.has_leverages else "HC1"
     _check_request(record, rows, kind, is_clustered)
     scores = row_gradients(rows.estimate)
+    if rows.outcome.strata is not None and is_clustered:
+        clusters = _whole_sets(rows, rows.outcome.strata, clusters, strata)
     if strata is not None:
         middle = _survey_meat(rows, scores, clusters, strata, kind != "CR0")
     elif clusters is not None:
@@ -57,7 +60,7 @@ def with_sandwich(
     if is_clustered and root.shape[1] < rank:
         root[row_norms(root) < _VANISHED * row_norms(rows.covariance_factor)] = 0
     if kind in ("HC1", "CR1S"):
-        scale = math.sqrt((record.n_obs - (kind == "CR1S")) / (record.n_obs - rank))
+        scale = math.sqrt((record.n_independent - (kind == "CR1S")) / (record.n_independent - rank))
         root, overlap = root * scale, None if overlap is None else overlap * scale
     return record._replace(
         root=root,
@@ -90,11 +93,33 @@ def _check_request(record: Record, rows: FittedRows, kind: str, is_clustered: bo
             "a Firth fit has no robust errors: on the sparse data that calls for it, a sandwich "
             "is far too small. Use its profile intervals, or fit without firth."
         )
-    if record.n_obs <= record.rank:
+    if record.n_independent <= record.rank:
         raise InputError(
             "robust errors need more observations than coefficients, but there are "
-            f"{record.n_obs:,} for {record.rank:,}. Give grouped data one row for each trial."
+            f"{record.n_independent:,} for {record.rank:,}."
+            + (
+                " Each matched set is one."
+                if record.n_sets
+                else " Give grouped data one row for each trial."
+            )
         )
+
+
+def _whole_sets(rows: FittedRows, sets: Strata, clusters: Any, strata: Any) -> Any:
+    """The clusters of a conditional fit, by default its matched sets, which none may divide."""
+    design, keep = rows.sample.design, rows.outcome.keep
+    for option, given in (("clusters", clusters), ("strata", strata)):
+        for ids in () if given is None else read_ways(given, option, design.n_rows).values():
+            if split := sets.first_split(read_ids(ids, design, keep, option)[0], keep):
+                raise InputError(
+                    f"{option}= divides the matched set {split[1]!r}, whose rows have one "
+                    "likelihood. Give all the rows of a set the same id.",
+                    row=split[0],
+                    option=option,
+                )
+    if clusters is None and rows.outcome.weight_type == "frequency" and np.any(rows.copies != 1):
+        raise InputError("with frequency weights, a survey needs clusters=.", option="clusters")
+    return np.where(sets.codes < 0, np.nan, sets.codes) if clusters is None else clusters
 
 
 def _inflate(rows: FittedRows, scores: Floats, kind: str) -> Floats:

@@ -269,14 +269,24 @@ class FitState(Model):
         return self._record.n_dropped
 
     @property
+    def n_strata(self) -> float:
+        """The strata of a conditional fit, or the sum of their frequencies; 0 for other fits."""
+        return self._record.n_sets
+
+    @property
+    def n_strata_dropped(self) -> int:
+        """The number of strata left out, with their rows, for having only one outcome."""
+        return self._record.n_sets_dropped
+
+    @property
     def n_iter(self) -> int:
         """The number of iterations that the solver took."""
         return self._record.n_iter
 
     @property
     def df_residual(self) -> float:
-        """The observations less the coefficients estimated."""
-        return self.n_obs - self._n_estimated("df_residual")
+        """The observations less the coefficients estimated, and less any strata."""
+        return self.n_obs - self.n_strata - self._n_estimated("df_residual")
 
     @property
     def log_likelihood(self) -> float:

@@ -114,12 +114,16 @@ def _heading(fit: FitState, record: Record) -> list[str]:
     }[record.weighting]
     if record.n_dropped:
         size += f" (rows dropped for missing values: {record.n_dropped:,})"
+    strata = f"Strata: {format_count(record.n_sets)}"
+    if record.n_sets_dropped:
+        strata += f" (dropped, with their rows, for having one outcome: {record.n_sets_dropped:,})"
     return [
         f"{title} regression, penalised with {' and '.join(penalties)}"
         if penalties
         else f"{title} regression by {method}",
         f"Event: the successes that {record.outcome} counts" if record.grouped else event,
         size,
+        *([strata] if record.n_sets else []),
         *(["The log-odds include an offset."] if fit.needs_offset else []),
         *notes.reference_notes(fit.schema),
     ]
@@ -130,7 +134,7 @@ def _statistics(fit: FitState, record: Record) -> list[str]:
     deviance, null = _statistic(fit.deviance), _statistic(fit.null_deviance)
     if record.obstacle is not None or record.weighting == "sampling":
         return [f"{likelihood}   Deviance {deviance}   Null deviance {null}"]
-    df_null = record.n_obs - len(fit._layout.intercepts)
+    df_null = record.n_obs - record.n_sets - len(fit._layout.intercepts)
     lines = [
         f"{likelihood}   AIC {_statistic(fit.aic)}   BIC {_statistic(fit.bic)}",
         f"Deviance {deviance} on {format_count(fit.df_residual)} df   "

@@ -9,6 +9,7 @@ import numpy as np
 
 from cylogit._core import Rows
 from cylogit.data.reading.vectors import read_groups
+from cylogit.data.samples.labels import has_classes
 from cylogit.errors import InputError
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 def read_folds(cv: Any, sample: Sample, family: Family) -> tuple[NDArray[Any], int]:
     """Each row's fold, or -1 if the row does not count, and the number of folds."""
     responses = family.responses(sample.rows)
-    counts = responses >= 0
+    counts, strata = responses >= 0, sample.outcome.strata
     if isinstance(cv, list | tuple) and any(
         isinstance(fold, list | tuple | np.ndarray) for fold in cv
     ):
@@ -32,6 +33,12 @@ def read_folds(cv: Any, sample: Sample, family: Family) -> tuple[NDArray[Any], i
         folds = np.where(counts, codes, -1)
         if n_folds < 2:
             raise InputError("cv puts every row in the same fold. Give at least two folds.")
+        if strata is not None and (split := strata.first_split(folds, counts)):
+            raise InputError(
+                f"cv divides the stratum {split[1]!r}. Keep each stratum in one fold.", option="cv"
+            )
+    elif strata is not None:
+        folds, n_folds = _deal_strata(cv, strata.codes, counts), int(cv)
     elif isinstance(cv, Integral) and 2 <= int(cv) <= counts.sum():
         n_folds = int(cv)
         shuffled = np.random.default_rng(0).permutation(np.flatnonzero(counts))
@@ -52,7 +59,7 @@ def read_folds(cv: Any, sample: Sample, family: Family) -> tuple[NDArray[Any], i
     pairs = np.unique(held.astype(np.int64) * n_folds + np.tile(folds[counts], 2))
     if len(lone := np.flatnonzero(np.bincount(pairs // n_folds) == 1)):
         binary = ("non-event", "event")
-        name = binary[lone[-1]] if family.is_binary else f"row of class {labels[lone[0]]!r}"
+        name = f"row of class {labels[lone[0]]!r}" if has_classes(family.name) else binary[lone[-1]]
         raise InputError(
             f"every {name} is in one fold of cv, so the rows outside it cannot be fitted. "
             "Use other folds, or leave out cv.",
@@ -61,8 +68,21 @@ def read_folds(cv: Any, sample: Sample, family: Family) -> tuple[NDArray[Any], i
     return folds, n_folds
 
 
+def _deal_strata(cv: Any, codes: NDArray[np.int32], counts: Mask) -> NDArray[Any]:
+    """Each row's fold, when whole strata are dealt out."""
+    fitted = np.random.default_rng(0).permutation(np.flatnonzero(np.bincount(codes[counts])))
+    if not (isinstance(cv, Integral) and 2 <= int(cv) <= len(fitted)):
+        raise InputError(
+            f"cv must be a number of folds from 2 to {len(fitted):,}, the number of strata, or a "
+            f"fold for each row, not {cv!r}.",
+            option="cv",
+        )
+    folds = np.zeros(codes.max() + 1, np.int32)
+    folds[fitted] = np.arange(len(fitted)) % int(cv)
+    return np.where(counts, folds[codes], -1)
+
+
 def only(rows: Rows, keep: Mask) -> Rows:
     """A view of these rows."""
-    return Rows(
-        rows.matrix, rows.events, rows.intercept, rows.trials, rows.weights, rows.offset, keep
-    )
+    vectors = rows.trials, rows.weights, rows.offset, keep
+    return Rows(rows.matrix, rows.events, rows.intercept, *vectors, stratum_ids=rows.stratum_ids)

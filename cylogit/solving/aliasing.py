@@ -18,10 +18,11 @@ _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 def warn_of_aliasing(result: Estimate) -> None:
     """Name the columns that were left out, in a warning that points at the user's call."""
     assert result.null_space is not None
+    problem = result.problem
+    relations = result.null_space.describe(problem.source.names, problem.family.empty_column)
     warnings.warn(
-        f"left out as aliased: {result.null_space.describe(result.problem.source.names)}. Such a "
-        "column gets coefficient 0 and no statistics. Drop it, or put it before those it "
-        "duplicates.",
+        f"left out as aliased: {relations}. Such a column gets coefficient 0 and no statistics. "
+        "Drop it, or put it before those it duplicates.",
         AliasedColumnWarning,
         stacklevel=_depth_of_caller(),
     )

@@ -8,12 +8,13 @@ QR, applied only to the columns that need it so that factors stay sparse.
 
 from __future__ import annotations
 
-from operator import attrgetter
+from functools import partial
+from operator import add, attrgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cylogit._core import factorise, row_norms
+from cylogit._core import factorise, row_norms, sweep
 from cylogit.solving.interruptible import interruptibly
 from cylogit.solving.null_space import NullSpace
 from cylogit.solving.problem import user_order
@@ -155,6 +156,8 @@ class Basis:
             norms[self._n_scattered :], frame.centre * np.sqrt(frame.n_rows)
         )
         self._rounding[stored] = ROUNDING_MARGIN * precision * norms
+        if self._problem.family.has_strata:
+            np.maximum(self._rounding, _rounding_as_given(self._problem), out=self._rounding)
 
     def _replace(self, columns: Mask, combinations: Floats) -> None:
         self._combinations[:, columns] = combinations
@@ -197,3 +200,14 @@ class Basis:
 
 def _product(left: Floats, right: Floats) -> Floats:
     return interruptibly(lambda: left @ right, left.size * right.shape[1] / 100)
+
+
+def _rounding_as_given(problem: Problem) -> Floats:
+    """The rounding of each column before its strata were centred, in the user's order."""
+    given = problem.given
+    sums = given.reduce(partial(sweep, task="presence", diagonal=True, extents=True), add)
+    norms = np.fmin(np.sqrt(sums.diagonal), sums.extents * np.sqrt(problem.frame.n_rows))
+    precision = given.reduce(attrgetter("matrix.precision"), np.maximum)
+    return np.asarray(ROUNDING_MARGIN * precision * norms)[
+        np.argsort(user_order(given.rows.matrix, False))
+    ]

@@ -24,7 +24,7 @@ def without_predictors(rows: Rows) -> Rows:
 def null_loss(problem: Problem) -> float:
     """The least loss of its rows with only the intercept, if there is one, and the offset."""
     source = problem.source
-    if source.rows.offset is None:
+    if source.rows.offset is None and not problem.family.has_strata:
         loss = problem.family.base_rate_loss(problem.frame.totals[FIRST_CLASS:], source.intercept)
         return source.outcome.weight_factor * loss
     source = source.viewed(without_predictors, Schema(0))

@@ -55,11 +55,11 @@ class NullSpace(NamedTuple):
         members = (np.flatnonzero(own).tolist() for own in is_member)
         return [(columns[-1], columns[:-1]) for columns in members]
 
-    def describe(self, names: Sequence[str]) -> str:
+    def describe(self, names: Sequence[str], if_empty: str = "is 0 in every row") -> str:
         """The relations in words, given the names of the intercept and the columns."""
         relations = self.relations()
         clauses = [
-            f"{names[column]!r} {_describe_partners([names[j] for j in partners])}"
+            f"{names[column]!r} {_describe_partners([names[j] for j in partners]) or if_empty}"
             for column, partners in relations[:_MOST_RELATIONS_NAMED]
         ]
         if len(relations) > len(clauses):
@@ -100,7 +100,7 @@ class NullSpace(NamedTuple):
 
 def _describe_partners(names: list[str]) -> str:
     if not names:
-        return "is 0 in every row"
+        return ""
     listed = ", ".join(map(repr, names[:_MOST_PARTNERS_NAMED]))
     if len(names) > _MOST_PARTNERS_NAMED:
         listed += f" and {len(names) - _MOST_PARTNERS_NAMED:,} more"

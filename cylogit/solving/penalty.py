@@ -179,7 +179,7 @@ def standard_deviations(problem: Problem) -> Floats:
     A column that does not vary adds nothing to an intercept, and one of zeros adds nothing at all.
     It gets the value 1, so that the penalty holds its coefficient at 0.
     """
-    source = problem.source
+    source = problem.given if problem.family.has_strata else problem.source
     means, variances = _moments(source, problem)
     if not np.isfinite(variances).all():
         source.raise_nonfinite()
@@ -189,7 +189,7 @@ def standard_deviations(problem: Problem) -> Floats:
         order = user_order(source.rows.matrix, False)
         far = np.intersect1d(far, order[: source.rows.matrix.n_scattered])
         variances[far] = _moments(source.viewed(partial(_made_dense, far)), problem)[1]
-    idle = (variances <= 0) & (source.intercept or means == 0)
+    idle = (variances <= 0) & (source.intercept or problem.family.has_strata or means == 0)
     return np.sqrt(np.where(idle, 1.0, np.maximum(variances, 0)))
 
 

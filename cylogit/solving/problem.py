@@ -33,7 +33,7 @@ class Problem:
     """Minimise weight_factor * loss + l1 |coef|_1 + l2 / 2 |coef|^2, or Firth's objective.
 
     `frame` is the centred Parametrisation. The compiled loop scales weights its own way, making
-    its objective `unit` times this one.
+    its objective `unit` times this one. `source` is the family's view of the one that was `given`.
 
     Where coefficients are not all treated alike, `l1_weights` and `l2_weights` multiply the
     penalties, and `lower` and `upper` bound the coefficients. These follow the working order.
@@ -49,6 +49,7 @@ class Problem:
         self, source: Source, spec: FitSpec, tick: Callable[[], object] | None = None
     ) -> None:
         self.family = family = spec.family
+        self.given = source
         if not family.is_binary:
             family.check(source.outcome)
             n_classes, penalised = len(source.outcome.labels), spec.is_penalised

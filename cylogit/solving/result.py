@@ -12,11 +12,12 @@ from cylogit._core import sums_agree
 from cylogit.solving.basis import Basis
 from cylogit.solving.columns import centre_full_columns
 from cylogit.solving.penalty import settle_ties
+from cylogit.solving.problem import Problem
 
 if TYPE_CHECKING:
     from cylogit._core import Floats, Parametrisation, Solver
     from cylogit.solving.null_space import NullSpace
-    from cylogit.solving.problem import Mask, Problem
+    from cylogit.solving.problem import Mask
 
 
 class Estimate:
@@ -127,6 +128,9 @@ class Estimate:
             (origin or problem).source.rows.matrix.check_sparse()
             if origin is not None:
                 problem = centre_full_columns(origin)
+            elif problem.family.has_strata:
+                problem.given.rows.matrix.check_sparse()
+                problem = Problem(problem.given, problem.spec)
             sums = problem.sweep(frame, coef=coef, extents=True)
         except ValueError:  # Not even the structure is the same.
             return False

@@ -85,6 +85,10 @@ def weighted_gram(estimate: Estimate, weights: Floats) -> Floats:
 def _row_meat(
     rows: Rows, scores: Floats, centre: Floats, basis: Floats | None, threads: int
 ) -> Floats:
+    if rows.strata is not None:  # Then a stratum is the least that stands alone.
+        sizes = np.diff(rows.strata)
+        groups = np.arange(len(sizes)).repeat(sizes)
+        return cluster_gram(rows, scores, groups, len(sizes), centre, basis, threads)
     if len(scores) == 1:
         return _gram(rows, np.square(scores[0]), centre, basis, threads)
     if rows.n_extra:
@@ -112,6 +116,8 @@ def meat(
     """
     frame, problem = estimate.solver.frame, estimate.problem
     rows, coordinates = problem.source.rows, (frame.centre, frame.basis, problem.threads)
+    if (places := problem.family.places(problem.given.rows)) is not None:
+        scores, groups = scores[:, places], None if groups is None else groups[places]
     if groups is None:
         return _row_meat(rows, scores, *coordinates)
     return cluster_gram(rows, scores, groups, n_groups, *coordinates)
@@ -146,6 +152,9 @@ def row_gradients(estimate: Estimate) -> Floats:
     problem = estimate.problem
     source = (problem.origin or problem).source
     gradients = problem.family.row_gradients(estimate.params, source.rows, problem.threads)
+    if (places := problem.family.places(problem.given.rows)) is not None:
+        gradients, arranged = np.zeros((1, problem.given.rows.matrix.n_rows)), gradients
+        gradients[:, places] = arranged
     factor = source.outcome.weight_factor
     return gradients if factor == 1 else gradients * factor
 

@@ -90,7 +90,9 @@ def _maximise_likelihood(problem: Problem, start: Floats | None) -> Estimate:
     else:
         solver = problem.solver(frame, working, max_sweeps=HOPEFUL_PASSES)
     status = solver.run()
-    if status == "converged":
+    if status == "converged" and not (
+        problem.family.has_strata and _has_collapsed(problem, solver)
+    ):
         return Estimate(problem, solver)
     if status == "nonfinite":
         problem.source.raise_nonfinite()
@@ -155,7 +157,7 @@ def solve_with_care(
             tried = solver, solver.run()
         (solver, status), tried = tried, None
         n_iter += solver.n_iter
-        in_doubt = _has_collapsed(solver) if status == "converged" else solver.n_iter > 0
+        in_doubt = _has_collapsed(problem, solver) if status == "converged" else solver.n_iter > 0
         if in_doubt and not exists:
             _raise_if_separated(problem, basis.dropped, solver.params)
             exists = True
@@ -201,12 +203,18 @@ def _is_swamped(result: Estimate, noise: float) -> bool:
     return bool(noise * (largest + result.problem.unit**-0.5) > 0.1)
 
 
-def _has_collapsed(solver: Solver) -> bool:
-    """Whether a mixed column's information is so small that its rounding could fake the proof."""
+def _has_collapsed(problem: Problem, solver: Solver) -> bool:
+    """Whether a column's information is so small that its rounding could fake the proof.
+
+    That can happen where it is a difference: in a mixed column, or within strata.
+    """
     basis, root = solver.frame.basis, solver.covariance_factor
-    if basis is None or root is None:
+    if root is None or (basis is None and not problem.family.has_strata):
         return False
-    return bool((root**2).sum(axis=1).max() > COLLAPSED_VARIANCE)
+    variances = (root**2).sum(axis=1)
+    if problem.family.has_strata:
+        variances *= np.maximum(solver.extents**2, basis is not None)
+    return bool(variances.max() > COLLAPSED_VARIANCE)
 
 
 def _raise_if_separated(problem: Problem, dropped: Mask, params: Floats) -> None:

@@ -1,7 +1,7 @@
 # The body of every kernel module: one source, compiled once for each instruction set.
 
 from cpython.pycapsule cimport PyCapsule_New
-from libc.math cimport INFINITY, NAN, exp, expm1, fabs, isinf, isnan, log1p, sqrt
+from libc.math cimport INFINITY, M_PI, NAN, exp, expm1, fabs, isinf, isnan, log, log1p, sin, sqrt
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
@@ -25,6 +25,8 @@ include "families/family.pxi"
 include "families/binomial.pxi"
 include "families/multinomial.pxi"
 include "families/ordinal.pxi"
+include "families/inclusion.pxi"
+include "families/conditional.pxi"
 include "sweep.pxi"
 include "screen.pxi"
 include "cholesky.pxi"

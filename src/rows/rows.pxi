@@ -1,6 +1,8 @@
 # Predictors with their outcome.
 
-FAMILY_NUMBERS = {"binomial": BINOMIAL, "multinomial": MULTINOMIAL, "ordinal": ORDINAL}
+FAMILY_NUMBERS = {
+    "binomial": BINOMIAL, "multinomial": MULTINOMIAL, "ordinal": ORDINAL, "conditional": CONDITIONAL
+}
 
 
 cdef int set_family(Data* data, name, Py_ssize_t n_classes, bint reference) except -1:
@@ -8,7 +10,7 @@ cdef int set_family(Data* data, name, Py_ssize_t n_classes, bint reference) exce
     data.family = MULTINOMIAL if n_classes > 1 else BINOMIAL
     if name is not None:
         data.family = FAMILY_NUMBERS[name]
-    if n_classes < 1 or (n_classes == 1) != (data.family == BINOMIAL):
+    if n_classes < 1 or (n_classes == 1) != (data.family == BINOMIAL or data.family == CONDITIONAL):
         raise ValueError(f"the {name} family cannot have {n_classes} classes")
     data.n_classes = n_classes
     data.n_equations = n_classes - reference if data.family == MULTINOMIAL else 1
@@ -18,7 +20,8 @@ cdef int set_family(Data* data, name, Py_ssize_t n_classes, bint reference) exce
 
 cdef int set_strata(Data* data, const int64_t[::1] starts) except -1:
     sizes = np.diff(starts)
-    if sizes.sum() != data.x.n_rows or starts[0] != 0 or sizes.min(initial=1) < 1:
+    if sizes.sum() != data.x.n_rows or starts[0] != 0 or sizes.min(initial=2) < 1 + (
+            data.family == CONDITIONAL):
         raise ValueError("the starts of strata must rise from 0 to the number of rows")
     data.strata, data.n_strata, data.largest_stratum = &starts[0], len(sizes), sizes.max(initial=0)
     return 0
@@ -31,13 +34,13 @@ cdef class Rows:
     cdef Data data
     cdef Buffer memory
     cdef readonly Matrix matrix
-    cdef readonly object events, trials, weights, offset, keep, strata
+    cdef readonly object events, trials, weights, offset, keep, strata, stratum_ids
     cdef readonly bint intercept, reference
     cdef readonly Py_ssize_t n_classes, n_equations, n_extra
 
     def __init__(self, Matrix matrix not None, events, bint intercept=True, trials=None,
                  weights=None, offset=None, keep=None, Py_ssize_t n_classes=1, family=None,
-                 bint reference=False, strata=None):
+                 bint reference=False, strata=None, stratum_ids=None):
         set_family(&self.data, family, n_classes, reference)
         if self.data.family == MULTINOMIAL and (trials is not None or offset is not None):
             raise ValueError("a multinomial takes neither trials nor an offset")
@@ -49,8 +52,12 @@ cdef class Rows:
         self.data.intercept = self.intercept = intercept
         self.n_classes, self.n_equations = n_classes, self.data.n_equations
         self.n_extra, self.reference, self.strata = self.data.n_extra, reference, strata
+        self.stratum_ids = stratum_ids
         if strata is not None:
             set_strata(&self.data, strata)
+        if self.data.family == CONDITIONAL and (
+                strata is None or intercept or trials is not None or keep is not None):
+            raise ValueError("a conditional family needs arranged strata, and no intercept")
         self.memory = Buffer.__new__(Buffer)
         cdef Py_ssize_t n = matrix.n_rows
         cdef Piece* pieces = <Piece*>self.memory.reserve(sizeof(Piece) * (
@@ -69,7 +76,7 @@ cdef class Rows:
     def __reduce__(self):
         return Rows, (self.matrix, self.events, self.intercept, self.trials, self.weights,
                       self.offset, self.keep, self.n_classes, self.family, self.reference,
-                      self.strata)
+                      self.strata, self.stratum_ids)
 
     def with_matrix(self, Matrix matrix):
         """The same outcome with other predictors."""

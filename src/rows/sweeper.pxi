@@ -47,6 +47,8 @@ cdef double row_cost(const Job* job, Hessian hessian) noexcept nogil:
     cdef double cost = 4 + 8 * classes + dense * (0.5 + 0.3 * classes) + 4 * entries * classes
     if job.data.family == ORDINAL:
         cost += 12 + (hessian == FULL_HESSIAN) * 0.1 * dense * min(job.data.n_extra, 20)
+    if job.data.family == CONDITIONAL:
+        cost += 10 if job.data.largest_stratum < 4 else 80 + (hessian == FULL_HESSIAN) * 4 * dense
     if job.coordinates.basis != NULL or job.request.root != NULL:
         cost += dense * (dense / 8 + 2 * entries)
     if hessian == FULL_HESSIAN:

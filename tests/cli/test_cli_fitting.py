@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from reference.families import figures as families
 
 import cylogit as cl
 from cylogit.cli import files, fitting, records
@@ -194,6 +195,22 @@ def test_a_multinomial_model_scores_each_class_in_its_order(labels, mode):
     scored = pd.read_csv(io.StringIO(succeed("score", "m.json", "new.csv", "--keep", "")))
     assert list(scored) == [f"probability_{label}" for label in labels]
     assert_allclose(6 * scored, [[1, 2, 3], [np.nan] * 3, [3, 2, 1]], rtol=1e-7)
+
+
+@pytest.mark.parametrize("mode", ["--stream", "--no-stream"])
+def test_an_ordinal_fit_matches_r(mode):
+    families.table("housing").to_csv("d.csv", index=False)
+    flags = "--classes", "Low,Medium,High", "--weights", "Freq", "--weight-type", "frequency"
+    fit = fitted("Sat ~ Infl + Type + Cont", "--family", "ordinal", *flags, mode)
+    assert_allclose(fit.params, families.from_r("housing")["params"], rtol=1e-8)
+
+
+def test_a_conditional_fit_matches_r():
+    table = families.table("infert")[["case", "spontaneous", "induced", "stratum"]]
+    table.assign(stratum=[f"set {k}" for k in table.stratum]).to_csv("d.csv", index=False)
+    fit = fitted("case ~ .", "--strata", "stratum")
+    assert_allclose(fit.params, families.from_r("infert")["params"], rtol=1e-8)
+    assert "one batch" in refuse("fit", "d.csv", "-f", "case ~ .", "--strata=stratum", "--stream")
 
 
 def test_a_fit_starts_from_a_saved_model():

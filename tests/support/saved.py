@@ -53,6 +53,7 @@ KINDS = {
     "two_way": lambda: fitted("x").robust(clusters=[list(range(40)) * 10, list(range(16)) * 25]),
     "survey": lambda: fitted("x + flag").robust(clusters=list(range(40)) * 10, strata="town"),
     "multinomial_fit": lambda: cl.fit_formula("town ~ x + flag", people(), family="multinomial"),
+    "conditional_fit": lambda: fitted("x + town", strata=list(range(100)) * 4),
     "ordinal_fit": lambda: cl.fit_formula("grade ~ x + town", people(), family="ordinal"),
     "scorecard": lambda: (
         fitted(

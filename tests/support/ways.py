@@ -8,9 +8,14 @@ import cylogit.dask
 WAYS = ["memory", "batches", "dask"]
 
 
-def fit_by(way, formula, table, size=70, **options):
-    """Fit in memory, in batches of this size, or in Dask partitions of it."""
+def fit_by(way, formula, table, size=70, by=None, **options):
+    """Fit in memory, in batches of this size, or in Dask partitions of it.
+
+    With `by`, there are three pieces, and the rows that share a value of that column stay together.
+    """
     pieces = [table[at : at + size] for at in range(0, len(table), size)]
+    if by is not None:
+        pieces = [piece for _, piece in table.groupby(table[by].factorize()[0] % 3)]
     if way == "batches":
         return cl.fit_batches(lambda: iter(pieces), formula=formula, **options)
     if way == "dask":

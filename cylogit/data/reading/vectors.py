@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 from numpy import ndarray
@@ -45,7 +45,17 @@ def read_vector(data: Any, what: str, n_rows: int, frame: Frame | None) -> Value
         raise
 
 
-def _read_beside(data: Any, what: str, design: Design) -> Values:
+class Beside(Protocol):
+    """The rows that a vector is read beside, and their table if they have one."""
+
+    @property
+    def n_rows(self) -> int: ...
+
+    @property
+    def frame(self) -> Frame | None: ...
+
+
+def _read_beside(data: Any, what: str, design: Beside) -> Values:
     frame = design.frame
     common_index({what: data}, None if frame is None else frame.index)
     return read_vector(data, what, design.n_rows, frame)
@@ -57,7 +67,7 @@ def read_offset(offset: Any, design: Design) -> ndarray[Any, Any]:
 
 
 def read_ids(
-    ids: Any, design: Design, keep: Mask | None, what: str
+    ids: Any, design: Beside, keep: Mask | None, what: str
 ) -> tuple[ndarray[Any, Any], Sequence[Any]]:
     """Each row's code, and the id that each code stands for, from ids or the name of a column.
 

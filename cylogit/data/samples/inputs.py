@@ -44,6 +44,7 @@ from cylogit.data.reading.libraries import reader_of
 from cylogit.data.reading.sparse import is_sparse, read_sparse
 from cylogit.data.reading.vectors import read_vector
 from cylogit.data.samples.outcome import OutcomeReader
+from cylogit.data.samples.strata import read_strata
 from cylogit.data.schema import Schema, array_names
 from cylogit.errors import InputError
 
@@ -113,14 +114,17 @@ def start_outcome(
             label = getattr(y, "name", None)
             name, indexed["y"] = label if isinstance(label, str) and label else name, y
         values = read_vector(y, "y", n_rows, frame)
+    strata = None
     for what, data in options.items():
-        if data is not None:
+        if data is not None and what == "strata":
+            strata = read_strata(data, n_rows, frame)
+        elif data is not None:
             vectors[what] = as_vector(read_vector(data, what, n_rows, frame), what)
             if type(data) is not ndarray:
                 indexed[what] = data
     if indexed:
         common_index(indexed, None if frame is None else frame.index)
-    return OutcomeReader(values, name, n_rows, vectors, weight_type, missing)
+    return OutcomeReader(values, name, n_rows, vectors, weight_type, missing, strata)
 
 
 def drop_incomplete(matrix: Matrix, reader: OutcomeReader) -> None:

@@ -80,13 +80,17 @@ class Inventory(NamedTuple):
         expressions = {part.expression for part in parts_in(self.terms or {})}
         return tuple(sorted({name for found in expressions for name in variables_in(found)}))
 
-    def schema(self, *, reference: Any = None, penalised: bool = False) -> Schema:
+    def schema(
+        self, *, reference: Any = None, penalised: bool = False, has_strata: bool = False
+    ) -> Schema:
         """The schema that a fit to all the rows at once would have."""
         if self.terms is None:
             raise InputError(f"the data is empty: no batch has a row to fit.{self.emptied}")
         if self.leaks:
             raise outcome_as_predictor(self.name)
-        return settle_schema(self.terms, self.named, self.intercept, penalised, reference)
+        return settle_schema(
+            self.terms, self.named, self.intercept, penalised, reference, has_strata
+        )
 
     def labels(
         self, positive: object = None, family: str = "binomial", classes: Any = None
@@ -134,10 +138,11 @@ def open_batch(
     weights: Any = None,
     weight_type: str | None = None,
     offset: Any = None,
+    strata: Any = None,
     missing: str = "raise",
 ) -> tuple[Inventory, Design | Predictors, OutcomeReader]:
     """The inventory of one batch, and what was read. With a formula, X is the table."""
-    vectors = {"weights": weights, "trials": trials, "offset": offset}
+    vectors = {"weights": weights, "trials": trials, "offset": offset, "strata": strata}
     by_row = (y, *vectors.values())
     predictors, y, intercept = read_inputs(X, y, formula, context, intercept, categorical, by_row)
     if isinstance(y, Response) and y.is_learned:
@@ -166,6 +171,7 @@ def read_batch(
     weights: Any = None,
     weight_type: str | None = None,
     offset: Any = None,
+    strata: Any = None,
     missing: str = "raise",
     unknown: str = "raise",
     fractional: bool = False,
@@ -177,7 +183,7 @@ def read_batch(
     describe this batch alone.
     """
     check_unknown(unknown)
-    vectors = {"weights": weights, "trials": trials, "offset": offset}
+    vectors = {"weights": weights, "trials": trials, "offset": offset, "strata": strata}
     if formula is not None:
         predictors, y, _ = read_inputs(X, y, formula, context, intercept, None, vectors.values())
         assert not isinstance(predictors, Design)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cylogit._core import binary_events, summarise
+from cylogit._core import Matrix, Rows, binary_events, summarise
 from cylogit.arguments import check_choice
 from cylogit.data.columns import (
     BLOCK,
@@ -27,6 +27,7 @@ from cylogit.data.columns import (
 from cylogit.data.encoding.design import nonfinite
 from cylogit.data.levels import levels_as_written
 from cylogit.data.samples.labels import Labels, choose_labels, class_of, has_classes, one_class
+from cylogit.data.samples.strata import Strata, check_strata, refuse_no_strata
 from cylogit.errors import InputError
 
 if TYPE_CHECKING:
@@ -42,16 +43,18 @@ class Outcome:
     `events` holds truth values or counts of successes; for a `family` that has classes, each row's
     position among the `labels`.
 
-    `keep` is False for every row that does not count: dropped as missing, of weight 0, or of 0
-    trials. Such a row may hold anything. A row's effective weight is weights * weight_factor.
-    `weight_type` is None if there are no weights, or if they have no declared type. Weights of
-    only 0 and 1 need none, since they just select rows: they count as frequencies.
+    `keep` is False for every row that does not count: dropped as missing, of weight 0, of 0
+    trials, or in a stratum of one outcome. Such a row may hold anything. A row's effective weight
+    is weights * weight_factor. `weight_type` is None if there are no weights, or if they have no
+    declared type. Weights of only 0 and 1 need none, since they just select rows: they count as
+    frequencies.
     """
 
     family = "binomial"
     trials: NDArray[Any] | None = None
     weights: NDArray[Any] | None = None
     offset: NDArray[Any] | None = None
+    strata: Strata | None = None
     keep: Mask | None = None
     weight_type: str | None = None
     weight_factor = 1.0
@@ -62,6 +65,11 @@ class Outcome:
         self.labels = labels
         self.name = name
         self.n_obs = n_obs
+
+    def beside(self, matrix: Matrix, intercept: bool) -> Rows:
+        """The rows of these predictors and this outcome, before any family's view of them."""
+        rows = matrix, self.events, intercept, self.trials, self.weights, self.offset, self.keep
+        return Rows(*rows) if self.strata is None else Rows(*rows, stratum_ids=self.strata.codes)
 
     def weigh(self, declared: str | None, total: float, only_select: bool) -> None:
         """Settle what the weights mean, from their sum, while `n_obs` still counts rows."""
@@ -109,6 +117,7 @@ class OutcomeReader:
         vectors: dict[str, NDArray[Any]],
         weight_type: str | None,
         missing: str,
+        strata: Strata | None = None,
     ) -> None:
         if type(missing) is not str or missing != "raise":
             check_choice(missing, "missing", ("raise", "drop"))
@@ -116,12 +125,14 @@ class OutcomeReader:
             check_choice(weight_type, "weight_type", ("frequency", "sampling", None))
             if weight_type == "sampling":
                 vectors.setdefault("weights", np.broadcast_to(1.0, n_rows))
-        self.y, self.name, self.vectors = y, name, vectors
+        self.y, self.name, self.vectors, self.strata = y, name, vectors, strata
         self.weight_type, self.drop_missing = weight_type, missing == "drop"
         self.n_rows = self.n_kept = n_rows
         self._binary = binary_events(y) if isinstance(y, np.ndarray) else None
         if vectors:
             self._check_vectors()
+        if strata is not None:
+            self._missing(strata.codes < 0, "strata")
         if self._binary is None:
             self._missing(find_missing(y), name, column=name)
 
@@ -282,7 +293,9 @@ class OutcomeReader:
         classes: Any = None,
     ) -> Outcome:
         """The outcome. If `labels` are given, one class or no rows will do."""
-        vectors = self.vectors
+        vectors, strata, needs_rows = self.vectors, self.strata, labels is None
+        if strata is not None or family == "conditional":
+            check_strata(family, strata is not None, "trials" in vectors)
         if fractional or "trials" in vectors:
             refuse_labels_of_counts(positive, family, classes)
             events, labels = _own(self._counts(fractional, labels is None)), (0, 1)
@@ -291,7 +304,14 @@ class OutcomeReader:
                 seen, order = self.seen_labels(), self.declared_order()
                 labels = choose_labels(seen, positive, self.name, family, classes, order)
             events = self._events(labels, family)
+        if strata is not None:
+            are_repeats = self.weight_type == "frequency"
+            strata, idle = strata.counted(events, self.keep, vectors.get("weights"), are_repeats)
+            self._remove(idle)
+            if needs_rows and not self.n_kept:
+                raise refuse_no_strata(strata.n_dropped)
         outcome = Outcome(events, labels, self.name, self.n_kept)
+        outcome.strata = strata
         outcome.family, outcome.keep, outcome.n_dropped = family, self.keep, self.n_dropped
         for what, vector in vectors.items():
             setattr(outcome, what, _own(vector))
@@ -301,7 +321,9 @@ class OutcomeReader:
 
     def _weigh(self, outcome: Outcome, weights: NDArray[Any]) -> None:
         highest, total = self._weight_summary
-        if self.keep is not None and (self.n_dropped or outcome.trials is not None):
+        if self.keep is not None and (
+            self.n_dropped or outcome.trials is not None or outcome.strata
+        ):
             blocks = (slice(start, start + BLOCK) for start in range(0, self.n_rows, BLOCK))
             found = [summarise(weights[rows][self.keep[rows]]) for rows in blocks]
             highest, total = max(block[1] for block in found), sum(block[2] for block in found)

@@ -46,17 +46,9 @@ class Sample:
     def __init__(self, design: Design, outcome: Outcome, intercept: bool) -> None:
         self.design = design
         self.outcome = outcome
-        self.intercept = intercept
+        self.intercept = intercept and outcome.strata is None  # Each stratum has its own.
         self.has_learned = False
-        self.rows = Rows(
-            design.matrix,
-            outcome.events,
-            intercept,
-            outcome.trials,
-            outcome.weights,
-            outcome.offset,
-            outcome.keep,
-        )
+        self.rows = outcome.beside(design.matrix, self.intercept)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -100,16 +92,25 @@ class Sample:
 
 
 def settle_schema(
-    terms: Schema | Outline, named: bool, intercept: bool, penalised: bool, reference: Any
+    terms: Schema | Outline,
+    named: bool,
+    intercept: bool,
+    penalised: bool,
+    reference: Any,
+    has_strata: bool = False,
 ) -> Schema:
-    """The schema of some terms. A model with no coefficient, or two of one name, is refused."""
+    """The schema of some terms. A model with no coefficient, or two of one name, is refused.
+
+    Strata absorb a constant as an intercept does, so factors then have a reference level too.
+    """
+    intercept |= has_strata
     if not isinstance(terms, Schema):
         schema = code_terms(terms, named, intercept, penalised, reference)
     else:
         schema = terms
         if reference is not None:  # There is no factor, so this refuses any that it names.
             code_terms({}, named, intercept, penalised, reference)
-    if not intercept and not schema.n_columns:
+    if (has_strata or not intercept) and not schema.n_columns:
         raise InputError("the model is empty: it has no columns and no intercept.")
     if intercept and schema.named and "Intercept" in schema.variables:
         raise InputError(
@@ -141,6 +142,7 @@ def read_sample(
     weights: Any = None,
     weight_type: str | None = None,
     offset: Any = None,
+    strata: Any = None,
     missing: str = "raise",
     penalised: bool = False,
     fractional: bool = False,
@@ -157,14 +159,16 @@ def read_sample(
     If `folds` names a column, that column is no predictor; nor are the `reserved` ones.
     With missing="raise", X is not scanned: the solver meets any NaN, and calls raise_nonfinite.
     """
-    by_row = (y, weights, trials, offset, folds, *reserved)
+    by_row = (y, weights, trials, offset, strata, folds, *reserved)
     predictors, y, intercept = read_inputs(X, y, formula, context, intercept, categorical, by_row)
-    vectors = {"weights": weights, "trials": trials, "offset": offset}
+    vectors = {"weights": weights, "trials": trials, "offset": offset, "strata": strata}
     reader = start_outcome(predictors, y, vectors, weight_type, missing)
     terms = settle_terms(predictors, reader)
     if not reader.n_kept:
         raise reader.no_rows_left(columns_of(predictors))
-    schema = settle_schema(terms, predictors.named, intercept, penalised, reference)
+    schema = settle_schema(
+        terms, predictors.named, intercept, penalised, reference, strata is not None
+    )
     if isinstance(predictors, Design):
         design = predictors
     else:

@@ -6,7 +6,10 @@ from cylogit.data.columns import listing
 from cylogit.errors import SeparationError
 from cylogit.solving.problem import Problem
 from cylogit.solving.separation.coordinates import Floats, Mask
-from cylogit.solving.separation.preferences import find_separation_of_classes
+from cylogit.solving.separation.preferences import (
+    find_separation_in_strata,
+    find_separation_of_classes,
+)
 from cylogit.solving.separation.verdict import Tally, find_separation
 
 MOST_NAMED = 10
@@ -19,6 +22,8 @@ def raise_if_separated(problem: Problem, dropped: Mask, params: Floats) -> None:
     hint = params if np.isfinite(params).all() else None
     if is_binary:
         found = find_separation(source.rows, source.reduce, present, problem.threads, hint)
+    elif problem.family.has_strata:
+        found = find_separation_in_strata(problem, present, hint)
     else:
         found = find_separation_of_classes(problem, present, hint)
     if found is None:
@@ -27,7 +32,8 @@ def raise_if_separated(problem: Problem, dropped: Mask, params: Floats) -> None:
     names = source.names
     columns = [names[j] for j in np.flatnonzero(diverging).tolist() if j >= source.intercept]
     kind = "complete" if tally.n_separated == tally.n_rows else "quasi-complete"
-    detail = _of_events(columns, tally) if is_binary else _of_classes(columns)
+    describe = _of_strata if problem.family.has_strata else _of_classes
+    detail = _of_events(columns, tally) if is_binary else describe(columns)
     error = SeparationError(f"{kind} separation: {detail}", columns, tally.n_separated)
     error.last_params = params
     raise error
@@ -46,6 +52,14 @@ def _of_events(columns: list[str], tally: Tally) -> str:
     return (
         f"{cause} no finite estimate. Fit with firth=True or a penalty (l2=), merge rare levels, "
         "or drop a column that gives the outcome away."
+    )
+
+
+def _of_strata(columns: list[str]) -> str:
+    return (
+        "within strata, events can be ranked so that none falls below a non-event, so there are no "
+        f"finite estimates for {listing(columns, MOST_NAMED)}. Add a penalty (l2=), merge rare "
+        "levels, or drop a column that gives the outcome away."
     )
 
 

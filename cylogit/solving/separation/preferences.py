@@ -5,14 +5,15 @@ likelihood has no maximum exactly when some direction lowers none of these margi
 that is, when a binary outcome is separated that has an event for each preference, and nothing else.
 """
 
-from collections.abc import Callable, Iterator
-from functools import partial, reduce
+from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
 from cylogit._core import Rows
 from cylogit.data.reading.sparse import read_sparse
 from cylogit.families import Family
+from cylogit.families.conditional import hardest_pairs
 from cylogit.solving.problem import Problem, user_order
 from cylogit.solving.separation.coordinates import Floats, Mask
 from cylogit.solving.separation.verdict import Tally, find_separation
@@ -20,8 +21,8 @@ from cylogit.solving.separation.verdict import Tally, find_separation
 _PART_VALUES = 1 << 21  # Preferences are made this many values at a time.
 
 
-def _expand(family: Family, shift: Floats, rows: Rows) -> Iterator[Rows]:
-    """The preferences of one part, in pieces that are each spread through it."""
+def _expand(family: Family, shift: Floats, direction: Floats, rows: Rows) -> Iterator[Rows]:
+    """All the preferences of one part, in pieces that are each spread through it."""
     classes = family.responses(rows)
     places = np.flatnonzero(classes >= 0)
     size = (rows.matrix.n_columns + rows.intercept) * rows.n_equations
@@ -33,15 +34,6 @@ def _expand(family: Family, shift: Floats, rows: Rows) -> Iterator[Rows]:
             values = np.column_stack([np.ones(len(values)), values])
         signed = family.preferences(values, classes[some].astype(np.intp), rows)
         yield Rows(read_sparse(signed), np.ones(signed.shape[0], bool), False)
-
-
-def _over_pieces(
-    expand: Callable[[Rows], Iterator[Rows]],
-    function: Callable[[Rows], Tally],
-    combine: Callable[[Tally, Tally], Tally],
-    rows: Rows,
-) -> Tally:
-    return reduce(combine, map(function, expand(rows)))
 
 
 def find_separation_of_classes(
@@ -59,9 +51,16 @@ def find_separation_of_classes(
         layout, hint = problem.family.layout(n_classes, len(shift), True), hint.copy()
         hint[list(layout.intercepts)] += layout.by_equation(hint)[:, 1:] @ shift
     expand = partial(_expand, problem.family, shift)
+    return find_separation(source.rows, source.reduce, present, problem.threads, hint, expand)
 
-    def over_parts(function: Callable[[Rows], Tally], combine: Callable[..., Tally]) -> Tally:
-        tally: Tally = source.reduce(partial(_over_pieces, expand, function, combine), combine)
-        return tally
 
-    return find_separation(next(expand(source.rows)), over_parts, present, problem.threads, hint)
+def _pairs(direction: Floats, rows: Rows) -> list[Rows]:
+    return [hardest_pairs(direction, rows)]
+
+
+def find_separation_in_strata(
+    problem: Problem, present: Mask, hint: Floats | None
+) -> tuple[Mask, Tally] | None:
+    """The same where each event is preferred to each non-event of its stratum."""
+    source = problem.source
+    return find_separation(source.rows, source.reduce, present, problem.threads, hint, _pairs)

@@ -7,7 +7,8 @@ neither join the working set. When all agree, the direction proves that the coun
 separated, and the ties prove that no others are.
 """
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import NamedTuple
 
@@ -23,6 +24,8 @@ from cylogit.solving.separation.coordinates import Floats, Mask
 _MIN_ROWS = 200  # The working set starts at, and grows by, this many rows,
 _ROWS_PER_COLUMN = 4  # or this many for each undecided dimension.
 _BLOCK_VALUES = 1 << 18  # Rows are made dense this many values at a time.
+
+Expand = Callable[[Floats, _core.Rows], Iterable[_core.Rows]]
 
 
 class _Claim(NamedTuple):
@@ -43,20 +46,30 @@ class Tally(NamedTuple):
 
 
 def find_separation(
-    rows: _core.Rows, reduce: Callable[..., Tally], present: Mask, threads: int, hint: Floats | None
+    rows: _core.Rows,
+    reduce: Callable[..., Tally],
+    present: Mask,
+    threads: int,
+    hint: Floats | None,
+    expand: Expand | None = None,
 ) -> tuple[Mask, Tally] | None:
     """The coefficients that diverge and the rows separated, or None if the estimate exists.
 
     `rows` and `reduce` are as a Source's, with a binary outcome. The columns that are `present`
-    must have full rank. `hint`, the solver's latest coefficients, only saves time.
+    must have full rank. `hint`, the solver's latest coefficients, only saves time. Another family
+    gives `expand`, which makes binary rows of a part, to test a direction on.
     """
+    if expand is not None:
+        rows = next(iter(expand(np.zeros(len(present)) if hint is None else hint, rows)))
     has_intercept = rows.intercept and bool(present[0])
     working = _WorkingSet(present)
     working.add(_spread_rows(rows, _batch_size(int(present.sum()))))
 
     def check(claim: _Claim, dimension: int) -> Tally:
         limit = _batch_size(dimension)
-        return reduce(partial(_check, claim, present, limit, threads), partial(_combine, limit))
+        return reduce(
+            partial(_check_part, expand, claim, present, limit, threads), partial(_combine, limit)
+        )
 
     if hint is not None and working.mostly_agrees_with(hint[present]):
         tally = check(_Claim(hint[present]), int(present.sum()))
@@ -139,8 +152,18 @@ def _signed_rows(rows: _core.Rows, indices: NDArray[np.intp], signs: Floats) -> 
     return sparse.vstack(blocks, format="csr")
 
 
+def _check_part(
+    expand: Expand | None, claim: _Claim, present: Mask, limit: int, threads: int, rows: _core.Rows
+) -> Tally:
+    direction = np.zeros(len(present))
+    direction[present] = claim.direction
+    pieces = [rows] if expand is None else expand(direction, rows)
+    tallies = (_check(claim, present, limit, threads, piece) for piece in pieces)
+    return functools.reduce(partial(_combine, limit), tallies)
+
+
 def _check(claim: _Claim, present: Mask, limit: int, threads: int, rows: _core.Rows) -> Tally:
-    """Check the claim against one part of the data."""
+    """Check the claim against some binary rows."""
 
     def product(vector: Floats) -> Floats:
         full = np.zeros(len(present))

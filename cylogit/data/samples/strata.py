@@ -1,0 +1,111 @@
+"""The strata of a conditional fit."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from cylogit.data.columns import first_row
+from cylogit.data.reading.vectors import read_ids
+from cylogit.errors import InputError
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from numpy.typing import NDArray
+
+    from cylogit.data.columns import Mask
+    from cylogit.data.reading.frames import Frame
+
+
+class Strata(NamedTuple):
+    """Each row's code, or -1 if it has no id, and the id that each code stands for.
+
+    `present` marks the codes of rows that would count, and `n_dropped` is the number of those
+    strata that have only one outcome. `n_fitted` counts the others, each as often as its frequency.
+    """
+
+    codes: NDArray[np.int32]
+    ids: Sequence[Any]
+    present: Mask = np.zeros(0, bool)
+    n_fitted: float = 0
+    n_dropped: int = 0
+
+    def first_split(self, values: NDArray[Any], keep: Mask | None) -> tuple[int, Any] | None:
+        """The first row whose value differs from another's in its stratum, and that one's id."""
+        rows = slice(None) if keep is None else keep
+        typical = np.zeros(len(self.ids), values.dtype)
+        typical[self.codes[rows][::-1]] = values[rows][::-1]
+        row = first_row(values != typical[self.codes], keep)
+        return None if row is None else (row, self.id_of(self.codes[row]))
+
+    def id_of(self, code: int) -> Any:
+        """The id, as a plain Python value."""
+        own = self.ids[code]
+        return own.item() if isinstance(own, np.generic) else own
+
+    def counted(
+        self, events: Mask, keep: Mask | None, weights: NDArray[Any] | None, are_repeats: bool
+    ) -> tuple[Strata, Mask]:
+        """The strata with their counts, and the rows of those that have only one outcome."""
+        if weights is not None and (split := self.first_split(weights, keep)):
+            raise InputError(
+                f"with strata=, a weight belongs to a whole stratum, but those of {split[1]!r} "
+                f"differ, as in row {split[0]}. Repeat a row that stands for several.",
+                row=split[0],
+                option="weights",
+            )
+        rows = slice(None) if keep is None else keep
+        codes = self.codes[rows]
+        outcomes = np.zeros((len(self.ids) + 1, 2), bool)  # The last serves rows with no id.
+        outcomes.ravel()[2 * codes.astype(np.intp) + events[rows]] = True
+        present, has_both = outcomes[:, 0] | outcomes[:, 1], outcomes[:, 0] & outcomes[:, 1]
+        n_fitted: float = int(np.count_nonzero(has_both))
+        n_dropped = int(np.count_nonzero(present) - n_fitted)
+        if weights is not None and are_repeats:
+            repeats = np.zeros(len(has_both))
+            repeats[codes] = weights[rows]
+            n_fitted = float(repeats[has_both].sum())
+        rows_dropped = ~has_both[self.codes] if n_dropped else np.zeros(len(events), bool)
+        return Strata(self.codes, self.ids, present[:-1], n_fitted, n_dropped), rows_dropped
+
+
+class _Rows(NamedTuple):
+    n_rows: int
+    frame: Frame | None
+
+
+def read_strata(ids: Any, n_rows: int, frame: Frame | None) -> Strata:
+    """Read an id for each row, or the name of a column. Some may be missing."""
+    if not n_rows:
+        return Strata(np.zeros(0, np.int32), ())
+    codes, found = read_ids(ids, _Rows(n_rows, frame), np.zeros(n_rows, bool), "strata")
+    return Strata(np.ascontiguousarray(codes, np.int32), found)
+
+
+def check_strata(family: str, has_strata: bool, has_trials: bool) -> None:
+    """Refuse strata without the conditional family, that family without them, and counts."""
+    if family == "conditional" and not has_strata:
+        raise InputError(
+            "a conditional fit needs strata=, with the matched set of each row.", option="strata"
+        )
+    if has_strata and family != "conditional":
+        raise InputError(
+            f'family="{family}" takes no strata=. For matched sets of events and non-events, '
+            'pass family="conditional"; for a survey\'s strata, use robust() after the fit.',
+            option="strata",
+        )
+    if has_strata and has_trials:
+        raise InputError(
+            "a fit with strata= takes no trials=. Give a row for each trial.", option="trials"
+        )
+
+
+def refuse_no_strata(n_dropped: int) -> InputError:
+    """The error for data in which no stratum has both outcomes."""
+    return InputError(
+        f"none of the {n_dropped:,} strata has both an event and a non-event, so there is nothing "
+        "to compare. Check that strata= gives the matched set of each row.",
+        option="strata",
+    )

@@ -1,0 +1,133 @@
+"""Matched sets: the likelihood given each stratum's number of events (Breslow and Day 1980)."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cylogit._core import (
+    LOG_ODDS,
+    Matrix,
+    Rows,
+    arrange_strata,
+    centre_strata,
+    group_sums,
+    scattered_entries,
+    score,
+)
+from cylogit.families.binomial import Binomial, BinomialResponse
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+    from scipy.sparse import csr_array
+
+    from cylogit._core import Floats, Sparse
+
+MOST_MADE_DENSE = 24  # Up to so many columns of factors, or sparse ones, are faster held dense.
+
+
+class ConditionalResponse(BinomialResponse):
+    """The log-odds, up to each stratum's intercept. Inference asks it for no probability."""
+
+    has_leverages = False
+
+
+class Conditional(Binomial):
+    """One equation with no intercept, whose log-odds only compare the rows of a stratum.
+
+    Its view is a copy of the rows, sorted by stratum and with each stratum centred. Centring
+    changes no likelihood, keeps the digits of a column that varies mostly between strata, and turns
+    one that is constant within them into zeros, which are found to be aliased as in any fit.
+    """
+
+    name = "conditional"
+    response = ConditionalResponse
+    takes_firth = is_binary = False
+    has_strata = True
+    empty_column = "is constant within strata"
+
+    def places(self, rows: Rows) -> NDArray[np.int64] | None:
+        return None if rows.stratum_ids is None else _arrange(rows)[0]
+
+    def view(self, rows: Rows, n_classes: int, penalised: bool) -> Rows:
+        if rows.family == self.name:
+            return rows
+        order, starts = _arrange(rows)
+        events = np.asarray(rows.events, bool)[order]
+        anchors = starts[:-1].repeat(np.diff(starts))
+        return Rows(
+            _centred(rows.matrix, order, starts, anchors, events),
+            events,
+            False,
+            weights=None if rows.weights is None else np.asarray(rows.weights)[order[anchors]],
+            offset=None if rows.offset is None else np.asarray(rows.offset)[order],
+            family=self.name,
+            strata=starts,
+        )
+
+    def separates(self, counts: NDArray[np.intp]) -> NDArray[np.bool_]:
+        """Counts say nothing of how rows compare within their strata."""
+        return np.zeros(len(counts), bool)
+
+
+def _arrange(rows: Rows) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    assert rows.stratum_ids is not None
+    keep = None if rows.keep is None else np.ascontiguousarray(rows.keep)
+    return arrange_strata(rows.stratum_ids, np.ascontiguousarray(rows.events, bool), keep)
+
+
+def _centred(
+    matrix: Matrix,
+    order: NDArray[np.int64],
+    starts: NDArray[np.int64],
+    anchors: NDArray[np.int64],
+    events: NDArray[np.bool_],
+) -> Matrix:
+    """The rows in this order. Columns that stay sparse are centred on each stratum's first row."""
+    stays_sparse = matrix.n_scattered > MOST_MADE_DENSE
+    places = np.full(matrix.n_rows, -1, np.int64)
+    places[order] = np.arange(len(order))
+    dense = group_sums(Rows(matrix, None, False), places, 0, len(order), None, None, stays_sparse)
+    centre_strata(dense, starts, events)
+    sparse = _sparse_differences(matrix, order, order[anchors]) if stays_sparse else None
+    return Matrix(len(order), dense, sparse=sparse, positions=matrix.positions)
+
+
+def _sparse_differences(matrix: Matrix, first: NDArray[Any], second: NDArray[Any]) -> Sparse:
+    from scipy.sparse import csr_array
+
+    values, indices, starts, width = scattered_entries(matrix)
+    stored = slice(starts[0], starts[-1])
+    entries = values[stored], indices[stored], starts - starts[0]
+    held: csr_array = csr_array(entries, shape=(matrix.n_rows, width))
+    found = csr_array(held[first] - held[second])
+    found.sort_indices()
+    return found.data, found.indices.astype(np.int32), found.indptr.astype(np.int64), width
+
+
+def hardest_pairs(direction: Floats, rows: Rows) -> Rows:
+    """Events less non-events of one stratum, as the events of a binary outcome, from a view.
+
+    The likelihood has no maximum exactly when some direction makes no such difference negative,
+    and one positive. Pairs are too many to list, so each row is paired only with its hardest
+    opponent in this direction. If none of these is negative, no other is.
+    """
+    matrix, events, starts = rows.matrix, np.asarray(rows.events), rows.strata
+    assert starts is not None
+    # Runs of one outcome alternate between a stratum's chosen rows and its others.
+    is_first = np.r_[True, events[1:] != events[:-1]]
+    is_first[starts[:-1]] = True
+    runs, firsts = np.cumsum(is_first) - 1, np.flatnonzero(is_first)
+    z = score(matrix, direction, 0.0, LOG_ODDS)
+    margins = np.nan_to_num(np.where(events, z, -z))
+    is_least = margins == np.minimum.reduceat(margins, firsts)[runs]
+    own = np.arange(len(events))
+    hardest = np.maximum.reduceat(own * is_least, firsts)
+    own = np.delete(own, hardest[::2])  # The two hardest rows are one pair.
+    opponents, is_event = hardest[runs[own] ^ 1], events[own]
+    first, second = np.where(is_event, own, opponents), np.where(is_event, opponents, own)
+    dense = np.asarray(matrix.dense)
+    sparse = _sparse_differences(matrix, first, second) if matrix.n_scattered else None
+    pairs = Matrix(len(own), dense[first] - dense[second], (), sparse, matrix.positions)
+    return Rows(pairs, np.ones(len(own), bool), False)

@@ -1,0 +1,59 @@
+# Rows put in the order, and in the coordinates, that the conditional family reads.
+
+def arrange_strata(const int32_t[::1] ids, const uint8_t[::1] events, const uint8_t[::1] keep):
+    """Sort the kept rows by stratum, by counting. See the stub."""
+    cdef Py_ssize_t i, k, n_rows = ids.shape[0], n_strata = 0, end = 0
+    cdef int32_t n_ids = 0
+    if events.shape[0] != n_rows or keep is not None and keep.shape[0] != n_rows:
+        raise ValueError("each row needs a stratum and an outcome")
+    for i in range(n_rows):
+        n_ids = max(n_ids, ids[i])
+    # For each id and outcome, its number of rows, and then the place of its next one or -1.
+    cdef int64_t[:, ::1] places = np.zeros((<Py_ssize_t>n_ids + 1, 2), np.int64)
+    cdef int64_t[::1] starts = np.zeros(<Py_ssize_t>n_ids + 2, np.int64)
+    cdef int64_t[::1] order = np.empty(n_rows, np.int64)
+    cdef int64_t n_others, n_events
+    with nogil:
+        for i in range(n_rows):
+            if ids[i] >= 0 and (keep is None or keep[i]):
+                places[ids[i], <int>(events[i] != 0)] += 1
+        for k in range(places.shape[0]):
+            n_others, n_events = places[k, 0], places[k, 1]
+            places[k, 0] = places[k, 1] = -1
+            if n_others and n_events:
+                places[k, 0] = end + n_events * (n_events <= n_others)
+                places[k, 1] = end + n_others * (n_events > n_others)
+                n_strata, end = n_strata + 1, end + n_others + n_events
+                starts[n_strata] = end
+        for i in range(n_rows):
+            k = events[i] != 0
+            if ids[i] >= 0 and (keep is None or keep[i]) and places[ids[i], k] >= 0:
+                order[places[ids[i], k]] = i
+                places[ids[i], k] += 1
+    return order.base[:end], starts.base[:n_strata + 1]
+
+
+def centre_strata(double[:, ::1] values, const int64_t[::1] starts, const uint8_t[::1] events):
+    """Subtract from each arranged stratum its lone chosen row, or else a median of three rows.
+
+    A difference within the rounding of what was subtracted becomes 0.
+    """
+    cdef Py_ssize_t i, j, k, first, last, width = values.shape[1]
+    cdef double[::1] centre = np.empty(width)
+    cdef double a, b, difference
+    if not (starts[0] == 0 and starts[starts.shape[0] - 1] == values.shape[0] == events.shape[0]
+            and np.diff(starts).min(initial=2) >= 2):
+        raise ValueError("the strata must divide the rows, two or more to each")
+    with nogil:
+        for k in range(starts.shape[0] - 1):
+            first, last = starts[k], starts[k + 1] - 1
+            for j in range(width):
+                centre[j] = a = values[first, j]
+                if events[first + 1] == events[first]:
+                    b = values[last, j]
+                    centre[j] = max(min(a, b), min(max(a, b), values[(first + last) // 2, j]))
+            for i in range(first, last + 1):
+                for j in range(width):
+                    difference = values[i, j] - centre[j]
+                    values[i, j] = difference * (
+                        not fabs(difference) <= 2 * DBL_EPSILON * fabs(centre[j]))
