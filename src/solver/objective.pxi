@@ -52,17 +52,22 @@ cdef class RemoteSweeper(Sweeper):
         cdef const Layout* layout = &self.job.layout
         copy(out, doubles_in(sums.values, layout.length), layout.length)
         if request.interleaved:
-            copy(out + layout.gradient,
-                 doubles_in(transposed(sums.gradient, count, width), size), size)
+            interleave(out + layout.gradient, size, count, width)
             if request.hessian == DIAGONAL_HESSIAN:
-                moments = transposed(copy_of(out + layout.hessian, 2 * size), count, width)
-                copy(out + layout.hessian, doubles_in(moments, 2 * size), 2 * size)
+                interleave(out + layout.hessian, 2 * size, count, width)
         return 0
 
 
 cdef transposed(vectors, Py_ssize_t n_rows, Py_ssize_t n_columns):
     """Transpose each of the row-major matrices that lie end to end in a 1-D array."""
     return vectors.reshape(-1, n_rows, n_columns).transpose(0, 2, 1).ravel()
+
+
+cdef int interleave(double* values, Py_ssize_t n, Py_ssize_t count, Py_ssize_t width) except -1:
+    """Reorder vectors in place, from equation after equation to column after column."""
+    reordered = transposed(copy_of(values, n), count, width)  # The name keeps it alive.
+    copy(values, doubles_in(reordered, n), n)
+    return 0
 
 
 @cython.final

@@ -239,3 +239,15 @@ def test_batches_take_more_coefficients_than_a_hessian_could(rng, monkeypatch, p
     y = rng.random(2000) < expit(X @ rng.normal(size=20_000))
     found = cl.fit_batches(lambda: ((X[:900], y[:900]), (X[900:], y[900:])), **penalty)
     assert_allclose(found.probability(X), cl.fit(X, y, **penalty).probability(X), atol=1e-6)
+
+
+@pytest.mark.parametrize("penalty", [{"l2": 0.1}, {"l1": 0.3, "l2": 0.3}])
+def test_batches_reach_the_optimum_of_a_multinomial_too_wide_for_a_hessian(rng, penalty):
+    X = sparse.random_array((300, 2500), density=0.01, random_state=rng, format="csr")
+    y = rng.integers(0, 3, 300)
+    batches = (X[:150], y[:150]), (X[150:], y[150:])
+    fit = cl.fit_batches(lambda: batches, family="multinomial", **penalty)
+    residuals = softmax(X @ fit.coef.T + fit.intercept, axis=1) - np.eye(3)[y]
+    gradient, l1 = residuals.T @ X + penalty["l2"] * fit.coef, penalty.get("l1", 0)
+    assert_allclose(-gradient, np.where(fit.coef, l1 * np.sign(fit.coef), -gradient), atol=1e-6)
+    assert np.abs(gradient).max() <= l1 + 1e-6
