@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cylogit.errors import InputError
+from cylogit.solving.free_columns import explaining_escapes, require_finite
 from cylogit.solving.penalised import solve_path
 from cylogit.solving.working_sets import WorkingSets
 
@@ -20,7 +21,13 @@ LEAST_L1_RATIO = 1e-3  # No ridge sets every coefficient to 0, so its path start
 
 def default_penalties(problem: Problem, l1_ratio: float, count: int) -> Floats:
     """From the least penalty that leaves every coefficient 0, evenly on a log scale."""
-    pull = WorkingSets(problem, None).strongest_pull()
+    if problem.unpenalised.all() and problem.source.schema.n_columns:
+        raise InputError(
+            "penalty_weights frees every column, so every penalty gives the same fit. Use fit.",
+            option="penalty_weights",
+        )
+    with explaining_escapes(problem):
+        pull = WorkingSets(problem, None).strongest_pull()
     if not pull > 0:
         raise InputError(
             "no column of X is related to y, so every penalty gives the same fit. Check that X "
@@ -35,4 +42,9 @@ def default_penalties(problem: Problem, l1_ratio: float, count: int) -> Floats:
 
 def walk(problem: Problem, l1_ratio: float, penalties: Floats) -> Iterator[Estimate]:
     """The optimum at each penalty in turn."""
-    return solve_path(problem, [(l1_ratio * p, (1 - l1_ratio) * p) for p in penalties.tolist()])
+    pairs = [(l1_ratio * p, (1 - l1_ratio) * p) for p in penalties.tolist()]
+    with explaining_escapes(problem):
+        for i, result in enumerate(solve_path(problem, pairs)):
+            if i == 0:  # Only unpenalised columns can escape, so they do at every penalty or none.
+                require_finite(problem, result.params)
+            yield result

@@ -11,12 +11,13 @@ import numpy as np
 from cylogit.errors import ConvergenceError, CylogitError, InputError, SeparationError
 from cylogit.progress import Progress
 from cylogit.solving.aliasing import warn_of_aliasing
-from cylogit.solving.free_columns import hold_redundant, require_finite
+from cylogit.solving.free_columns import explaining_escapes, hold_redundant, require_finite
 from cylogit.solving.penalised import solve_penalised
 from cylogit.solving.penalty import shape_penalty
 from cylogit.solving.problem import Problem
 from cylogit.solving.solve import minimise
 from cylogit.solving.start import start_of
+from cylogit.solving.strategy import PATIENT_ITERATIONS
 
 if TYPE_CHECKING:
     from cylogit._core import Floats
@@ -59,34 +60,38 @@ def pose(source: Source, spec: FitSpec, tick: Callable[[], object] | None = None
 def _estimate(source: Source, spec: FitSpec, tick: Callable[[], object] | None) -> Estimate:
     problem = pose(source, spec, tick)
     if spec.start is not None:
-        start: Floats | None = start_of(problem, spec.start)
-    else:
-        start = None if source.in_memory else start_from_sample(source, spec)
+        try:
+            return _solve(source, problem, start_of(problem, spec.start))
+        except ConvergenceError:
+            # A start can saturate every row. In memory, the solvers have already tried without it.
+            if source.in_memory or spec.max_iter < PATIENT_ITERATIONS:
+                raise
+        return _estimate(source, spec._replace(start=None), tick)
+    return _solve(source, problem, None if source.in_memory else _start_from_sample(source, spec))
+
+
+def _solve(source: Source, problem: Problem, start: Floats | None) -> Estimate:
+    spec = problem.spec
     if problem.lower is None:
         return minimise(problem, start, spec.firth == "if_separated")
     if not spec.is_penalised:
         # An estimate that keeps within the bounds by itself also keeps its standard errors.
         with suppress(SeparationError, ConvergenceError, InputError):
-            result = minimise(Problem(source, spec, tick), start)
+            result = minimise(Problem(source, spec, problem.tick), start)
             if problem.allows(result.params):
                 return result
         hold_redundant(problem)
-    try:
+    with explaining_escapes(problem):
         result = solve_penalised(problem, start)
-    except ConvergenceError as error:
-        require_finite(problem, error.last_params)
-        raise
     require_finite(problem, result.params)
     return result
 
 
-def start_from_sample(source: Source, spec: FitSpec) -> Floats | None:
+def _start_from_sample(source: Source, spec: FitSpec) -> Floats | None:
     """For rows that are not in memory, the optimum of their sample, which saves most passes.
 
     None if there is none to be had: a sample may be separated or singular by chance.
     """
-    if source.in_memory:
-        return None
     is_plain = not spec.is_penalised and spec.bounds is None
     may_use_firth = (
         is_plain and spec.family.takes_firth and source.schema.n_columns <= WIDEST_RESCUE

@@ -6,16 +6,19 @@ an optimum exactly when the likelihood of the free columns alone has one, which 
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from cylogit.data.schema import Schema
-from cylogit.errors import SeparationError
+from cylogit.errors import ConvergenceError, SeparationError
 from cylogit.solving.columns import select_columns
 from cylogit.solving.problem import Problem, user_order
 from cylogit.solving.solve import minimise
+from cylogit.solving.strategy import PATIENT_ITERATIONS
 from cylogit.spec import FitSpec
 
 if TYPE_CHECKING:
@@ -39,20 +42,32 @@ def hold_redundant(problem: Problem) -> None:
         problem.upper = np.where(held, 0, np.inf if problem.upper is None else problem.upper)
 
 
-def require_finite(problem: Problem, params: Floats | None) -> None:
+def require_finite(problem: Problem, params: Floats, is_optimum: bool = True) -> None:
     """Raise SeparationError if columns that are bounded on one side escape on the other.
 
-    At an optimum, those that are off their bound are as good as free.
+    At an optimum, those that are off their bound in every equation are as good as free. Where a
+    patient run found none, one equation is enough: the others may be resting on the bound.
     """
-    if params is None:
+    if problem.lower is None or problem.upper is None:
         return
-    assert problem.lower is not None and problem.upper is not None
     lower, upper = problem.in_user_order(problem.lower), problem.in_user_order(problem.upper)
     values = problem.by_equation(params)
-    is_loose = ((lower < values) & (values < upper) & np.isinf(upper - lower)).all(axis=0)
-    loose = is_loose & problem.unpenalised
+    is_loose = (lower < values) & (values < upper) & np.isinf(upper - lower)
+    loose = (is_loose.all(axis=0) if is_optimum else is_loose.any(axis=0)) & problem.unpenalised
     if (loose & ~problem.free).any():
         _fit_alone(problem, loose | problem.free)
+
+
+@contextmanager
+def explaining_escapes(problem: Problem) -> Iterator[None]:
+    """Turn a failure to converge into a SeparationError, if such an escape is its cause."""
+    try:
+        yield
+    except ConvergenceError as error:
+        # A run that was cut short may only have been on its way to a bound.
+        if error.last_params is not None and problem.max_iter >= PATIENT_ITERATIONS:
+            require_finite(problem, error.last_params, is_optimum=False)
+        raise
 
 
 def _fit_alone(problem: Problem, chosen: Mask) -> Mask:

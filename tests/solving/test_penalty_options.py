@@ -157,6 +157,33 @@ def test_only_an_unrestrained_column_can_separate(rng):
     assert cl.fit(X, y, bounds={2: (None, 3)}).coef[2] == 3
 
 
+def test_an_escape_from_a_one_sided_bound_is_separation_on_every_route(rng):
+    X, y = rng.normal(size=(200, 2)), rng.integers(0, 3, 200)
+    X[:, 1] = (y == 2) & (X[:, 0] > 0)
+    free = {"penalty_weights": {1: 0}, "bounds": {1: (0, None)}}
+    for call in (
+        lambda: cl.fit(X, y, family="multinomial", l2=1, **free),
+        lambda: cl.fit(X, y, family="multinomial", bounds={1: (None, 0)}),
+        lambda: cl.fit_path(X, y == 2, penalties=3, **free),
+        lambda: cl.fit_path(X, y == 2, penalties=[5, 1], **free),
+    ):
+        with pytest.raises(cl.SeparationError) as caught:
+            call()
+        assert caught.value.columns == ["x1"]
+
+
+def test_a_run_cut_short_on_its_way_to_a_bound_is_not_called_separated(rng):
+    X, y = overlapping_classes(rng)
+    X[:, 2] = y * (np.arange(len(y)) < 20)
+    with pytest.raises(cl.ConvergenceError, match="max_iter=1"):
+        cl.fit(X, y, bounds={2: (None, 9)}, max_iter=1)
+
+
+def test_a_path_with_nothing_to_penalise_says_so(rng):
+    with pytest.raises(cl.InputError, match="frees every column"):
+        cl.fit_path(*overlapping_classes(rng), penalty_weights=np.zeros(4))
+
+
 def test_a_bound_can_make_a_duplicate_column_needed(rng):
     x = rng.normal(size=300)
     y = rng.random(300) < expit(2 * x)

@@ -43,6 +43,14 @@ def test_a_fit_that_starts_at_its_optimum_ends_at_once(rng):
     assert_allclose(later.probability(table), earlier.probability(table), rtol=1e-7)
 
 
+@pytest.mark.parametrize(("family", "n_classes"), [("binomial", 2), ("multinomial", 3)])
+def test_a_start_that_saturates_every_row_changes_no_fit_in_batches(rng, family, n_classes):
+    X, y = rng.normal(50, 10, size=(300, 3)), rng.integers(0, n_classes, 300)
+    in_other_units = cl.fit(X / 1e5, y, family=family)
+    found = cl.fit_batches(lambda: [(X, y)], family=family, start=in_other_units)
+    assert_allclose(found.coef, in_other_units.coef / 1e5, rtol=1e-6)
+
+
 def test_a_model_of_another_family_is_refused():
     with pytest.raises(cl.InputError, match="start is a binomial model"):
         cl.fit([1, 2, 3], [0, 1, 2], family="multinomial", l2=1, start=cl.Model([1.0]))
