@@ -100,8 +100,8 @@ cdef class LineSearch:
         return (self.trial.move >= 0.5 and self.is_plain() and not self.rule.is_guess
                 and self.slope(&self.trial) < 0.25 * self.slope(&self.current))
 
-    cdef double extrapolate(self, Py_ssize_t stride, bint hessian) except -1 nogil:
-        """Lengthen the step for as long as the objective goes on falling. Returns its length."""
+    cdef int extrapolate(self, Py_ssize_t stride, bint hessian) except -1 nogil:
+        """Lengthen the step for as long as the objective goes on falling."""
         cdef double further, length = 1, best = self.trial.objective
         while length < 1e200:
             further = length * min(2 * length, 16)
@@ -112,7 +112,7 @@ cdef class LineSearch:
             length, best = further, self.trial.objective
         self.propose(length)
         self.objective.evaluate(&self.trial, stride, hessian, True, INFINITY)
-        return length
+        return 0
 
     cdef void accept(self) noexcept nogil:
         self.rule.learn(&self.current, &self.trial)

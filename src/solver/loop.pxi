@@ -88,7 +88,7 @@ cdef class Loop:
 
         cdef Status status = self.monitor.judge_move(length)
         if status == RUNNING and self.monitor.should_extrapolate():
-            self.monitor.note_extrapolation(self.line.extrapolate(stride, plan == stride))
+            self.line.extrapolate(stride, plan == stride)
         self.line.accept()
         self.planner.note_step(self.line.current.move, self.monitor.model_has_misled)
         if status == CONVERGED:

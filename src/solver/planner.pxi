@@ -132,8 +132,6 @@ cdef class Planner:
                          + max(0.15 * distance, 0.02 * move))
         elif last_norm < INFINITY:
             self.rate = norm / last_norm
-            if self.age == 1 and self.model_stride == stride:
-                self.rate *= 2  # a Hessian is twice as wrong for its second step as for its first
         self.rate = self.rate if self.rate < 1 else 1
         self.distance = distance * self.rate
 

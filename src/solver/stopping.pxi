@@ -111,7 +111,3 @@ cdef class Monitor:
 
     cdef bint should_extrapolate(self) noexcept nogil:
         return self.planner.age == 0 and self.n_creeping >= 3 and not self.prefers_proof()
-
-    cdef void note_extrapolation(self, double length) noexcept nogil:
-        if length == 1:  # it was in vain, so wait two steps before the next
-            self.n_creeping = 1

@@ -105,6 +105,19 @@ def test_separation_is_suspected_within_a_cap_on_sweeps(n_rows, cap):
     assert solver.sweeps <= cap
 
 
+def rare_dummy(rng, n_rows, n_columns):
+    X = correlated(rng, n_rows, n_columns)
+    X[:, 0] = np.arange(n_rows) % 5000 == 7
+    return X
+
+
+@pytest.mark.parametrize(("n_rows", "cap"), [(20_000, 25), (100_000, 9)])
+def test_a_level_with_no_events_is_suspected_within_a_cap_on_sweeps(n_rows, cap):
+    solver, status = run(rare_dummy, (n_rows, 6), base=-4.0)
+    assert status == "diverging"
+    assert solver.sweeps <= cap
+
+
 def clustered_words(rng, n_rows, n_columns):
     """Words, of which every other one nearly always occurs with its neighbour."""
     X = words(rng, n_rows, n_columns // 2)
