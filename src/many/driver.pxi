@@ -1,6 +1,6 @@
 # Runs many small jobs in parallel, such as the fits of groups or of resamples.
 #
-# Each thread has a Worker, and takes the next item as it comes free. An item is done by one thread
+# Each thread has a Worker, and takes the next items as it comes free. An item is done by one thread
 # from start to end, and leaves nothing behind for the next, so any number of threads gives the
 # same bits. Only the calling thread can see Ctrl-C: it tells the others through the queue.
 
@@ -22,29 +22,33 @@ class Stopped(Exception):
 cdef class Queue:
     """The items of one run, and what its threads share."""
 
-    cdef Py_ssize_t n_items, taken, done, stopped
-    cdef Py_ssize_t reported  # of those done
+    cdef Py_ssize_t n_items, stopped
+    cdef Py_ssize_t run_length   # items taken at once, so that threads seldom share a cache line
+    cdef Py_ssize_t taken, done  # runs
+    cdef Py_ssize_t reported     # items
     cdef double next_report
     cdef object advance
     cdef list errors
 
+    cdef inline Py_ssize_t n_done(self) noexcept nogil:
+        return min(shared_load(&self.done) * self.run_length, self.n_items)
+
     cdef int report(self) except -1 with gil:
         """Give Ctrl-C and the progress bar their turn. Only the calling thread may."""
-        cdef Py_ssize_t done = shared_load(&self.done)
+        cdef Py_ssize_t done = self.n_done()
         PyErr_CheckSignals()
         self.advance(done - self.reported)
         self.reported, self.next_report = done, seconds() + SECONDS_BETWEEN_REPORTS
         return 0
 
     cdef int report_if_due(self) except -1 nogil:
-        if HAS_OPENMP:
-            return self.report() if seconds() > self.next_report else 0
-        return self.report() if self.done % 16 == 0 else 0  # there is no clock
+        """Without OpenMP there is no clock, so it always is."""
+        return self.report() if not HAS_OPENMP or seconds() > self.next_report else 0
 
     cdef int wait_for_others(self) except -1 nogil:
         """Stay responsive while they finish, as a thread at OpenMP's barrier could not."""
         cdef Py_ssize_t spins = 0
-        while shared_load(&self.done) < self.n_items and not shared_load(&self.stopped):
+        while self.n_done() < self.n_items and not shared_load(&self.stopped):
             wait_a_little(&spins)
             if spins > 2000:
                 usleep(500)
@@ -82,16 +86,18 @@ cdef class Worker:
             self.queue.report()
 
     cdef int take_items(self) except -1 nogil:
-        cdef Py_ssize_t item
-        while not shared_load(&self.queue.stopped):
-            item = shared_increment(&self.queue.taken)
-            if item >= self.queue.n_items:
+        cdef Py_ssize_t item, first, n_items = self.queue.n_items, length = self.queue.run_length
+        while True:
+            first = length * shared_increment(&self.queue.taken)
+            if first >= n_items:
                 return self.queue.wait_for_others() if self.is_caller else 0
-            self.run(item)
+            for item in range(first, min(first + length, n_items)):
+                if shared_load(&self.queue.stopped):
+                    return 0
+                self.run(item)
+                if self.is_caller:
+                    self.queue.report_if_due()
             shared_increment(&self.queue.done)
-            if self.is_caller:
-                self.queue.report_if_due()
-        return 0
 
     cdef void work(self) noexcept with gil:
         """An exception lasts only as long as its thread's state, which this holds throughout."""
@@ -119,6 +125,7 @@ def run_workers(list workers not None, Py_ssize_t n_items, advance):
     if n_threads == 0:
         raise ValueError("there must be a worker")
     queue.n_items, queue.advance, queue.errors = n_items, advance, []
+    queue.run_length = min(1 + n_items // (128 * n_threads), 32)
     queue.next_report = seconds() + SECONDS_BETWEEN_REPORTS
     for thread in range(n_threads):
         worker = <Worker?>workers[thread]

@@ -23,6 +23,20 @@ def sort_groups(const int32_t[::1] codes, Py_ssize_t n_groups):
     return order.base, starts.base[:n_groups + 1]
 
 
+cdef extern from * nogil:
+    void prefetch "__builtin_prefetch"(const void* address, int for_writing, int locality)
+
+
+cdef void prefetch_rows(const Column* column, const Py_ssize_t* rows, Py_ssize_t n) noexcept nogil:
+    """Ask for the memory that holds these rows, once for each cache line if they are adjacent."""
+    cdef const char* data = column.pieces.data
+    cdef Py_ssize_t i, step = 1, stride = column.pieces.stride
+    if 0 < stride < 64 and rows[n - 1] - rows[0] == n - 1:
+        step = 64 // stride
+    for i from 0 <= i < n * (column.n_pieces == 1) by step:
+        prefetch(data + rows[i] * stride, 0, 2)
+
+
 cdef void gather(const Column* column, const Py_ssize_t* rows, Py_ssize_t n,
                  Piece* out) noexcept nogil:
     """Copy these rows of a column to a piece with room for as many doubles.
@@ -121,12 +135,24 @@ cdef class GroupWorker(Worker):
         for j in range(self.n_columns):
             gather(self.sources + j, &self.order[self.starts[item]], n, self.copies + j)
         self.group.x.n_rows = n
+        if item + 2 < self.starts.shape[0]:
+            self.prefetch(item + 1)
         self.solver.reset(&self.group, NULL, True)
         if is_sound(self.solver) and not self.may_lack_a_level():
             write_estimates(self.solver, &self.params[item, 0],
                             &self.errors[item, 0] if self.solver.planner.needs_hessian else NULL)
             self.is_fitted[item] = True
         return 0
+
+    cdef void prefetch(self, Py_ssize_t group) noexcept nogil:
+        """Have the first rows of the likely next group arrive while this one is fitted."""
+        cdef Py_ssize_t j, n = min(self.starts[group + 1] - self.starts[group], <Py_ssize_t>BLOCK)
+        cdef uintptr_t address, fetched = 0
+        for j in range(self.n_columns if n else 0):
+            address = <uintptr_t>self.sources[j].pieces.data
+            if address - fetched >= 32:  # else it is the next value in a row of the same array
+                prefetch_rows(self.sources + j, &self.order[self.starts[group]], n)
+                fetched = address
 
     cdef bint may_lack_a_level(self) noexcept nogil:
         """A penalty holds an absent level at 0, where the group's own fit has no such column."""
