@@ -20,7 +20,7 @@ OLDEST = {
     "numba": {"numba": "0.60"},
     "sklearn": {"scikit-learn": "1.6"},
     "statsmodels": {"statsmodels": "0.14.2"},
-    "cli": {"polars": "2.2", "pyarrow": "19", "rich": "13", "typer": "0.20"},
+    "cli": {"click": "8.3", "polars": "2.2", "pyarrow": "19"},
 }
 _MODULES = {"scikit-learn": "sklearn"}
 

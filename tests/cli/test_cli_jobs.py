@@ -107,6 +107,12 @@ def test_a_full_disk_is_one_message():
 
 
 def test_a_missing_extra_is_named():
-    code = "import sys; sys.modules['typer'] = None; from cylogit.cli import main; main()"
+    code = "import sys; sys.modules['click'] = None; from cylogit.cli import main; main()"
     job = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert job.returncode == 1 and "'cli' extra" in job.stderr and "Traceback" not in job.stderr
+
+
+def test_help_groups_the_flags_and_the_version_is_the_librarys():
+    text = succeed("fit", "-h")
+    assert text.index("Method:") < text.index("--l1") < text.index("CSV files:")
+    assert succeed("--version") == f"cylogit {cl.__version__}\n"

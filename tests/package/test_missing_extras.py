@@ -33,7 +33,7 @@ COMMAND = "from cylogit.cli import main; main()"
         ("numba", "numba", "cl.Model([1.0]).scorer().function"),
         ("sklearn", "sklearn", "import cylogit.sklearn"),
         ("statsmodels", "statsmodels", "import cylogit.statsmodels"),
-        *(("cli", package, COMMAND) for package in ("typer", "polars")),
+        *(("cli", package, COMMAND) for package in ("click", "polars")),
     ],
 )
 def test_a_missing_package_names_the_extra_to_install(extra, package, use, tmp_path):

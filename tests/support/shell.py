@@ -4,7 +4,7 @@ import csv
 import io
 import signal
 
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 from cylogit.cli.commands import app
 
