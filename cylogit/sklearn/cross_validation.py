@@ -95,23 +95,21 @@ class LogisticRegressionCV(DropIn, linear_model.LogisticRegressionCV):  # type: 
         labels = task.classes.take(task.codes)
         folds = check_cv(self.cv, labels, classifier=True).split(task.X, labels, **split_params)
 
-        paths, fold_scores = [], []
+        all_models, fold_scores = [], []
         for fitted, held_out in folds:
             fold = task.of_rows(fitted)
-            paths.append([train_path(fold, spec, grid, ratio) for ratio in ratios])
-            models = [model for path in paths[-1] for model in path]
+            models = [model for ratio in ratios for model in train_path(fold, spec, grid, ratio)]
             fold_scores.append(_score(models, task, held_out, scoring, score_params))
-        fits = np.empty((len(paths), len(ratios), len(grid)), object)
-        for place in np.ndindex(fits.shape):
-            fits[place] = paths[place[0]][place[1]][place[2]]
+            all_models += models
+        fits = np.fromiter(all_models, object).reshape(-1, len(ratios), len(grid))
         scores = np.reshape(fold_scores, fits.shape)
 
         # Of equal scores, the earliest C wins, and then the earliest ratio.
-        by_c = scores.swapaxes(1, 2).reshape(len(paths), -1)
+        by_c = scores.swapaxes(1, 2).reshape(len(fits), -1)
         best = (by_c.sum(axis=0, keepdims=True) if self.refit else by_c).argmax(axis=1)
         best_c, best_ratio = np.divmod(best, len(ratios))
         C, ratio = grid[best_c].mean(), np.take(ratios, best_ratio).mean()
-        chosen = fits[np.arange(len(paths)), best_ratio, best_c]
+        chosen = fits[np.arange(len(fits)), best_ratio, best_c]
         trained = Trained(*(np.mean([fit[part] for fit in chosen], axis=0) for part in (0, 1)))
         if self.refit:
             trained = train(task, parameters.penalised(spec, C, ratio), trained)

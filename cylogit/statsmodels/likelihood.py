@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import statsmodels
 
-from cylogit._core import Rows, Sums, row_derivatives, sweep
+from cylogit._core import Rows, Sums, sweep
 from cylogit.data import Design, Outcome, Sample
 from cylogit.errors import ConvergenceError, InputError
 from cylogit.families import FAMILIES
@@ -134,9 +134,8 @@ class Likelihood:
             return self._unfinished(start, start, 0, ConvergenceError())
         spec = spec._replace(max_iter=max_iter or AMPLE_MAX_ITER)
         attempt = estimate_or_fall_back(self._sample, spec)
-        by_class = np.column_stack([attempt.intercept, np.atleast_2d(attempt.coef)])
-        equations = by_class if len(by_class) == 1 else by_class[1:] - by_class[0]
-        params = equations[:, int(not self._sample.intercept) :].ravel()[self._places] / self._units
+        joined = self._family.join(attempt.coef, attempt.intercept, self._sample.intercept)
+        params = joined[self._places] / self._units
         result = attempt.estimate
         if result is None:
             return self._unfinished(start, params, attempt.n_iter, attempt.failure)
@@ -173,10 +172,8 @@ class Likelihood:
 
         def sandwich(_: str) -> Floats:
             """HC0 by any name, since a row that is separated may have a leverage of 1."""
-            by_equation = params.reshape(self._n_equations, -1)
-            coef = by_equation[0] if len(by_equation) == 1 else by_equation
-            residuals = row_derivatives(self._rows(), coef, 0 * coef[..., 0])[0]
-            scores = residuals.reshape(len(self._exog), -1, 1) * self._exog[:, None]
+            residuals = self._family.row_gradients(params, self._rows(), 0)
+            scores = residuals.T[:, :, None] * self._exog[:, None]
             influences = scores.reshape(len(scores), -1) @ covariance
             if self._outcome.weights is not None:
                 influences /= np.sqrt(np.maximum(self._outcome.weights, 1e-300))[:, None]
