@@ -45,7 +45,8 @@ def fit(X: Any, y: Any, **options: Unpack[Options]) -> Fit:
     weights : array_like, float or str, optional
         Each row's weight, or the name of their column. Weight 0 deletes a row.
     weight_type : {"frequency", "sampling"}, optional
-        What the weights stand for. Standard errors need it; estimates do not.
+        What the weights stand for. Standard errors need it. Sampling weights are scaled to mean 1,
+        which changes an estimate only under a penalty, Firth's included.
     offset : array_like, float or str, optional
         Added to each row's log-odds.
     missing : {"raise", "drop"}, default "raise"

@@ -118,13 +118,11 @@ class Problem:
         return np.append(np.full(rows.n_extra, extra), np.tile(columns, rows.n_equations))
 
     def allows(self, params: Floats) -> bool:
-        """Whether these params lie strictly within the bounds."""
+        """Whether these params lie within the bounds, or on them as an aliased column's 0 may."""
         assert self.lower is not None and self.upper is not None
-        lower, upper, values = (
-            *map(self.in_user_order, (self.lower, self.upper)),
-            self.by_equation(params),
-        )
-        return bool(((lower < values) & (values < upper)).all())
+        lower, upper = self.in_user_order(self.lower), self.in_user_order(self.upper)
+        values = self.by_equation(params)
+        return bool(((lower <= values) & (values <= upper)).all())
 
     def by_coefficient(self, columns: Mask, extra: bool) -> Mask:
         """Spread a mask of working columns over their coefficients; `extra` is for all others."""

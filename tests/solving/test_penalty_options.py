@@ -184,6 +184,15 @@ def test_a_path_with_nothing_to_penalise_says_so(rng):
         cl.fit_path(*overlapping_classes(rng), penalty_weights=np.zeros(4))
 
 
+def test_an_aliased_column_at_a_bound_of_zero_leaves_the_ordinary_fit(rng):
+    x = rng.normal(size=300)
+    y = rng.random(300) < expit(2 * x)
+    with pytest.warns(cl.AliasedColumnWarning):
+        fit = cl.fit(np.c_[x, x], y, bounds=[(0, None)] * 2)
+    assert fit.coef[1] == 0
+    assert_allclose(fit.std_errors[:2], cl.fit(x, y).std_errors, rtol=1e-6)
+
+
 def test_a_bound_can_make_a_duplicate_column_needed(rng):
     x = rng.normal(size=300)
     y = rng.random(300) < expit(2 * x)
