@@ -61,14 +61,6 @@ class Estimate:
         return self.problem.firth
 
     @property
-    def l1(self) -> float:
-        return self.problem.l1
-
-    @property
-    def l2(self) -> float:
-        return self.problem.l2
-
-    @property
     def aliased(self) -> Mask:
         """The columns that were left out."""
         return np.zeros(len(self.params), bool) if self._aliased is None else self._aliased
@@ -114,7 +106,7 @@ class Estimate:
     @property
     def root(self) -> Floats | None:
         """A matrix whose product with its transpose is the covariance. None if restrained."""
-        return None if self.l1 or self.l2 or self.is_bounded else self._root
+        return None if self.problem.l1 or self.problem.l2 or self.is_bounded else self._root
 
     def last_sweep(self) -> tuple[Parametrisation, Floats, float, Floats]:
         """The frame, coefficients, loss and its gradient of the last pass over every column."""
