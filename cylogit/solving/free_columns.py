@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from cylogit._core import Floats, Rows
     from cylogit.solving.problem import Mask
 
+SATURATED = 20.0  # An escape ends further out than this log-odds, where rounding hides its slope.
+
 
 def hold_redundant(problem: Problem) -> None:
     """Hold at 0 the free coefficients that the others determine, or raise SeparationError."""
@@ -42,18 +44,24 @@ def hold_redundant(problem: Problem) -> None:
         problem.upper = np.where(held, 0, np.inf if problem.upper is None else problem.upper)
 
 
-def require_finite(problem: Problem, params: Floats, is_optimum: bool = True) -> None:
+def require_finite(problem: Problem, params: Floats) -> None:
     """Raise SeparationError if columns that are bounded on one side escape on the other.
 
-    At an optimum, those that are off their bound in every equation are as good as free. Where a
-    patient run found none, one equation is enough: the others may be resting on the bound.
+    At an optimum, those that are off their bound in every equation are as good as free. One that
+    rests on it for some classes is suspected if, for another, it has saturated a row's probability.
     """
     if problem.lower is None or problem.upper is None:
         return
     lower, upper = problem.in_user_order(problem.lower), problem.in_user_order(problem.upper)
     values = problem.by_equation(params)
     is_loose = (lower < values) & (values < upper) & np.isinf(upper - lower)
-    loose = (is_loose.all(axis=0) if is_optimum else is_loose.any(axis=0)) & problem.unpenalised
+    is_loose &= problem.unpenalised
+    loose = is_loose.all(axis=0)
+    if (is_loose & ~loose).any():
+        extents = problem.sweep(problem.frame, "presence", extents=True).extents
+        order = user_order(problem.source.rows.matrix, problem.source.intercept)
+        log_odds = np.abs(values) * extents[np.argsort(order)]
+        loose |= (is_loose & (log_odds > SATURATED)).any(axis=0)
     if (loose & ~problem.free).any():
         _fit_alone(problem, loose | problem.free)
 
@@ -66,7 +74,7 @@ def explaining_escapes(problem: Problem) -> Iterator[None]:
     except ConvergenceError as error:
         # A run that was cut short may only have been on its way to a bound.
         if error.last_params is not None and problem.max_iter >= PATIENT_ITERATIONS:
-            require_finite(problem, error.last_params, is_optimum=False)
+            require_finite(problem, error.last_params)
         raise
 
 

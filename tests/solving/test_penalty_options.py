@@ -172,6 +172,18 @@ def test_an_escape_from_a_one_sided_bound_is_separation_on_every_route(rng):
         assert caught.value.columns == ["x1"]
 
 
+@pytest.mark.parametrize("penalty", [{}, {"l2": 1, "penalty_weights": {1: 0}}])
+def test_classes_escape_together_while_another_rests_on_the_bound(rng, penalty):
+    X, y = rng.normal(size=(200, 2)), np.arange(200) % 4
+    options = {"family": "multinomial", "bounds": {1: (0, None)}, **penalty}
+    X[:, 1] = np.isin(y, (1, 2)) & (X[:, 0] > 0)
+    with pytest.raises(cl.SeparationError):
+        cl.fit(X, y, **options)
+    if not penalty:  # Here the reference occurs too, so the bound stops the only escape.
+        X[:, 1] = np.arange(200) < np.choose(y, (40, 100, 40, 0))
+        assert cl.fit(X, y, **options).coef[3, 1] == 0
+
+
 def test_a_run_cut_short_on_its_way_to_a_bound_is_not_called_separated(rng):
     X, y = overlapping_classes(rng)
     X[:, 2] = y * (np.arange(len(y)) < 20)
