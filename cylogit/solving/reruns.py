@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from copy import copy
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -19,6 +19,7 @@ from cylogit._core import (
     working_columns,
 )
 from cylogit.solving.parallel import n_workers
+from cylogit.solving.sketch import sketch
 
 if TYPE_CHECKING:
     from cylogit._core import Floats, Solver
@@ -36,45 +37,88 @@ SCOUTING_TOLERANCE = 0.01  # In log-odds: enough to tell which peak a start lead
 # then on a known peak's slope, and so many squared standard errors from the top at most.
 _CHECKS = (0.1, 0.003)
 _RECALL_DISTANCE = 0.1
+_SKETCH_ERROR = 0.3  # allowed for in the height of a peak
 
 
 class Reruns:
     """Makes solvers for one frame, which start from given working coefficients.
 
     Firth's leverages cost several times less from dense columns than from factors or a basis, so
-    the working columns of such a frame are unpacked once. A solver's `coef` is still in that frame,
-    but its `params` are not the user's.
+    its working columns are unpacked once. A solver's `coef` is still in the frame, but its `params`
+    are not the user's.
     """
 
     def __init__(self, problem: Problem, frame: Parametrisation) -> None:
         self.frame, self._source, self._solvers_frame = frame, problem.source, frame
         rows = problem.source.rows
-        if (
+        self._can_unpack = (
             problem.firth
             and problem.source.in_memory
-            and (rows.matrix.n_scattered or frame.basis is not None)
             and problem.width <= min(WIDEST_UNPACKED, MOST_UNPACKED / rows.matrix.n_rows)
-        ):
-            matrix = Matrix(rows.matrix.n_rows, np.asfortranarray(working_columns(rows, frame)))
-            dense = Rows(
-                matrix, rows.events, False, rows.trials, rows.weights, rows.offset, rows.keep
-            )
-            self._source = problem.source.viewed(lambda _: dense)
-            self._solvers_frame = Parametrisation(dense, frame.totals)
+        )
+        self._rows = rows
+        if self._can_unpack and (rows.matrix.n_scattered or frame.basis is not None):
+            self._turn_to(self._unpacked)
 
     def solver(self, problem: Problem, start: Floats, **options: Any) -> Solver:
         """The compiled loop, with this problem's threads and limits, and no covariance."""
-        problem = copy(problem)
-        problem.source = self._source
-        return problem.solver(self._solvers_frame, start, covariance=False, **options)
+        return self._on_own_rows(problem).solver(
+            self._solvers_frame, start, covariance=False, **options
+        )
 
     def scout(
         self, problem: Problem, starts: Sequence[Floats], peak: Solver | None, **options: Any
     ) -> list[Solver]:
         """Rough runs from these starts, but for those that lead back to the peak, or nowhere.
 
-        Most lead back, and would spend half of their sweeps on the last of the way.
+        Where the rows have a sketch, it is searched first, and only its promising peaks are tried.
         """
+        if peak is not None and self._can_unpack:
+            factor = problem.source.outcome.weight_factor
+            few = sketch(self._unpacked, factor, peak.coef, peak.fixed_at_zero, problem.threads)
+            if few is not None:
+                sketched = copy(self)
+                sketched._turn_to(few)
+                starts = sketched._promising(problem, starts, peak.coef, options)
+        return self._climb(problem, starts, peak, options)
+
+    @cached_property
+    def _unpacked(self) -> Rows:
+        rows = self._rows
+        columns = np.asfortranarray(working_columns(rows, self.frame))
+        by_row = rows.trials, rows.weights, rows.offset, rows.keep
+        return Rows(Matrix(len(columns), columns), rows.events, False, *by_row)
+
+    def _turn_to(self, rows: Rows) -> None:
+        self._source = self._source.viewed(lambda _: rows)
+        self._solvers_frame = Parametrisation(rows, self.frame.totals)
+
+    def _on_own_rows(self, problem: Problem) -> Problem:
+        problem = copy(problem)
+        problem.source = self._source
+        return problem
+
+    def _promising(
+        self, problem: Problem, starts: Sequence[Floats], top: Floats, options: dict[str, Any]
+    ) -> Sequence[Floats]:
+        """The distinct peaks that are at most a little lower than the one at `top`."""
+        peak = self.solver(problem, top, **options)
+        if peak.run() != "converged":
+            return starts
+        heights = {
+            round((scout.objective_value - peak.objective_value) / problem.unit, 3): scout.coef
+            for scout in self._climb(problem, starts, peak, options)
+        }
+        return [heights[rise] for rise in sorted(heights) if rise < _SKETCH_ERROR]
+
+    def _climb(
+        self,
+        problem: Problem,
+        starts: Sequence[Floats],
+        peak: Solver | None,
+        options: dict[str, Any],
+    ) -> list[Solver]:
+        """Most scouts lead back, and would spend half of their sweeps on the last of the way."""
         metric = None if peak is None else peak.hessian
 
         def climb(own: Problem, start: Floats) -> Solver | None:
@@ -91,7 +135,11 @@ class Reruns:
             solver.run()
             return solver if solver.n_iter else None
 
-        return [solver for solver in map_runs(problem, climb, starts) if solver is not None]
+        return [
+            solver
+            for solver in map_runs(self._on_own_rows(problem), climb, starts)
+            if solver is not None
+        ]
 
 
 def map_runs(

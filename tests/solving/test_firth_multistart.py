@@ -11,7 +11,9 @@ from scipy.optimize import minimize, minimize_scalar
 from scipy.special import log_expit
 
 import cylogit as cl
+from cylogit._core import Matrix, Rows
 from cylogit.solving import Problem, reruns
+from cylogit.solving.sketch import sketch
 
 
 def penalised_loss(params, design, y):
@@ -151,6 +153,25 @@ def test_shortcuts_in_the_search_change_no_interval(sparse_table, monkeypatch):
     monkeypatch.setattr(reruns, "WIDEST_UNPACKED", 0)
     monkeypatch.setattr(reruns, "_CHECKS", ())
     assert_allclose(quick, cl.fit(*sparse_table, firth=True).conf_int(), atol=1e-7)
+
+
+def test_a_sketch_has_nearly_the_objective_of_its_rows(rng):
+    X = np.c_[np.ones(3000), rng.standard_normal((3000, 2)), np.arange(3000) < 3]
+    y = rng.random(3000) < cl.sigmoid(X[:, 1] - 1)
+    fit = cl.fit(X, y, intercept=False, firth=True)
+    rows = Rows(Matrix(3000, X), y, False)
+    few = sketch(rows, 1.0, np.array(fit.params), np.zeros(4, bool), 1)
+    assert few.matrix.n_rows == 3 + 3
+
+    def sketched(params):
+        eta = few.matrix.dense @ params + few.offset
+        loss = -few.events @ log_expit(eta) - (few.trials - few.events) @ log_expit(-eta)
+        root = np.sqrt(few.trials * cl.sigmoid(eta) * cl.sigmoid(-eta))[:, None] * few.matrix.dense
+        return loss - np.linalg.slogdet(root.T @ root)[1] / 2
+
+    for move in rng.standard_normal((10, 4)) * fit.std_errors * [1, 1, 1, 3]:
+        rise = penalised_loss(fit.params + move, X, y) - penalised_loss(fit.params, X, y)
+        assert sketched(fit.params + move) - sketched(fit.params) == pytest.approx(rise, abs=0.15)
 
 
 def test_an_interrupt_on_any_thread_stops_the_profiles(sparse_table, monkeypatch):
