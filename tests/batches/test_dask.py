@@ -20,6 +20,8 @@ import dask  # noqa: E402
 
 import cylogit.dask  # noqa: E402
 
+pytestmark = pytest.mark.slow
+
 
 def start_cluster():
     options = {"host": "127.0.0.1", "dashboard_address": None, "set_as_default": False}

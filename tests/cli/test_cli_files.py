@@ -22,6 +22,8 @@ import cylogit as cl
 from cylogit.cli import records
 from support.shell import probabilities, refuse, rows_of, succeed
 
+pytestmark = pytest.mark.slow
+
 CLEAN = "id,a,b\n007,1.5,2\n008,-0.25,3\n009,2,1000\n"
 EXPECTED = expit(0.5 + np.array([1.5, -0.25, 2]) - 0.001 * np.array([2, 3, 1000]))
 EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")

@@ -14,6 +14,8 @@ from cylogit.cli import files, fitting, records
 from support.cases import floats, load_case
 from support.shell import probabilities, refuse, succeed
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
@@ -268,7 +270,6 @@ def test_the_first_rows_never_decide_what_a_late_cell_means(cell):
         assert "--categorical 'x'" in refuse("fit", "d.csv", "-f", "y ~ x")
 
 
-@pytest.mark.slow
 def test_a_long_factor_keeps_its_sorted_reference(monkeypatch):
     monkeypatch.setattr(records, "BLOCK_CHARACTERS", 100_000)
     Path("d.csv").write_text("g,y\n" + "b,0\nb,1\nb,1\n" * 12_000 + "a,0\na,1\n,1\n")

@@ -17,6 +17,8 @@ from scipy.special import expit
 import cylogit as cl
 from support.shell import refuse, rows_of, succeed
 
+pytestmark = pytest.mark.slow
+
 SCORE = [sys.executable, "-m", "cylogit", "score", "m.json"]
 X = np.linspace(-5, 5, 400_000)
 

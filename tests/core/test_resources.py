@@ -7,6 +7,7 @@ import sys
 import pytest
 
 pytestmark = [
+    pytest.mark.slow,
     pytest.mark.skipif(sys.platform != "linux", reason="reads /proc"),
     pytest.mark.skipif(
         "asan" in os.environ.get("LD_PRELOAD", ""),

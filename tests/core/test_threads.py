@@ -15,6 +15,8 @@ import cylogit as cl
 from cylogit import _core
 from cylogit.quota import cpu_quota
 
+pytestmark = pytest.mark.slow
+
 PRELUDE = """
 import os, signal, threading
 import numpy as np

@@ -14,6 +14,8 @@ from scipy.special import expit
 import cylogit as cl
 from support.models import FORMULAS, awkward_people, fitted, of_family
 
+pytestmark = pytest.mark.slow
+
 IN_CYTHON = """# cython: freethreading_compatible=True
 from cylogit cimport capi
 

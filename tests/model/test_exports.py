@@ -21,6 +21,8 @@ import cylogit as cl
 from support import routes
 from support.models import fitted, of_family, people, with_schema
 
+pytestmark = pytest.mark.slow
+
 HOSTILE = ["it's", 'a"b', "a`b]", "*/ x /*", "-- x\n; DROP TABLE scored;", "\\", "??/", "{a}$1%"]
 HOSTILE += ["*", "^x.*$", "é\u2028", "select"]
 EXTREMES = [0.0, 0.5, -3.0, 750.0, -1e6, 1e-310, 1e-170, 1e170, -1e300, 1e308, -1e308, np.inf]
@@ -79,7 +81,6 @@ def test_every_dialect_reads_back_the_same_names_and_levels(dialect):
     assert {literal.name for literal in tree.find_all(sqlglot.exp.Literal)} >= set(levels)
 
 
-@pytest.mark.slow
 def test_c_takes_hostile_text_hashes_and_any_width(tmp_path, rng):
     ads = {"ad": ["é" * j + "x" for j in range(70)] + [None, " "], "y": [0, 1] * 36}
     cases = [
@@ -96,7 +97,6 @@ def test_c_takes_hostile_text_hashes_and_any_width(tmp_path, rng):
     assert_allclose(routes.by_scorer(cases[1][0], ads, "nan"), compiled.score(1, ads), rtol=1e-12)
 
 
-@pytest.mark.slow
 def test_the_c_example_prints_the_librarys_probability(tmp_path):
     examples = Path(__file__).parents[2] / "examples"
     expected = subprocess.check_output([sys.executable, examples / "export_loan.py"], cwd=tmp_path)
@@ -107,7 +107,6 @@ def test_the_c_example_prints_the_librarys_probability(tmp_path):
         assert float(found.split()[-1]) == pytest.approx(float(expected.split()[-1]), rel=1e-12)
 
 
-@pytest.mark.slow
 def test_sql_takes_a_thousand_columns(by_sql, rng):
     table = {f"v{j}": [bool(value)] for j, value in enumerate(rng.integers(2, size=1100))}
     model = cl.Model(dict(zip(table, rng.normal(size=1100) / 30, strict=True)))
@@ -187,7 +186,6 @@ def test_a_hashed_value_of_the_wrong_kind_has_no_score(fitted_on, given, rng):
         assert np.isnan(route(model, table, "zero")).all()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("constant", "x"),
     [("1.5", 1.5), ("1e300::float8", 1e300), ("99999999999", 1e11), ("true", 1), ("'a'", np.nan)],
@@ -242,7 +240,6 @@ def test_an_offset_is_a_column_or_a_number(by_sql):
         assert_allclose(found, expected, rtol=1e-12)
 
 
-@pytest.mark.slow
 def test_c_takes_an_offset(tmp_path):
     model = cl.Model.from_schema(cl.Model([1.0]).schema, [2.0], 0.5, needs_offset=True)
     wrapper = "void f(double *x) { m_probabilities(x, 1, x + 1, x); }"
@@ -254,7 +251,6 @@ def test_c_takes_an_offset(tmp_path):
     assert values[0] == pytest.approx(expit(-1.5), rel=1e-15)
 
 
-@pytest.mark.slow
 def test_numba_calls_a_scorers_function(rng):
     numba = pytest.importorskip("numba")
     model, X = cl.Model(rng.normal(size=3), 0.5), rng.normal(size=(4, 3))

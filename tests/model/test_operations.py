@@ -9,6 +9,8 @@ from cylogit.data.expressions import OPERATIONS
 from support import routes
 from support.models import model_of_operation
 
+pytestmark = pytest.mark.slow
+
 EXTREMES = [1e308, -1e308, 1e200, 1e-200, 5e-324, -800.0, 800.0, 0.5, 2.5]
 
 
@@ -44,7 +46,6 @@ def test_in_sql(by_sql, name):
     check(by_sql(model, table, "nan"), expected, name)
 
 
-@pytest.mark.slow
 def test_in_c(tmp_path):
     cases = list(map(case, OPERATIONS))
     compiled = routes.Compiled(tmp_path, [(model, "nan") for model, _, _ in cases])

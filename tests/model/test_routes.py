@@ -15,6 +15,8 @@ from support import routes
 from support.models import with_schema
 from support.shell import succeed
 
+pytestmark = pytest.mark.slow
+
 SEEDS = range(int(os.environ.get("CYLOGIT_ROUTE_SEEDS", 16)))
 FAMILIES = ["binomial", "multinomial", "ordinal", "binomial", "conditional"]
 TOWNS = ["a", "A", "Zürich", "it's", 'say "hi"', "back\\slash\\", "*/ -- ??/\n;", " a", "${x}%s"]
@@ -146,13 +148,11 @@ def test_arrays_give_what_tables_do():
             assert_allclose(found, model.log_odds(table), 1e-12, 1e-12)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 def test_in_sql(by_sql, seed):
     check(by_sql, seed)
 
 
-@pytest.mark.slow
 def test_in_c(tmp_path):
     compiled = routes.Compiled(tmp_path, [(case(seed)[0], case(seed)[2]) for seed in SEEDS])
     for seed in SEEDS:

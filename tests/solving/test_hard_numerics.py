@@ -8,6 +8,8 @@ import cylogit as cl
 from support.exact import assert_matches, exact_fit
 from support.generate import draw_outcome, gridded_classes, overlapping_classes
 
+pytestmark = pytest.mark.slow
+
 
 def check(X, y, **options):
     fit = cl.fit(X, y, **options, **({"weight_type": "frequency"} if "weights" in options else {}))

@@ -16,6 +16,8 @@ from support.cases import cases_with
 from support.generate import draw_outcome
 from support.optimality import assert_optimal
 
+pytestmark = pytest.mark.slow
+
 # Between them these take every route: a Hessian, conjugate gradients, working sets, the row space.
 SHAPES = [(80, 8), (3000, 30), (40, 120), (30, 6000)]
 PENALTIES = [(0, 1), (0, 1e-6), (0, 1e9), (1, 0), (1e-5, 0), (1e9, 0), (0.1, 1)]

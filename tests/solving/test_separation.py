@@ -11,6 +11,8 @@ from scipy import linalg, optimize, sparse
 import cylogit as cl
 from support.generate import overlapping_classes, separated_classes
 
+pytestmark = pytest.mark.slow
+
 
 def diagnose(X, y, **options):
     """(diverging columns, separated rows), or None if the fit succeeds."""
