@@ -343,7 +343,9 @@ class Scoring:
         # The commonest call goes first, since for one row the checks below would cost a third.
         if (
             type(X) is ndarray
-            and offset is out is threads is None
+            and offset is None
+            and out is None
+            and threads is None
             and unknown is _RAISE
             and X.ndim == 2
             and X.shape[1] == self._direct_width

@@ -75,7 +75,6 @@ def test_files_of_every_version_still_give_their_answers(file):
         assert model.feature_names == () or model.feature_names[-1] in str(model.summary())
 
 
-@pytest.mark.skipif(not (FILES / str(VERSION)).exists(), reason="run model_files/freeze.py")
 def test_the_current_version_has_a_kept_file_of_every_kind():
     assert {file.stem for file in (FILES / str(VERSION)).iterdir()} == KINDS.keys()
 
