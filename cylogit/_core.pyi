@@ -440,7 +440,7 @@ class DenseWorkspace:
 class CandidateScreener(Worker):
     """Sums each `group` of candidates, less their centres, into their zeroed rows of `out`.
 
-    `base` and `out` are as the struct Screen has them, with three spare columns in `out`.
+    `base` and `out` are as the struct Screen has them, and the width of `out` sets `n_products`.
     """
 
     def __init__(

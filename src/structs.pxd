@@ -198,7 +198,10 @@ cdef struct Screen:
     double missing_code         # a value that means missing, as NaN does
     const double* base          # each ByRow for all rows, then the model's `width` columns Z
     Py_ssize_t width
-    double* out                 # for each candidate, each Summary and then Z' diag(CURVATURE) g
+    # For each candidate, each Summary and then the first `n_products` of Z' times CURVATURE g,
+    # SKEW g and SKEW g^2, each padded to a multiple of four values.
+    Py_ssize_t n_products
+    double* out
     Py_ssize_t out_stride
 
 cdef struct Kernels:

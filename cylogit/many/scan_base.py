@@ -53,8 +53,14 @@ class Screening(NamedTuple):
     regression: Floats  # a row for each candidate: its coefficients on those columns
     moments: Floats  # a row for each power of g from 0 to 4, summed under w
     skewed_moments: Floats  # and from 0 to 3, under the skews
+    skewed_products: Floats | None  # Z' (skews g) and Z' (skews g^2), if they were asked for
     highest: Floats  # a row for the successes, and one for the failures
     lowest: Floats
+
+    @property
+    def extents(self) -> Floats:
+        """The largest magnitude of each candidate."""
+        return np.asarray(np.maximum(self.highest.max(axis=0), -self.lowest.min(axis=0)))
 
 
 class Refits(NamedTuple):
@@ -107,11 +113,14 @@ class BaseModel:
         # The solver's own covariance is that of the point before its last step.
         problem = self.estimate.problem
         sums = problem.sweep(problem.frame, coef=self.estimate.params, hessian=True)
-        self._covariance = np.linalg.inv(sums.hessian / problem.unit)
+        self.covariance = np.linalg.inv(sums.hessian / problem.unit)
         self._gradient = self._cross(residuals)
         self._totals = curvatures.sum(), skews.sum()
-        # The coefficients that raise every log-odds by 1, as nearly as any do.
-        self.level = self._covariance @ self._cross(curvatures)
+        # Z' times each derivative of the loss, from the second to the fourth, and the last's sum.
+        spreads = curvatures / np.where(self.is_live, self.successes + self.failures, 1)
+        fourths = curvatures * (1 - 6 * spreads)
+        self.derivatives = [self._cross(by_row) for by_row in (curvatures, skews, fourths)]
+        self.fourth_total = fourths.sum()
 
     @cached_property
     def firth_estimate(self) -> Estimate:
@@ -128,10 +137,10 @@ class BaseModel:
         """Those of some rows, at coefficients of the whitened columns."""
         return np.asarray(np.einsum("j,ji->i", coef, self.columns[:, rows]) + self.offsets[rows])
 
-    def screen(self, block: Block) -> Screening:
+    def screen(self, block: Block, skewed_products: bool) -> Screening:
         """Sum every candidate against the model, in one pass over them."""
-        count = len(block.centres)
-        out = np.zeros((count, _N_SUMMARIES + self.width + 3))
+        count, padded = len(block.centres), -(-self.width // 4) * 4
+        out = np.zeros((count, _N_SUMMARIES + padded * (3 if skewed_products else 1)))
         group = min(_MOST_SCREENED, 1 + int(_SCREENED_PRODUCTS / self._by_row.size))
         group = min(group, -(-count // n_workers(self.threads, count)))
         run_many(
@@ -140,9 +149,10 @@ class BaseModel:
             self.threads,
             self.bar,
         )
-        sums, cross = out.T, out[:, _N_SUMMARIES : _N_SUMMARIES + self.width]
+        products = out[:, _N_SUMMARIES:].reshape(count, -1, padded)[:, :, : self.width]
+        sums, cross = out.T, products[:, 0]
         # einsum keeps BLAS's threads asleep, and gives a candidate the same bits in any block.
-        regression = np.einsum("cj,jk->ck", cross, self._covariance)
+        regression = np.einsum("cj,jk->ck", cross, self.covariance)
         return Screening(
             lost=sums[0],
             score=sums[1] - np.einsum("cj,j->c", regression, self._gradient),
@@ -150,6 +160,7 @@ class BaseModel:
             regression=regression,
             moments=np.insert(sums[2:6], 0, self._totals[0], axis=0),
             skewed_moments=np.insert(sums[6:9], 0, self._totals[1], axis=0),
+            skewed_products=products[:, 1:].swapaxes(0, 1) if skewed_products else None,
             highest=sums[9:13:2],
             lowest=-sums[10:13:2],
         )

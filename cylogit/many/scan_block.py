@@ -15,6 +15,7 @@ import numpy as np
 from cylogit.errors import ConvergenceError, InputError, SeparationError
 from cylogit.inference.profile import Profiler
 from cylogit.many.scan_single import fit_alone, has_one_peak, score_step
+from cylogit.many.scan_starts import about, predict_optima
 from cylogit.solving.firth_multistart import SAFE_BOUND
 
 if TYPE_CHECKING:
@@ -32,7 +33,6 @@ FEW_EVENTS = 5  # With fewer, no plain test is trusted,
 MANY_EVENTS = 500  # and with this many, each is.
 LEAST_INFORMATION = 1e-7  # as a share of a candidate's sum of squares, before digits cancel
 MOST_VARIANCE = 1e8  # of a log-odds, before rounding could have placed the optimum
-LONGEST_START = 8  # in log-odds
 
 
 class BlockScan:
@@ -40,7 +40,7 @@ class BlockScan:
 
     def __init__(self, base: BaseModel, block: Block, method: str, firth: bool | str) -> None:
         self._base, self._block, self._method = base, block, method
-        self._sums = sums = base.screen(block)
+        self._sums = sums = base.screen(block, method != "score")
         count = len(block.centres)
         self.lost = sums.lost
         self.estimate, self.variance, self.statistic = np.full((3, count), np.nan)
@@ -48,8 +48,6 @@ class BlockScan:
         self.note = np.full(count, "", object)
         self._is_partial = sums.lost > 0
         self._null_loss = np.where(self._is_partial, np.nan, base.estimate.loss)
-        self._extent = np.maximum(sums.highest.max(axis=0), -sums.lowest.min(axis=0))
-        self._starts = self._predict_optima(firth=False)
 
         self._set_aside_unusable()
         ties = self._find_separation()
@@ -86,24 +84,6 @@ class BlockScan:
             self.note[is_apart] = "separated"
         return ties
 
-    def _predict_optima(self, firth: bool) -> Floats:
-        """Starts from the screening: Newton's step, bent by the score's third derivative.
-
-        For the carriers of a rare variant, the step b becomes log(1 + b), which is nearly exact.
-        """
-        base, sums = self._base, self._sums
-        mean = sums.moments[1] / sums.moments[0] * base.sample.intercept
-        _, _, second, third = _about(mean, sums.skewed_moments)
-        skew = third / sums.information
-        step = (sums.score + firth * skew / 2) / sums.information
-        bent = np.maximum(skew * step, -0.95)
-        step *= np.where(np.abs(bent) > 1e-9, np.log1p(bent) / bent, 1)
-        step = np.clip(step, -LONGEST_START / self._extent, LONGEST_START / self._extent)
-        shift = np.clip(step**2 * second / (2 * sums.moments[0]), -1, 1)
-        others = (base.firth_estimate if firth else base.estimate).params
-        others = others - step[:, None] * sums.regression - shift[:, None] * base.level
-        return np.asarray(np.nan_to_num(np.column_stack([others, step])))
-
     def _test(self, chosen: Mask, method: str) -> None:
         """The plain test of these candidates."""
         sums = self._sums
@@ -137,8 +117,8 @@ class BlockScan:
 
     def _fit_plain(self, wanted: Mask) -> None:
         chosen = np.flatnonzero(wanted)
-        runs = self._refit(chosen, self._starts[chosen])
-        is_sound = runs.is_sound & (runs.variance * self._extent[chosen] ** 2 < MOST_VARIANCE)
+        runs = self._refit(chosen, predict_optima(self._base, self._sums, False)[chosen])
+        is_sound = runs.is_sound & (runs.variance * self._sums.extents[chosen] ** 2 < MOST_VARIANCE)
         self._keep(chosen, runs, is_sound)
         self.statistic[chosen] = np.where(
             is_sound, 2 * (self._null_loss[chosen] - runs.loss), np.nan
@@ -161,7 +141,7 @@ class BlockScan:
         overstates a separation among even odds, so the test is the more cautious of the two.
         """
         moments = self._sums.moments
-        central = _about(moments[1] / moments[0] * self._base.sample.intercept, moments)
+        central = about(moments[1] / moments[0] * self._base.sample.intercept, moments)
         enough: Any = FEW_EVENTS
         if self._method != "lr":
             enough = np.clip(self.statistic**3 / 9, FEW_EVENTS, MANY_EVENTS)
@@ -189,7 +169,7 @@ class BlockScan:
             return
         self.estimate[chosen] = self.variance[chosen] = self.statistic[chosen] = np.nan
         quick = chosen[:0] if base.is_rugged else chosen
-        runs = self._refit(quick, self._predict_optima(firth=True)[quick], firth=True)
+        runs = self._refit(quick, predict_optima(base, self._sums, True)[quick], firth=True)
         # The bend's bound is a sum over directions, of which the candidate adds one.
         is_sound = runs.is_sound.copy()
         safe = max(SAFE_BOUND, base.firth_estimate.solver.most_bend + SAFE_BOUND / 2)
@@ -244,11 +224,3 @@ class BlockScan:
         else:
             return
         self.estimate[j] = self.variance[j] = self.statistic[j] = np.nan
-
-
-def _about(mean: Floats, moments: Floats) -> Floats:
-    """Sums of the powers of g - mean, from those of g, by Horner's shift of a polynomial."""
-    shifted = moments.copy()
-    for lowest in range(1, len(moments)):
-        shifted[lowest:] -= mean * shifted[lowest - 1 : -1]
-    return shifted

@@ -62,7 +62,7 @@ def sketch(rows: Rows, factor: float, coef: Floats, absent: Mask, threads: int) 
     events = np.clip(_HEAVY / 2 - gradient @ axes / lengths, 0, _HEAVY)
     return Rows(
         Matrix(
-            len(heavy) + np.count_nonzero(is_kept),
+            len(heavy) + int(is_kept.sum()),
             np.asfortranarray(np.r_[columns[is_kept], heavy]),
         ),
         np.r_[successes[is_kept], events / factor],

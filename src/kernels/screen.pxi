@@ -2,9 +2,10 @@
 
 cdef inline void add_candidate(const Screen* screen, double centre, const double* by_row,
                                double* values, double* lanes) noexcept nogil:
-    """Add a tile of one candidate to its summaries, and leave its values times the curvature.
+    """Add a tile of one candidate to its summaries, and leave what Z' is to multiply.
 
-    `lanes` holds a vector for each Summary. A row that is missing or deleted has the value 0.
+    Those three columns replace `values`, SHORT_BLOCK columns apart. `lanes` holds a vector for each
+    Summary. A row that is missing or deleted has the value 0.
     """
     cdef vec[<int>N_SUMMARIES] total
     cdef vec g, weighted, skewed, copies, present, successes, failures
@@ -20,6 +21,8 @@ cdef inline void add_candidate(const Screen* screen, double centre, const double
         weighted = g * load(by_row + CURVATURE * SCREEN_PITCH + i)
         skewed = g * load(by_row + SKEW * SCREEN_PITCH + i)
         store(values + i, weighted)
+        store(values + SHORT_BLOCK * SCREEN_PITCH + i, skewed)
+        store(values + 2 * SHORT_BLOCK * SCREEN_PITCH + i, skewed * g)
         total[<int>LOST] += unless(present, copies)
         total[<int>SCORE_SUM] += g * load(by_row + RESIDUAL * SCREEN_PITCH + i)
         total[<int>MOMENTS] += weighted
@@ -45,12 +48,12 @@ cdef void screen_candidates(const Screen* screen, Py_ssize_t first, Py_ssize_t c
     """Fill the zeroed rows of `out` for so many candidates, which share each tile of the base.
 
     `scratch` starts as zeros, and has SCREEN_PITCH doubles for each column of `base`, for each
-    candidate, and for SHORT_BLOCK + 3 more.
+    candidate, and for 3 * SHORT_BLOCK + 3 more.
     """
     cdef Py_ssize_t n = screen.x.n_rows, n_columns = N_BY_ROW + screen.width
-    cdef Py_ssize_t start, height, j, c, done, taken
+    cdef Py_ssize_t start, height, j, k, c, done, taken
     cdef double* values = scratch + (n_columns + 3) * SCREEN_PITCH
-    cdef double* lanes = values + SHORT_BLOCK * SCREEN_PITCH
+    cdef double* lanes = values + 3 * SHORT_BLOCK * SCREEN_PITCH
     cdef double* out
     cdef Lookahead ahead = no_lookahead(scratch)
     cdef Piece spare
@@ -72,9 +75,12 @@ cdef void screen_candidates(const Screen* screen, Py_ssize_t first, Py_ssize_t c
                 add_candidate(screen, screen.centres[first + done + c], scratch,
                               values + c * SCREEN_PITCH, lanes + (done + c) * SCREEN_PITCH)
             out = screen.out + (first + done) * screen.out_stride + N_SUMMARIES
-            for j in range(0, screen.width, 4):
-                cross(values, taken, scratch + (N_BY_ROW + j) * SCREEN_PITCH, SCREEN_PITCH,
-                      SCREEN_ROWS, out + j, screen.out_stride, &ahead)
+            for k in range(screen.n_products):
+                for j in range(0, screen.width, 4):
+                    cross(values + k * SHORT_BLOCK * SCREEN_PITCH, taken,
+                          scratch + (N_BY_ROW + j) * SCREEN_PITCH, SCREEN_PITCH, SCREEN_ROWS, out,
+                          screen.out_stride, &ahead)
+                    out += 4
     for c in range(count):
         out, values = screen.out + (first + c) * screen.out_stride, lanes + c * SCREEN_PITCH
         for j in range(<int>N_SUMMARIES):

@@ -12,6 +12,7 @@ from scipy import sparse, stats
 
 import cylogit as cl
 from cylogit.many import scan_block, scan_candidates
+from cylogit.many.scan_base import BaseModel
 
 REFERENCE = Path(__file__).parents[1] / "reference" / "scan"
 SETTINGS = [("lr", False), ("wald", False), ("score", False), ("lr", True), ("wald", True)]
@@ -219,6 +220,17 @@ def test_ordinary_and_rare_candidates_never_leave_the_compiled_loop(rng, monkeyp
         assert np.isfinite(
             cl.scan(cl.fit(X, y), G, method=method, missing_code=-1)["p_value"]
         ).all()
+
+
+def test_most_refits_take_one_sweep(rng, monkeypatch):
+    X, y, G = study(rng, n=20_000, m=20)
+    fit, solvers, new_solver = cl.fit(X, y), [], BaseModel._new_solver
+    monkeypatch.setattr(
+        BaseModel, "_new_solver", lambda *a: solvers.append(new_solver(*a)) or solvers[-1]
+    )
+    for g in G.T:
+        cl.scan(fit, g)
+    assert len(solvers) == 20 and sum(solver.sweeps for solver in solvers) <= 27
 
 
 def test_a_firth_fit_is_scanned_by_firths_method(rng):
