@@ -181,8 +181,10 @@ def arrange_strata(
     A stratum's events come first, unless its non-events are fewer.
     """
 
-def centre_strata(values: Floats, starts: NDArray[np.int64], events: NDArray[np.bool_]) -> None:
-    """Subtract a typical row from each arranged stratum, in place."""
+def centre_strata(
+    values: Floats, starts: NDArray[np.int64], events: NDArray[np.bool_]
+) -> NDArray[np.int64]:
+    """Subtract one of its rows from each arranged stratum, in place, and return which they were."""
 
 def survey(rows: Rows, threads: int = 0) -> Floats: ...
 def factor_cost(size: float) -> float:
@@ -233,6 +235,15 @@ def sweep(
     rough: bool = False,
     threads: int = 0,
 ) -> Sums: ...
+def indicator_sums(
+    rows: Rows, coef: Floats, columns: NDArray[np.int64], threads: int = 0
+) -> tuple[Floats, Floats, Floats, Floats, Floats]:
+    """For each of these working columns, uncentred, with p and v = p (1 - p) at its 0 and its 1:
+
+    X' w (v1 - v0); the weighted sums of p1 - p0 and of v1; and its numbers of ones, and of values
+    other than 0 and 1, without which the rest means nothing.
+    """
+
 def cross_products(
     matrix: Matrix, intercept: bool, centre: Floats | None, multipliers: Floats, threads: int = 0
 ) -> Floats: ...

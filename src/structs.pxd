@@ -75,6 +75,7 @@ cdef enum Task:
     LIKELIHOOD    # loss, gradient and Hessian; Firth's augmented ones if there is a root
     PRODUCT       # the Hessian times a vector, from the cache of the last LIKELIHOOD
     CROSS         # X' times the request's multipliers
+    INDICATORS    # the effects of the columns of 0 and 1 that `groups` lists, as extra parameters
     GRAM          # X'w and X'WX
     PRESENCE      # the same with every nonzero weight taken as 1
     # These do not.
@@ -152,6 +153,10 @@ cdef enum:
     MOVE = 0                    # the first entry
 cdef enum:
     LOSS, WEIGHT, COUNT, OFFSET, N_TOTALS  # from Layout.totals on; SURVEY adds one for each class
+
+cdef enum:
+    # Of each column that INDICATORS is asked about. A product overruns into the first three.
+    MEAN_CHANGE = 3, VARIANCE_AT_ONE, N_ONES, N_OTHERS, N_INDICATOR_TOTALS
 
 cdef struct Job:
     const Data* data

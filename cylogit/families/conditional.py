@@ -55,12 +55,13 @@ class Conditional(Binomial):
             return rows
         order, starts = _arrange(rows)
         events = np.asarray(rows.events, bool)[order]
-        anchors = starts[:-1].repeat(np.diff(starts))
+        # The rows sampled from batches have weights that differ, so each takes its stratum's first.
+        weights = None if rows.weights is None else np.asarray(rows.weights)[order[starts[:-1]]]
         return Rows(
-            _centred(rows.matrix, order, starts, anchors, events),
+            _centred(rows.matrix, order, starts, events),
             events,
             False,
-            weights=None if rows.weights is None else np.asarray(rows.weights)[order[anchors]],
+            weights=None if weights is None else weights.repeat(np.diff(starts)),
             offset=None if rows.offset is None else np.asarray(rows.offset)[order],
             family=self.name,
             strata=starts,
@@ -81,16 +82,16 @@ def _centred(
     matrix: Matrix,
     order: NDArray[np.int64],
     starts: NDArray[np.int64],
-    anchors: NDArray[np.int64],
     events: NDArray[np.bool_],
 ) -> Matrix:
-    """The rows in this order. Columns that stay sparse are centred on each stratum's first row."""
+    """The rows in this order, each less one row of its stratum."""
     stays_sparse = matrix.n_scattered > MOST_MADE_DENSE
     places = np.full(matrix.n_rows, -1, np.int64)
     places[order] = np.arange(len(order))
     dense = group_sums(Rows(matrix, None, False), places, 0, len(order), None, None, stays_sparse)
-    centre_strata(dense, starts, events)
-    sparse = _sparse_differences(matrix, order, order[anchors]) if stays_sparse else None
+    anchors, sparse = centre_strata(dense, starts, events), None
+    if stays_sparse:
+        sparse = _sparse_differences(matrix, order, order[anchors].repeat(np.diff(starts)))
     return Matrix(len(order), dense, sparse=sparse, positions=matrix.positions)
 
 

@@ -11,8 +11,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from cylogit._core import indicator_sums
 from cylogit.inference.estimability import estimable_changes, inestimable_rows
 from cylogit.inference.rows import FittedRows, kept, own_columns, times
+from cylogit.solving.problem import user_order
 from cylogit.solving.sandwich import column_sums_by_group
 
 if TYPE_CHECKING:
@@ -189,6 +191,26 @@ class Scenario:
                 column, x = replaced
                 gradients[-1][..., column] = np.transpose([means(own * x) for own in jacobian])
         return self._finish(estimates, gradients, unknown)
+
+    def plain_changes(self, names: list[str]) -> Average | None:
+        """The mean change from 0 to 1 in each `free_column` of only those, along a first axis.
+
+        One sweep serves them all. None unless the rows are a binomial fit's own, dense, and in one
+        group.
+        """
+        sample, matrix = self.rows.sample, self.design.matrix
+        is_own = self.design is sample.design and self.population.groups is None
+        if not (is_own and self.rows.family.is_binary and matrix.sparse is None):
+            return None
+        order = user_order(matrix, sample.intercept)
+        places, columns = np.argsort(order), [self._own_columns[n] + self._first for n in names]
+        sums, changes, at_one, _, _ = indicator_sums(
+            sample.rows, self.rows.coefficients[0, order], places[columns].astype(np.int64)
+        )
+        gradients = sums[:, places]
+        gradients[np.arange(len(names)), columns] = at_one
+        share = sample.outcome.weight_factor / self.population.totals[0]
+        return Average(share * changes[:, None, None], share * gradients[:, None, None])
 
     def plain_slopes(self, names: list[str]) -> Average:
         """The mean derivatives in variables that are each a `free_column`, along a first axis.

@@ -144,9 +144,14 @@ def marginal_effects(
     effects: list[_Effect] = []
     settings: list[Setting] = []
     for setting, scenario in request.scenarios(n_averages):
-        plain = [name for name in columns if name not in discrete] if scale == "difference" else []
-        plain = [name for name in plain if scenario.free_column(name) is not None]
+        free = list(columns) if scale == "difference" else []
+        free = [name for name in free if scenario.free_column(name) is not None]
+        plain = [name for name in free if name not in discrete]
         found = [_Effect(plain, None, None, scenario.plain_slopes(plain))] if plain else []
+        indicators = [name for name in free if name in binary]
+        if indicators and (changes := scenario.plain_changes(indicators)) is not None:
+            found.append(_Effect(indicators, "1", "0", changes))
+            plain = plain + indicators
         for name in sorted(columns.keys() - plain):
             if name in frozen:
                 found.append(_Effect([name], None, None, scenario.undefined(), _NOT_ROW_WISE))
@@ -186,7 +191,9 @@ def _in_order(effects: list[_Effect], names: list[str]) -> list[_Effect]:
     for effect in effects:
         if len(effect.variables) > 1:
             averages = zip(effect.variables, map(Average, *effect.average), strict=True)
-            singles += [_Effect([name], None, None, average) for name, average in averages]
+            singles += [
+                effect._replace(variables=[name], average=average) for name, average in averages
+            ]
     places = {name: place for place, name in enumerate(names)}
     return sorted(singles, key=lambda effect: places[effect.variables[0]])
 

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from itertools import compress
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from cylogit._core import Rows, indicator_sums
 from cylogit.data.columns import UnusableTimeError
 from cylogit.inference.rows import FittedRows, kept, own_columns, times
+from cylogit.solving.problem import user_order
 
 if TYPE_CHECKING:
     from cylogit._core import Floats
@@ -29,15 +32,21 @@ def two_valued(sample: Sample, names: list[str]) -> set[str]:
         is_binary = _binary_sparse_columns(sample)
         return {name for name in candidates if is_binary[own[name]]}
     found = set()
-    for name in candidates:
+    if plain := [name for name in candidates if name in own]:  # One pass serves all of these.
+        rows_kept, order = Rows(matrix, None, False, keep=outcome.keep), user_order(matrix, False)
+        columns = np.argsort(order)[[own[name] for name in plain]].astype(np.int64)
+        *_, ones, others = indicator_sums(rows_kept, np.zeros(len(order)), columns)
+        n_rows = matrix.n_rows if outcome.keep is None else np.count_nonzero(outcome.keep)
+        found = set(compress(plain, (others == 0) & (ones > 0) & (ones < n_rows)))
+    for name in (name for name in candidates if name not in own):
         try:
             x = kept(outcome, design.variable(name))
         except UnusableTimeError:
             continue
         if x.dtype == object:
             continue
-        zeros, ones = np.count_nonzero(x == 0), np.count_nonzero(x == 1)
-        if zeros and ones and zeros + ones + np.count_nonzero(np.isnan(x)) == len(x):
+        n_zeros, n_ones = np.count_nonzero(x == 0), np.count_nonzero(x == 1)
+        if n_zeros and n_ones and n_zeros + n_ones + np.count_nonzero(np.isnan(x)) == len(x):
             found.add(name)
     return found
 

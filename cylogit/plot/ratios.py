@@ -98,7 +98,7 @@ def _draw_forest(ax: Axes | None, table: Table) -> Axes:
         name += f" (per {step:g})" if step != 1 else ""
         name += f" vs {reference}" if reference else ""
         names.append(f"{name} {marks[note]}" if note else name)
-    against = [note for note in table.notes if note.startswith("Each class")]
+    against = [note for note in table.notes if note.startswith(("Each class", "Odds are of"))]
     lines = wrap_notes(
         [*_interval_note(table, "Bars"), *against, *(f"{marks[note]} {note}" for note in notes)]
     )

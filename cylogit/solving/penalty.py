@@ -58,21 +58,23 @@ def settle_ties(problem: Problem, params: Floats) -> Floats:
     when their weighted median is 0. Where two levels tie as the median, the earlier gets the 0.
     """
     source, weights = problem.source, np.ones(problem.width)
-    if not source.intercept:
+    if not (source.intercept or problem.family.has_strata):  # Strata have intercepts of their own.
         return params
     if problem.l1_weights is not None:
         weights = problem.in_user_order(problem.l1_weights)[0]
     if problem.lower is not None and problem.upper is not None:
         weights *= problem.in_user_order(np.isinf(problem.lower) & np.isinf(problem.upper))[0]
-    equations = params.reshape(-1, problem.width).copy()
+    shape = len(source.outcome.labels), source.schema.n_columns, source.intercept
+    layout, params = problem.family.layout(*shape, penalised=True), params.copy()
+    weights = weights[int(source.intercept) :]
     for term in source.schema.terms:
         if term.is_interaction or not (factors := term.factors) or factors[0].contrasts:
             continue
-        columns = slice(1 + term.columns.start, 1 + term.columns.stop)
+        columns = slice(term.columns.start, term.columns.stop)
         if len(term.columns) < len(factors[0].levels) or not weights[columns].all():
             continue
-        for equation in equations:
-            values = equation[columns]
+        for start in layout.blocks:
+            values = params[start:][columns]
             half = weights[columns].sum() / 2 * (1 - 1e-9)
             if weights[columns] @ (values == 0) <= half * (1 + 1e-8):
                 order = np.argsort(values, kind="stable")
@@ -81,9 +83,10 @@ def settle_ties(problem: Problem, params: Floats) -> Floats:
                     for o in (order, order[::-1])
                 ]
                 shift = values[min(ends)]
-                equation[0] += shift
+                pairs = zip(layout.intercepts, layout.starts, strict=False)
+                params[[place for place, own in pairs if own == start]] += layout.sign * shift
                 values -= shift
-    return equations.ravel()
+    return params
 
 
 def read_penalty_weights(weights: Any, schema: Schema) -> Floats:

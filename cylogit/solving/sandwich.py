@@ -13,7 +13,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cylogit._core import Matrix, Rows, group_sums, is_upper_triangular, row_norms, sweep, variances
+from cylogit._core import (
+    Matrix,
+    Rows,
+    cross_products,
+    group_sums,
+    is_upper_triangular,
+    row_norms,
+    sweep,
+    variances,
+)
 from cylogit.solving.cluster_sums import cluster_gram
 from cylogit.solving.problem import user_order
 
@@ -93,8 +102,9 @@ def _row_meat(
         return _gram(rows, np.square(scores[0]), centre, basis, threads)
     if rows.n_extra:
         own, extra = scores[0], scores[1:]
-        sums = partial(sweep, task="gram", centre=centre, basis=basis, threads=threads)
-        border = np.array([sums(_weighted(rows, own * other)).gradient for other in extra])
+        border = cross_products(rows.matrix, rows.intercept, centre, own * extra, threads)
+        if basis is not None:
+            border = np.hstack([border[:, : rows.matrix.n_scattered], border @ basis.T])
         inner = _gram(rows, np.square(own), centre, basis, threads)
         return np.block([[inner, border.T], [border, extra @ extra.T]])
     size = range(len(scores))

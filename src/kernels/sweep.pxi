@@ -203,6 +203,8 @@ cdef void visit_tile(const Job* job, Tile* tile, double* sums) noexcept nogil:
         sum_product(job, tile, sums)
     elif task == CROSS:
         accumulate_gradient(job, tile, sums + job.layout.gradient)
+    elif task == INDICATORS:
+        sum_indicators(job, tile, sums + job.layout.gradient + job.layout.width)
     elif task == SCORE:
         score_tile(job, tile)
     elif task == GRAM or task == PRESENCE:

@@ -61,7 +61,8 @@ cdef enum:
 
 
 cdef inline bint projects(Task task) noexcept nogil:
-    return task == LIKELIHOOD or task == PRODUCT or task == SCORE or task == DERIVATIVES
+    return (task == LIKELIHOOD or task == PRODUCT or task == SCORE or task == DERIVATIVES
+            or task == INDICATORS)
 
 
 cdef inline bint is_rough(const Job* job) noexcept nogil:
@@ -82,7 +83,8 @@ cdef inline Access choose_access(const Job* job) noexcept nogil:
         return BY_ROW  # the rows are rounded as they lie, so no panel of doubles is needed
     if (not (projects(request.task) or request.task == CROSS or request.task == GRAM)
             or request.hessian != NO_HESSIAN or request.root != NULL
-            or job.coordinates.basis != NULL or job.data.n_equations > 1):
+            or job.coordinates.basis != NULL or job.data.n_equations > 1
+            or request.task == INDICATORS):
         return PACKED
     if is_row_major(x):
         return BY_ROW if x.n_dense >= 8 else PACKED

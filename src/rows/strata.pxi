@@ -33,27 +33,50 @@ def arrange_strata(const int32_t[::1] ids, const uint8_t[::1] events, const uint
     return order.base[:end], starts.base[:n_strata + 1]
 
 
-def centre_strata(double[:, ::1] values, const int64_t[::1] starts, const uint8_t[::1] events):
-    """Subtract from each arranged stratum its lone chosen row, or else a median of three rows.
+cdef inline double row_distance(const double* a, const double* b, Py_ssize_t width) noexcept nogil:
+    cdef double total = 0
+    cdef Py_ssize_t j
+    for j in range(width):
+        total += fabs(a[j] - b[j])
+    return total
 
-    A difference within the rounding of what was subtracted becomes 0.
+
+cdef Py_ssize_t central_row(const double* values, Py_ssize_t width, Py_ssize_t first,
+                            Py_ssize_t last) noexcept nogil:
+    """Of the first, middle and last rows, the one between the others, and so no lone outlier."""
+    cdef Py_ssize_t middle = (first + last) // 2
+    cdef double past_first = row_distance(values + middle * width, values + last * width, width)
+    cdef double past_middle = row_distance(values + first * width, values + last * width, width)
+    cdef double past_last = row_distance(values + first * width, values + middle * width, width)
+    if past_first >= max(past_middle, past_last):
+        return first
+    return middle if past_middle >= past_last else last
+
+
+def centre_strata(double[:, ::1] values, const int64_t[::1] starts, const uint8_t[::1] events):
+    """Subtract from each arranged stratum its lone chosen row, or else a central one.
+
+    It has to be a whole row, so that any combination of columns that is constant within strata
+    becomes 0. So does a difference within the rounding of what was subtracted.
     """
     cdef Py_ssize_t i, j, k, first, last, width = values.shape[1]
     cdef double[::1] centre = np.empty(width)
-    cdef double a, b, difference
+    cdef int64_t[::1] anchors = np.empty(starts.shape[0] - 1, np.int64)
+    cdef double difference
     if not (starts[0] == 0 and starts[starts.shape[0] - 1] == values.shape[0] == events.shape[0]
             and np.diff(starts).min(initial=2) >= 2):
         raise ValueError("the strata must divide the rows, two or more to each")
     with nogil:
-        for k in range(starts.shape[0] - 1):
+        for k in range(anchors.shape[0]):
             first, last = starts[k], starts[k + 1] - 1
+            anchors[k] = first
+            if events[first + 1] == events[first]:
+                anchors[k] = central_row(&values[0, 0], width, first, last)
             for j in range(width):
-                centre[j] = a = values[first, j]
-                if events[first + 1] == events[first]:
-                    b = values[last, j]
-                    centre[j] = max(min(a, b), min(max(a, b), values[(first + last) // 2, j]))
+                centre[j] = values[anchors[k], j]
             for i in range(first, last + 1):
                 for j in range(width):
                     difference = values[i, j] - centre[j]
                     values[i, j] = difference * (
                         not fabs(difference) <= 2 * DBL_EPSILON * fabs(centre[j]))
+    return anchors.base

@@ -203,6 +203,26 @@ def test_a_column_that_is_constant_within_strata_is_aliased(way):
         fit.contrast({"age": 30}, versus={"age": 20})
 
 
+@pytest.mark.parametrize("n_levels", [3, 40])
+def test_so_is_a_combination_of_columns_that_is(n_levels, rng):
+    X, y, strata = draw(rng, 200, 8, 2)
+    data = pd.DataFrame(X, columns=["a", "b"]).assign(f=rng.integers(0, n_levels, len(y)), y=y)
+    data["rest"] = strata - data.a - data.b - (data.f == 1)
+    with pytest.warns(cl.AliasedColumnWarning, match="'rest' is a combination of"):
+        fit = cl.fit_formula("y ~ C(f) + a + b + rest", data, strata=strata)
+    smaller = cl.fit_formula("y ~ C(f) + a + b", data, strata=strata)
+    assert_allclose(fit.params[:-1], smaller.params, atol=1e-8)
+
+
+def test_a_well_predicted_outlier_changes_nothing(rng):
+    X, y, strata = draw(rng)
+    first = np.flatnonzero(y & (np.bincount(strata, y)[strata] == 3))[0]
+    X[first, 0], others = 1e9, np.arange(len(y)) != first
+    fit, without = cl.fit(X, y, strata=strata), cl.fit(X[others], y[others], strata=strata[others])
+    assert_allclose(fit.params, without.params, rtol=1e-8)
+    assert_allclose(fit.std_errors, without.std_errors, rtol=1e-7)
+
+
 def test_nothing_depends_on_order_ids_layout_or_a_stratums_level(rng):
     X, y, strata = draw(rng)
     fit, order = cl.fit(X, y, strata=strata), rng.permutation(len(y))
@@ -261,6 +281,22 @@ def test_a_penalised_fit_is_optimal(width, form, l1, l2, rng):
     pull = residuals @ X + l2 * fit.coef
     assert_allclose(pull[fit.coef != 0], -l1 * np.sign(fit.coef[fit.coef != 0]), atol=1e-4)
     assert (abs(pull) <= l1 + 1e-4).all()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"l1": 1},
+        {"l1": 1, "standardize": True},
+        {"l2": 3, "penalty_weights": {"C(visits)": 0}},
+        {"bounds": {"smoke": (None, 0.5)}},
+    ],
+    ids=str,
+)
+def test_restrained_factors_give_one_answer_by_every_way(options):
+    fit, other = (real_fit("births", way, **options) for way in WAYS[:2])
+    assert_allclose(fit.params, other.params, atol=1e-5)
+    assert fit.null_deviance > fit.deviance > real_fit("births").deviance
 
 
 def test_a_path_holds_the_single_fits_and_validates_on_whole_strata(rng):

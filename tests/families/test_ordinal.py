@@ -223,6 +223,25 @@ def test_a_path_holds_the_single_fits(width, rng):
     assert path.cv_loss.min() < path.cv_loss[0]
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"l1": 3},
+        {"l1": 3, "standardize": True},
+        {"l2": 30, "penalty_weights": {"Type": 0}},
+        {"bounds": {"Cont": (0, None)}},
+    ],
+    ids=str,
+)
+def test_restrained_factors_leave_the_cutpoints_optimal_by_every_way(options):
+    (formula, usual), data = MODELS["housing"], table("housing")
+    fit, other = (fit_by(way, formula, data, 25, **FAMILY, **usual, **options) for way in WAYS[:2])
+    assert_allclose(fit.params, other.params, atol=1e-5)
+    y = data.Sat.map(usual["classes"].index).to_numpy(int)
+    scores = textbook(fit.log_odds(data)[:, None], y, fit.cutpoints, np.ones(1))[1]
+    assert_allclose(data.Freq @ scores[:, :2], 0, atol=1e-3)
+
+
 @pytest.mark.parametrize("way", WAYS)
 def test_aliased_columns_are_left_out(way, rng):
     X, y = draw(rng)

@@ -265,3 +265,19 @@ def test_a_step_that_saturates_the_probability_gives_no_ratio(rng):
     table = cl.fit(x / 1000, draw_outcome(rng, x)).marginal_effects(scale="odds_ratio")
     assert np.isnan(table["estimate"]).all()
     assert "rescale" in table["note"][0]
+
+
+@pytest.mark.parametrize("n_levels", [1, 40])
+def test_indicators_in_one_sweep_equal_their_margins(n_levels, rng):
+    n, names = 900, [f"b{j}" for j in range(14)]
+    table = {name: 1.0 * (rng.random(n) < 0.4) for name in names}
+    table |= {"x": rng.normal(size=n), "f": rng.integers(0, n_levels, n).astype(str)}
+    weights = rng.integers(0, 4, n) * 1.5
+    table["b0"][weights == 0] = np.nan
+    options = {"weights": weights, "weight_type": "sampling", "offset": rng.normal(size=n)}
+    fit = cl.fit(table, rng.binomial(5, 0.4, n), trials=5, **options)
+    at_once = fit.marginal_effects(variables=names)
+    one_by_one = fit.marginal_effects(variables=names, by=np.zeros(n))
+    assert at_once["level"].tolist() == ["1"] * 14
+    for column in ("estimate", "std_error"):
+        assert_allclose(at_once[column], one_by_one[column], rtol=1e-9)
