@@ -45,6 +45,17 @@ class Row:
         return self.other / self.ours if self.limit is None else self.ours / self.other
 
 
+def with_roomy_stack(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Give a function's callees room on Python's stack of frames.
+
+    CPython grows that stack in chunks of 16 kB. A call that straddles the end of one maps and frees
+    a chunk each time, which can quadruple a time of microseconds. Whether it does is an accident
+    of pytest's depth. A frame of just over 512 kB gets a chunk of 1 MB.
+    """
+    function.__code__ = function.__code__.replace(co_stacksize=66_000)
+    return function
+
+
 class Race:
     """Times cylogit and its rivals on one piece of work."""
 
@@ -95,12 +106,14 @@ class Race:
         self._benchmark.extra_info.update(vars(row))
         self._rows.append(row)
 
+    @with_roomy_stack
     def _time(self, call: Call) -> float:
         time.sleep(PAUSE)
         self._benchmark(call)
         return self._benchmark.stats.stats.min
 
 
+@with_roomy_stack
 def best_time(call: Call) -> float:
     """The least time of a call, over at least three rounds."""
     time.sleep(PAUSE)

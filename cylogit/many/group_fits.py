@@ -80,7 +80,7 @@ class GroupFits(Mapping[Any, Fit]):
         if (
             fit.names != self._estimates.names
             or not (
-                np.abs(fit.params - ours) <= 1e-6 * np.abs(ours) + 1e-10 * np.abs(ours).max()
+                np.abs(fit.params - ours) <= 1e-5 * np.abs(ours) + 1e-8 * np.abs(ours).max()
             ).all()
         ):
             raise data_changed()

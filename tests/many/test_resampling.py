@@ -155,6 +155,7 @@ def test_what_cannot_be_resampled_is_refused_by_name(births):
         (fit.robust(strata="race").validate, "strata"),
         (cl.fit_formula("low ~ age", births, weights="lwt").bootstrap, "weight_type"),
         (cl.fit_formula("race ~ age", births, family="multinomial").validate, "multinomial"),
+        (cl.fit_formula("low ~ age", births, strata="race").bootstrap, "conditional"),
         (cl.fit_formula("low ~ age", births, l2=1).bootstrap(5).conf_int, "penalty"),
         (lambda: fit.robust(clusters="ftv").odds_ratios(unadjusted=True), "clusters"),
         (lambda: cl.fit_formula("low ~ 0 + age", births).odds_ratios(unadjusted=True), "intercept"),
