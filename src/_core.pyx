@@ -10,7 +10,8 @@ from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_New
 from cpython.pyport cimport PY_SSIZE_T_MAX
 from cython.parallel cimport parallel, prange, threadid
 from libc.float cimport DBL_EPSILON, FLT_EPSILON
-from libc.math cimport INFINITY, NAN, copysign, exp, exp2, fabs, floor, hypot, isfinite, log, log2, sqrt
+from libc.math cimport INFINITY, NAN, copysign, exp, exp2, fabs, floor, hypot, isfinite
+from libc.math cimport log, log2, sqrt
 from libc.stdint cimport INT32_MAX, int32_t, int64_t
 from libc.stdint cimport uint8_t, uint32_t, uint64_t, uintptr_t
 from libc.stdlib cimport calloc, free, malloc

@@ -39,7 +39,7 @@ def validate(resampling: Resampling) -> Table:
         "ones. corrected: apparent less optimism.",
         *failure_notes(failures, n - len(failures)),
     ]
-    if counts[-1] < n - len(failures):
+    if counts[-1] < n - len(failures) or np.isnan(apparent[-1]):
         notes.append("A model whose scores separate the outcomes, or all tie, has no slope.")
     columns = {"measure": labels(MEASURES), "apparent": apparent, "training": training}
     columns |= {"test": test, "optimism": training - test, "corrected": apparent - training + test}

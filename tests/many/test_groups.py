@@ -173,6 +173,7 @@ def test_bad_input_is_refused_with_its_place_in_the_whole(rng):
         ("shop", {}, "by has a missing value .* row 1500"),
         (None, {"by": "shp"}, "Did you mean 'shop'"),
         (None, {"by": [1, 2]}, "by has 2 rows"),
+        (None, {"by": np.full(len(table), np.nan), "missing": "drop"}, "no groups"),
         (None, {"by": None}, "by must give"),
         (None, {"formula": "y ~ x"}, "not both"),
         (None, {"start": [0]}, "start must hold 2"),

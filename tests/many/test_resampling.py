@@ -189,3 +189,11 @@ def test_crude_ratios_are_those_of_each_variable_alone(births, outcome, options,
         assert_allclose(found["unadjusted"][rows], expected["odds_ratio"], rtol=1e-6)
         for name in ("lower", "upper", "p_value"):
             assert_allclose(found[f"unadjusted_{name}"][rows], expected[name], rtol=1e-5)
+
+
+def test_the_best_fit_of_a_path_is_resampled_at_its_own_penalty(rng):
+    X = rng.normal(size=(200, 5)) * [1, 2, 3, 4, 5]
+    y = rng.random(200) < cl.sigmoid(X[:, 0])
+    path = cl.fit_path(X, y, l1_ratio=1, cv=3, standardize=True)
+    alone = cl.fit(X, y, l1=path.best_penalty, standardize=True)
+    assert_allclose(*(fit.bootstrap(3, seed=0).draws for fit in (path.best_fit, alone)), atol=1e-6)

@@ -88,6 +88,8 @@ def read_ids(
             column=ids if isinstance(ids, str) else None,
             option=what,
         )
+    if missing.all():
+        return np.full(len(missing), -1, np.int32), []
     if missing.any():
         codes = np.full(len(missing), -1, np.int32)
         codes[~missing], found = factorise(as_ids(values)[~missing])
