@@ -383,6 +383,7 @@ def test_each_group_has_its_own_conditional_fit(rng):
         ({"family": "conditional", "strata": None}, "needs strata"),
         ({"weights": np.arange(480) + 1}, "belongs to a whole stratum"),
         ({"strata": np.arange(480)}, "none of the 480 strata"),
+        ({"strata": np.full(480, np.nan), "missing": "drop"}, "no rows are left"),
         ({"formula": "y ~ 1"}, "model is empty"),
         ({"way": "batches"}, "must lie in one batch"),
         ({"way": "dask"}, "must lie in one batch"),

@@ -35,7 +35,7 @@ class Strata(NamedTuple):
     def first_split(self, values: NDArray[Any], keep: Mask | None) -> tuple[int, Any] | None:
         """The first row whose value differs from another's in its stratum, and that one's id."""
         rows = slice(None) if keep is None else keep
-        typical = np.zeros(len(self.ids), values.dtype)
+        typical = np.zeros(len(self.ids) + 1, values.dtype)  # The last serves rows with no id.
         typical[self.codes[rows][::-1]] = values[rows][::-1]
         row = first_row(values != typical[self.codes], keep)
         return None if row is None else (row, self.id_of(self.codes[row]))
@@ -78,8 +78,6 @@ class _Rows(NamedTuple):
 
 def read_strata(ids: Any, n_rows: int, frame: Frame | None) -> Strata:
     """Read an id for each row, or the name of a column. Some may be missing."""
-    if not n_rows:
-        return Strata(np.zeros(0, np.int32), ())
     codes, found = read_ids(ids, _Rows(n_rows, frame), np.zeros(n_rows, bool), "strata")
     return Strata(np.ascontiguousarray(codes, np.int32), found)
 
