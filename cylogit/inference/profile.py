@@ -10,6 +10,7 @@ import math
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -30,6 +31,8 @@ _TOLERANCE = 1e-9  # Of a bound, in standard errors.
 _NEAR = 1e-2  # to a bound, in standard errors
 _MOST_STEPS = 100
 _ROUNDING = 16 * 2.0**-53  # Of an objective, relative to its size.
+# Intervals and p-values are asked for apart, and on a rugged profile both need the test.
+_STATISTICS: WeakKeyDictionary[Estimate, dict[tuple[int, ...], float]] = WeakKeyDictionary()
 
 
 class Profiler:
@@ -114,6 +117,12 @@ class _Profile:
 
     def statistic(self) -> float:
         """Twice the rise in the objective at 0."""
+        known, key = _STATISTICS.setdefault(self._estimate, {}), tuple(self._columns)
+        if key not in known:
+            known[key] = self._find_statistic()
+        return known[key]
+
+    def _find_statistic(self) -> float:
         try:
             held = self._at_zero
         except ConvergenceError:
@@ -129,6 +138,8 @@ class _Profile:
         value, held = self._crossing(side, z, z, None)
         for _ in range(_MOST_STEPS):
             better = self._constrained.higher_peak(value, held, self._starts_beside(value))
+            if better is None and self._wrongly_excludes_zero(value, side, z):
+                value, better = 0.0, self._at_zero
             if better is None:
                 return value
             distance = abs(value - self._centre) / self._std_error
@@ -140,6 +151,15 @@ class _Profile:
         zeros = np.zeros(len(self._columns))
         held = self._approach(zeros)
         return self._constrained.higher_peak(zeros, held) or held
+
+    def _wrongly_excludes_zero(self, value: float, side: int, z: float) -> bool:
+        """Whether the test accepts 0 on another peak, although this bound stops short of it."""
+        if not (self._is_rugged and side * value < 0):
+            return False
+        try:
+            return self.statistic() < z * z
+        except ConvergenceError:
+            return False
 
     def _starts_beside(self, value: float) -> Iterator[Floats]:
         """The test's optimum, for a bound that leaves out 0 but is near it: the two must agree."""

@@ -183,3 +183,16 @@ def test_an_interrupt_on_any_thread_stops_the_profiles(sparse_table, monkeypatch
     monkeypatch.setattr(reruns.Reruns, "scout", interrupt)
     with pytest.raises(KeyboardInterrupt):
         fit.conf_int()
+
+
+def test_an_interval_holds_zero_if_the_test_accepts_it_on_another_peak():
+    X = np.exp(1.5 * np.random.default_rng(14).normal(size=(14, 3)))
+    y = X @ [1, -1, 0.3] > 0.3
+    fit, design = cl.fit(X, y, firth=True), np.c_[np.ones(14), X]
+    held = min(
+        minimize(lambda rest: penalised_loss(np.insert(rest, 2, 0), design, y), start).fun
+        for start in np.random.default_rng(0).standard_normal((5, 3))
+    )
+    assert 2 * (held - penalised_loss(fit.params, design, y)) < 3.84
+    lower, upper = fit.conf_int()[2]
+    assert lower < 0 < upper
