@@ -91,7 +91,21 @@ cdef class CandidateFitter(Worker):
             result[<int>RESULT_IS_SOUND] = self.release_candidate(result + RESULT_COEF)
         if self.solver.planner.needs_hessian:
             result[<int>RESULT_VARIANCE] = unit * self.solver.information().reciprocal[last] ** 2
+            if self.has_lost_a_column(unit):
+                result[<int>RESULT_IS_SOUND] = 0
         return 0
+
+    cdef bint has_lost_a_column(self, double unit) noexcept nogil:
+        """Whether these rows leave a whitened column next to none of its information, which was 1.
+
+        Without the rows of some level, a column may be mere rounding. The solver ignores a
+        column's scale, so it would fit that as one more variable.
+        """
+        cdef Py_ssize_t j
+        for j in range(self.solver.size - 1):
+            if unit * self.solver.information().reciprocal[j] ** 2 > MOST_INFLATION:
+                return True
+        return False
 
     cdef int load(self, Py_ssize_t j, double tie, const double* start) except -1 nogil:
         """Read candidate j, and turn the solver to the rows that have it; or, that have the tie."""

@@ -268,3 +268,18 @@ def test_no_candidates_give_an_empty_table(rng):
 def test_what_cannot_be_done_is_refused_by_name(rng, call, message):
     with pytest.raises(cl.InputError, match=message):
         call(*study(rng))
+
+
+@pytest.mark.parametrize(("method", "firth"), SETTINGS)
+@pytest.mark.parametrize("formula", ["y ~ site", "y ~ 0 + site + x", "y ~ site * x"])
+def test_a_candidate_may_be_missing_at_a_whole_site(rng, formula, method, firth):
+    X, y, G = study(rng, m=1)
+    data = pd.DataFrame({"y": y, "x": X[:, 0], "site": rng.choice(list("abc"), len(y))})
+    candidates = pd.DataFrame({s: np.where(data["site"] == s, np.nan, G[:, 0]) for s in "abc"})
+    found = cl.scan(cl.fit_formula(formula, data), candidates, method=method, firth=firth)
+    for j, site in enumerate(candidates):
+        rows = data["site"] != site
+        others = cl.fit_formula(formula, data[rows])
+        expected = cl.scan(others, G[rows], method=method, firth=firth)
+        for name in ("estimate", "std_error", "p_value"):
+            assert_allclose(found[name][j], expected[name][0], rtol=1e-5)
