@@ -101,7 +101,9 @@ class Estimate:
     @cached_property
     def _root(self) -> Floats:
         # In the memory order of a loaded fit's, so that products with it give the same bits.
-        return self.solver.frame.to_user(self.working_root.T.copy()).T.copy()
+        # It has no columns if every coefficient is aliased.
+        columns = self.solver.frame.to_user(self.working_root.T.copy())
+        return columns.reshape(len(columns), len(self.params)).T.copy()
 
     @property
     def root(self) -> Floats | None:

@@ -139,6 +139,8 @@ def sandwich_factor(estimate: Estimate, meat: Floats) -> Floats:
 
     working, root = estimate.working_root, estimate.root
     assert root is not None
+    if not root.size:  # Every column is aliased.
+        return root
     errors = row_norms(working)
     if working.shape[1] < len(working):
         present = errors > 0
