@@ -35,7 +35,7 @@ class Link:
     def check(self, n_classes: int, constants: Floats) -> None:
         """Refuse a number of classes, or constants of the right shape, that make no model."""
         if n_classes < 2 or (n_classes > 2 and not self.scores_each_class):
-            raise InputError(f"a {self.family} model cannot have {n_classes:,} classes.")
+            raise InputError(f"the {self.family} family cannot have {n_classes:,} classes.")
 
     def intercept(self, constants: Any) -> Any:
         """What the linear predictor adds to the columns' terms."""

@@ -33,8 +33,8 @@ def proportional_odds_test(fit: FitState) -> Table:
     """The table of Fit.proportional_odds_test."""
     if fit.family != "ordinal" or len(fit.classes) < 3:
         raise InputError(
-            "proportional_odds_test needs an ordinal fit with three classes or more, but this is "
-            f"a {fit.family} fit with {len(fit.classes):,}."
+            "proportional_odds_test needs an ordinal fit with three classes or more, but this "
+            f"one is {fit.family}, with {len(fit.classes):,}."
         )
     fit._record.require_inference("test of proportional odds")
     if fit._record.covariance_type != "model":

@@ -518,8 +518,8 @@ class Fit(FitState):
         """
         if self.family != "binomial":
             raise InputError(
-                f"validate needs a binomial fit, not a {self.family} one. Use evaluate() on rows "
-                "that were held out.",
+                f"validate needs a binomial fit, and this one is {self.family}. Use "
+                + ("fit_path with cv=." if self.n_strata else "evaluate() on held-out rows."),
                 option="family",
             )
         return validate(Resampling(self, "validate", n, seed, clusters, threads, progress))
@@ -545,8 +545,8 @@ class Fit(FitState):
         self._record.require_inference("diagnostics")
         if not self._family.response.has_leverages:
             raise InputError(
-                f"a {self.family} fit has no diagnostics, since its rows have no single residual "
-                "or leverage."
+                f"this {self.family} fit has no diagnostics, since its rows have no single "
+                "residual or leverage."
                 + ("" if self.n_strata else " Check it with evaluate() and plot.residuals().")
             )
         return diagnostics.diagnose(self._rows("diagnostics"), self._record.rank)

@@ -122,8 +122,8 @@ class Record(NamedTuple):
         if self.is_penalised:
             return (
                 "a penalty biases the estimates, so the usual standard errors, tests and parameter "
-                "counts do not hold. Fit without l1 and l2; if the data is separated, pass "
-                "firth=True."
+                "counts do not hold. Fit without l1 and l2; if a binomial fit is then separated, "
+                "pass firth=True."
             )
         if self.is_bounded:
             return (

@@ -138,7 +138,7 @@ def _rows_of(fit: Any) -> FittedRows:
             f"scan needs a Fit, from fit() or fit_formula(), not a {type(fit).__name__}."
         )
     if fit.family != "binomial":
-        raise InputError(f"scan takes a binomial fit, not a {fit.family} one.", option="family")
+        raise InputError(f"scan takes a binomial fit, and this is {fit.family}.", option="family")
     fit._record.require_inference("tests for a scan")
     if (kind := fit._record.covariance_type) != "model":
         raise InputError(

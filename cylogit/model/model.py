@@ -114,7 +114,7 @@ class Model(Scoring):
         shapes = link.shapes(len(classes), schema.n_columns)
         if (coef.shape, constants.shape) != shapes:
             raise InputError(
-                f"the terms have {schema.n_columns:,} columns, so a {family} model of "
+                f"the terms have {schema.n_columns:,} columns, so the {family} model of "
                 f"{len(classes):,} classes needs coef of shape {shapes[0]} and "
                 f"{link.constants_name} of shape {shapes[1]}, not {coef.shape} and "
                 f"{constants.shape}."

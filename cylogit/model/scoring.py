@@ -309,7 +309,7 @@ class Scoring:
             raise InputError(f"threshold must be a probability from 0 to 1, not {threshold!r}.")
         if self._link.scores_each_class and threshold != 0.5:
             raise InputError(
-                f"a {self.family} model gives the likeliest class, so it takes no threshold. "
+                f"this {self.family} model gives the likeliest class, so it takes no threshold. "
                 "Compare the columns of probability() yourself.",
                 option="threshold",
             )

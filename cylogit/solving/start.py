@@ -26,9 +26,7 @@ def start_of(problem: Problem, start: Any) -> Floats:
         family.check_start(values, source.rows)
         return values
     if start.family != family.name:
-        raise InputError(
-            f"start is a {start.family} model, but this fit is {family.name}.", option="start"
-        )
+        raise InputError(f"start is {start.family}, but this fit is {family.name}.", option="start")
     coef = start.coef
     if start.schema != source.schema:
         places = _places(source.schema.names, start.feature_names)

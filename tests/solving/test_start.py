@@ -52,5 +52,5 @@ def test_a_start_that_saturates_every_row_changes_no_fit_in_batches(rng, family,
 
 
 def test_a_model_of_another_family_is_refused():
-    with pytest.raises(cl.InputError, match="start is a binomial model"):
+    with pytest.raises(cl.InputError, match="start is binomial"):
         cl.fit([1, 2, 3], [0, 1, 2], family="multinomial", l2=1, start=cl.Model([1.0]))

@@ -6,7 +6,7 @@ from textwrap import fill
 from cylogit.data.levels import BLANKS
 
 HEADER = """\
-/* A {family} logistic model, exported by cylogit. It is C99 and C++, and needs only math.h.
+/* A logistic model ({family}), exported by cylogit. It is C99 and C++, and needs only math.h.
 
    A row is $_n_variables doubles, with NAN for a missing value. Text is given as its code, from
    $_code. A row that cannot be scored gives NAN.
