@@ -28,7 +28,7 @@ def fit(X: Any, y: Any, **options: Unpack[Options]) -> Fit:
         "multinomial" fits unordered classes, and "ordinal" ordered ones, by proportional odds.
     classes : sequence, optional
         The classes in order, from the reference or the lowest. By default their declared order, or
-        else sorted. Ordinal text needs one of the first two.
+        else sorted. Ordinal text needs this option, or an ordered categorical.
     strata : array_like or str, optional
         Each row's matched set, or the name of their column: a conditional logistic regression. It
         has no intercept, and its weights belong to whole strata.

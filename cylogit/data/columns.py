@@ -34,7 +34,7 @@ class Coded(NamedTuple):
     Levels may repeat or go unused. `declared` says that their order is the user's choice.
     `blanks` has the code and the text of each level that is missing because it was blank.
     If `levels` leaves out unused ones, `all_levels` gives the whole list. `all_occur` says that no
-    level is unused.
+    level is unused. `is_unordered` says that the declared order lists them, but does not rank them.
     """
 
     codes: NDArray[Any]
@@ -43,6 +43,7 @@ class Coded(NamedTuple):
     blanks: Sequence[tuple[int, str]] = ()
     all_levels: Callable[[], Iterable[Any]] | None = None
     all_occur: bool = False
+    is_unordered: bool = False
 
     def order(self) -> tuple[Level, ...]:
         """The declared levels in their order, used or not; none if the order is not the user's."""
@@ -56,7 +57,7 @@ class Coded(NamedTuple):
         """The column with this level in place of each missing value, as one more code."""
         codes = np.where(self.codes < 0, np.int32(len(self.levels)), self.codes)
         levels = [level if other is None else other for other in (*self.levels, None)]
-        return Coded(codes, levels, self.declared)
+        return Coded(codes, levels, self.declared, is_unordered=self.is_unordered)
 
     def spread(self, per_level: Sequence[Any] | NDArray[Any], missing: Any, dtype: Any) -> Any:
         """For each row, its level's entry of `per_level`."""

@@ -93,8 +93,11 @@ class FormulaPredictors:
         translator = Translator(piece.name, piece.text, self.frame, self.context, None, None)
         draft = translator.draft()
         if isinstance(draft, Levels):
-            values: Values = draft.column(self.frame)._replace(
-                declared=bool(draft.order), all_levels=lambda: draft.order
+            column = draft.column(self.frame)
+            values: Values = column._replace(
+                declared=bool(draft.order),
+                all_levels=lambda: draft.order,
+                is_unordered=column.is_unordered and draft.order == column.order(),
             )
         elif isinstance(draft, Numeric):
             values = evaluate(draft.expression, self.frame)

@@ -179,7 +179,8 @@ def from_pandas(array: Any, what: str) -> Values:
     if isinstance(dtype, pd.CategoricalDtype):
         levels = dtype.categories
         levels = levels.astype(str) if isinstance(levels, pd.IntervalIndex) else levels
-        return _categorical(array.codes, _unwrapped(levels), what, declared=True)
+        column = _categorical(array.codes, _unwrapped(levels), what, declared=True)
+        return column if dtype.ordered else column._replace(is_unordered=True)
     if isinstance(array, pd.arrays.IntegerArray | pd.arrays.FloatingArray | pd.arrays.BooleanArray):
         return [(array._data, array._mask)]
     if dtype.kind in "mM" or isinstance(dtype, pd.PeriodDtype):

@@ -26,7 +26,7 @@ from cylogit.data.samples.inputs import (
     settle_terms,
     start_outcome,
 )
-from cylogit.data.samples.labels import MAX_CLASSES, Labels, choose_labels
+from cylogit.data.samples.labels import MAX_CLASSES, NO_ORDER, LabelOrder, Labels, choose_labels
 from cylogit.data.samples.outcome import OutcomeReader, refuse_labels_of_counts
 from cylogit.data.samples.sample import Sample, settle_schema
 from cylogit.data.schema import Schema, check_unknown
@@ -46,7 +46,7 @@ class Inventory(NamedTuple):
     intercept: bool = True
     name: str = "y"
     seen_labels: frozenset[Level] | None = None
-    label_order: tuple[Level, ...] = ()
+    label_order: LabelOrder = NO_ORDER
     leaks: bool = False
     emptied: str = ""
 
@@ -58,7 +58,10 @@ class Inventory(NamedTuple):
         if seen is not None and len(seen) > MAX_CLASSES:
             choose_labels(list(seen), None, self.name, "multinomial")  # Refuses them at once.
         terms = _merge_terms(self.terms, other.terms)
-        order = merge_orders(self.label_order, other.label_order)
+        ours, theirs = self.label_order, other.label_order
+        order = LabelOrder(
+            merge_orders(ours.labels, theirs.labels), ours.is_unordered or theirs.is_unordered
+        )
         leaks = self.leaks and other.leaks
         return self._replace(terms=terms, seen_labels=seen, label_order=order, leaks=leaks)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from cylogit.data.columns import Level, as_level, listing
 from cylogit.data.levels import kind_of, sort_levels
@@ -14,6 +14,16 @@ Labels: TypeAlias = tuple[Level, ...]
 
 MAX_CLASSES = 10_000
 _CONVENTIONS = [(0, 1), (-1, 1), ("no", "yes"), ("false", "true"), ("0", "1"), ("-1", "1")]
+
+
+class LabelOrder(NamedTuple):
+    """An outcome's declared labels. An unordered categorical lists them, but does not rank them."""
+
+    labels: tuple[Level, ...] = ()
+    is_unordered: bool = False
+
+
+NO_ORDER = LabelOrder()
 
 
 def has_classes(family: str) -> bool:
@@ -42,7 +52,7 @@ def choose_labels(
     name: str,
     family: str = "binomial",
     classes: Any = None,
-    declared: Sequence[Level] = (),
+    declared: LabelOrder = NO_ORDER,
 ) -> Labels:
     """The labels in order, from those that occur, the options, and any declared order."""
     if positive is not None and (has_classes(family) or classes is not None):
@@ -111,7 +121,7 @@ def _read_classes(classes: Any) -> Labels:
 
 
 def _order_classes(
-    seen: Sequence[Level], name: str, family: str, classes: Any, declared: Sequence[Level]
+    seen: Sequence[Level], name: str, family: str, classes: Any, declared: LabelOrder
 ) -> Labels:
     present = set(seen)
     if len(present) == 1:
@@ -131,8 +141,8 @@ def _order_classes(
         else:
             return listed
         raise InputError(f"classes {fault}. List just the classes that occur.", option="classes")
-    if present.issubset(declared):
-        return tuple(label for label in declared if label in present)
+    if present.issubset(declared.labels) and not (family == "ordinal" and declared.is_unordered):
+        return tuple(label for label in declared.labels if label in present)
     if family == "ordinal" and kind_of(present) != "number":
         raise InputError(
             f"{name} holds text ({listing(sort_levels(present))}), whose order cannot be guessed. "

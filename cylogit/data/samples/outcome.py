@@ -26,7 +26,15 @@ from cylogit.data.columns import (
 )
 from cylogit.data.encoding.design import nonfinite
 from cylogit.data.levels import levels_as_written
-from cylogit.data.samples.labels import Labels, choose_labels, class_of, has_classes, one_class
+from cylogit.data.samples.labels import (
+    NO_ORDER,
+    LabelOrder,
+    Labels,
+    choose_labels,
+    class_of,
+    has_classes,
+    one_class,
+)
 from cylogit.data.samples.strata import Strata, check_strata, refuse_no_strata
 from cylogit.errors import InputError
 
@@ -218,9 +226,10 @@ class OutcomeReader:
             self.y = y
         return y
 
-    def declared_order(self) -> tuple[Level, ...]:
+    def declared_order(self) -> LabelOrder:
         """The labels in their declared order, if they have one."""
-        return self.y.order() if isinstance(self.y, Coded) else ()
+        y = self.y
+        return LabelOrder(y.order(), y.is_unordered) if isinstance(y, Coded) else NO_ORDER
 
     def seen_labels(self) -> Sequence[Level]:
         """The labels of the rows that count."""
