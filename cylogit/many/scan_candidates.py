@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from cylogit._core import Matrix, is_readable
-from cylogit.data.columns import as_floats, from_array, readable, unusable
+from cylogit.data.columns import as_vector, from_array, readable, unusable
 from cylogit.data.reading.frames import (
     Frame,
     common_index,
@@ -40,9 +40,9 @@ class Block(NamedTuple):
     missing_code: float
 
     def values(self, j: int | np.intp) -> Floats:
-        """Candidate j as it was given, with NaN where it is missing."""
+        """Candidate j as it was given, with NaN where it is missing. A float32 stays one."""
         dense = self.matrix.dense
-        values = as_floats(dense[:, j] if isinstance(dense, np.ndarray) else dense[int(j)], "")
+        values = as_vector(dense[:, j] if isinstance(dense, np.ndarray) else dense[int(j)], "")
         return np.where(values == self.missing_code, np.nan, values)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from cylogit._core import FIRST_CLASS, Matrix
 from cylogit.data import Design, Sample, Schema
+from cylogit.data.reading.sparse import read_sparse
 from cylogit.errors import InputError
 from cylogit.families.response import linear_predictors
 from cylogit.many.scan_base import differentiate
@@ -28,13 +29,23 @@ def fit_alone(base: BaseModel, values: Floats, *, added: bool, firth: bool = Fal
     outcome, matrix = copy(base.sample.outcome), base.sample.design.matrix
     outcome.keep = base.is_live & ~np.isnan(values)
     if added:
-        dense = matrix.dense.T if isinstance(matrix.dense, np.ndarray) else matrix.dense
-        positions = None if matrix.positions is None else np.r_[matrix.positions, matrix.n_columns]
-        matrix = Matrix(matrix.n_rows, [*dense, values], matrix.factors, matrix.sparse, positions)
-    sample = Sample(Design(matrix, Schema(matrix.n_columns), None), outcome, base.sample.intercept)
+        matrix = _with_column(matrix, np.where(outcome.keep, values, 0))
+    design = Design(matrix, Schema(matrix.n_columns), base.sample.design.source)
+    sample = Sample(design, outcome, base.sample.intercept)
     if not sample.totals(1)[FIRST_CLASS:].all():
         raise InputError("the rows that have this candidate are all of one class.")
     return minimise(Problem(sample, base.spec._replace(firth=firth), base.bar.advance))
+
+
+def _with_column(matrix: Matrix, values: Floats) -> Matrix:
+    if matrix.sparse is not None:  # `fit` takes a matrix that is sparse throughout, or not at all.
+        from scipy.sparse import csr_array, hstack
+
+        own = csr_array(matrix.sparse[:3], shape=(matrix.n_rows, matrix.n_columns))
+        return read_sparse(hstack([own, csr_array(values[:, None])], format="csr"))
+    dense = matrix.dense.T if isinstance(matrix.dense, np.ndarray) else matrix.dense
+    positions = None if matrix.positions is None else np.r_[matrix.positions, matrix.n_columns]
+    return Matrix(matrix.n_rows, [*dense, values], matrix.factors, None, positions)
 
 
 def score_step(base: BaseModel, values: Floats, null: Estimate) -> tuple[float, float]:
@@ -45,7 +56,7 @@ def score_step(base: BaseModel, values: Floats, null: Estimate) -> tuple[float, 
     rows = base.is_live & ~np.isnan(values)
     eta = linear_predictors(base.sample.design.matrix, null.params[None])[0] + base.offsets
     curvatures, _, residuals = differentiate(base.successes[rows], base.failures[rows], eta[rows])
-    columns, own, root = base.columns[:, rows].T, values[rows], np.sqrt(curvatures)
+    columns, own, root = base.columns[:, rows].T, values[rows].astype(float), np.sqrt(curvatures)
     if base.sample.intercept:
         own = own - np.median(own)
     own = own - columns @ np.linalg.lstsq(columns * root[:, None], own * root, rcond=1e-10)[0]

@@ -158,7 +158,7 @@ def test_a_troubled_candidate_gets_its_note_and_stops_no_other(rng, method, firt
     good = G[:, 0].astype(float)
     troubled = {
         "constant": np.where(G[:, 1] == 0, np.nan, 2),
-        "aliased": 3 * X[:, 0] - X[:, 1] + 1,
+        "aliased": np.float32(3 * X[:, 0] - X[:, 1] + 1),
         "separated": y & (G[:, 2] == 2),
         "all missing": good * np.nan,
         "one class": np.where(y, good, np.nan),
@@ -173,10 +173,11 @@ def test_a_troubled_candidate_gets_its_note_and_stops_no_other(rng, method, firt
     assert found["p_value"][-1] == cl.scan(fit, good, method=method, firth=firth)["p_value"][0]
 
 
-def test_separation_together_with_a_covariate_is_found(rng):
+@pytest.mark.parametrize("contain", [np.asarray, sparse.csr_array])
+def test_separation_together_with_a_covariate_is_found(rng, contain):
     X, y, _ = study(rng, n=100)
     g = y - 5 * X[:, 0]
-    fit = cl.fit(X, y)
+    fit = cl.fit(contain(X), y)
     assert cl.scan(fit, g, firth=False)["note"].tolist() == ["separated"]
     own = cl.fit(np.c_[X, g], y, firth=True)
     assert_allclose(cl.scan(fit, g)["estimate"], own.params[-1], rtol=1e-6)
