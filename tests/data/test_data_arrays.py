@@ -221,7 +221,11 @@ def test_groups_are_numbered_among_the_kept_rows(ids):
     [
         (list("bcabca"), {}, ("a", "b", "c")),
         (list("bcabca"), {"classes": ["c", "b", "a"]}, ("c", "b", "a")),
-        (pd.Categorical(list("bcabca"), list("cdab"), True), {"family": "ordinal"}, ("c", "a", "b")),
+        (
+            pd.Categorical(list("bcabca"), list("cdab"), ordered=True),
+            {"family": "ordinal"},
+            ("c", "a", "b"),
+        ),
         ([10, 2, 1, 10, 2, 1], {"family": "ordinal"}, (1, 2, 10)),
         (Y, {}, (0, 1)),
         (Y, {"family": "binomial", "classes": [1, 0]}, (1, 0)),
