@@ -31,6 +31,17 @@ class Estimates(NamedTuple):
     errors: Floats
     is_fitted: NDArray[np.bool_]
 
+    def agree_with(self, fit: Fit, group: int) -> bool:
+        """Whether a later fit of this group has the same results, as unchanged data would give."""
+        if fit.names != self.names:
+            return False
+        params, errors = self.params[group], self.errors[group]
+        if not np.allclose(fit.params, params, 1e-6, 1e-10 * np.abs(params).max()):
+            return False
+        if fit._record.obstacle is not None:
+            return bool(np.isnan(errors).all())
+        return np.allclose(fit.std_errors, errors, 1e-4, 0)
+
 
 class GroupFits(Mapping[Any, Fit]):
     """The Fit of each group that has one, by its key, in sorted order.
@@ -76,15 +87,36 @@ class GroupFits(Mapping[Any, Fit]):
             fit = self._data.fit(group)
         except CylogitError as error:
             raise data_changed() from error
-        ours = self._estimates.params[group]
-        if (
-            fit.names != self._estimates.names
-            or not (
-                np.abs(fit.params - ours) <= 1e-5 * np.abs(ours) + 1e-8 * np.abs(ours).max()
-            ).all()
-        ):
+        if not self._estimates.agree_with(fit, group):
             raise data_changed()
         return fit
+
+    def get(self, key: Any, default: Any = None) -> Any:
+        """Look up a group that may have failed, or may not exist.
+
+        Parameters
+        ----------
+        key : object
+            The group.
+        default : object, optional
+            What to return if it has no fit.
+
+        Returns
+        -------
+        Fit or object
+
+        Raises
+        ------
+        InputError
+            If the data has changed.
+
+        Examples
+        --------
+        >>> fits = cl.fit_groups([0, 1, 0, 1], [2, 6, 0, 5], trials=[10] * 4, by=list("aabb"))
+        >>> fits.get("b", "no fit")
+        'no fit'
+        """
+        return default if key in self.failures else super().get(key, default)
 
     def __contains__(self, key: object) -> bool:
         return key in self._groups

@@ -136,7 +136,12 @@ def _fit_routine_groups(data: GroupedData, problem: Problem, bar: Progress) -> E
     places = (np.arange(0, problem.size, len(places))[:, None] + places).ravel()
     outcome = sample.outcome
     if outcome.weights is not None and outcome.weight_type is None:
-        errors[:] = np.nan
+        # Weights of 0 and 1 only select rows, so a group with no others keeps its errors.
+        is_weighted = (outcome.weights != 0) & (outcome.weights != 1)
+        if outcome.keep is not None:
+            is_weighted &= outcome.keep
+        counts = np.r_[0, is_weighted[data.order].cumsum()]
+        errors[np.diff(counts[data.starts]) > 0] = np.nan
     form = sample.intercept, data.spec.is_penalised
     names = problem.family.names(outcome.labels, sample.schema.names, *form)
     return Estimates(names, params[:, places], errors[:, places], is_fitted)

@@ -194,6 +194,31 @@ def test_a_group_is_not_refitted_to_changed_data(rng):
         fits[1]
 
 
+def test_weights_that_change_only_the_errors_count_as_changed_data(rng):
+    X, y, weights = rng.normal(size=(200, 2)), rng.random(200) < 0.5, np.full(200, 2.0)
+    fits = cl.fit_groups(X, y, by=np.arange(200) % 2, weights=weights, weight_type="frequency")
+    weights *= 50
+    with pytest.raises(cl.InputError, match="has changed"):
+        fits[1]
+
+
+def test_a_group_whose_weights_only_select_rows_keeps_its_errors(rng):
+    table = shops(rng)
+    table.loc[table["shop"] == 8, "w"] %= 2
+    fits = cl.fit_groups(table, formula="y ~ x", by="shop", weights="w")
+    found, rows = fits.table(), table.query("shop == 8 and w == 1")
+    expected = cl.fit_formula("y ~ x", rows).std_errors
+    assert_allclose(found["std_error"][found["shop"] == 8], expected, rtol=1e-5)
+    assert_allclose(fits[8].std_errors, expected, rtol=1e-5)
+    assert np.isnan(found["std_error"][found["shop"] == 9]).all()
+
+
+def test_get_gives_the_default_for_a_group_that_failed(rng):
+    fits = cl.fit_groups(shops(rng), formula="y ~ x", by="shop")
+    assert (fits.get(2), fits.get(99, "none")) == (None, "none")
+    assert_array_equal(fits.get(9).params, fits[9].params)
+
+
 def test_progress_is_shown_when_asked(rng, capsys):
     with warnings.catch_warnings(action="ignore"):
         cl.fit_groups(shops(rng), formula="y ~ x", by="shop", progress=True)
