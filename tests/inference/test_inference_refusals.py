@@ -140,6 +140,7 @@ def test_a_pickle_holds_no_rows(rng):
 @pytest.mark.parametrize("junk", [[[1], "a"], {"a": 1}, -1, float("nan"), 10**400], ids=type)
 def test_a_damaged_record_is_refused(rng, field, junk):
     data = cl.fit(*overlapping_classes(rng)).to_record().to_json()
+    data |= {"n_sets": 0, "n_sets_dropped": 0}  # A conditional fit writes both; others, neither.
     with pytest.raises(cl.ModelFileError, match=field):
         Record.from_json({**data, field: junk}, 4)
 
