@@ -62,3 +62,9 @@ def test_a_fit_whose_every_column_is_aliased_is_the_null_model(x, options, n_cho
         assert np.isnan(each.term_tests(method="wald")["p_value"]).all()
         assert "aliased" in str(each.summary()).lower()
     assert np.isnan(fit.conf_int(method="profile")).all()
+
+
+def test_strata_given_as_several_names_are_told_to_be_joined():
+    table = {"x": [1.0, 2, 4, 3], "y": [0, 1, 0, 1], "site": [1] * 4, "pair": [1, 1, 2, 2]}
+    with pytest.raises(cl.InputError, match="join them into one id"):
+        cl.fit_formula("y ~ x", table, strata=["site", "pair"])

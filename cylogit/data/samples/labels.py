@@ -146,7 +146,7 @@ def _order_classes(
     if family == "ordinal" and kind_of(present) != "number":
         raise InputError(
             f"{name} holds text ({listing(sort_levels(present))}), whose order cannot be guessed. "
-            "List it from lowest to highest in classes=, or make it an ordered categorical.",
+            "List it from lowest to highest in classes=.",
             column=name,
             option="classes",
         )

@@ -78,6 +78,13 @@ class _Rows(NamedTuple):
 
 def read_strata(ids: Any, n_rows: int, frame: Frame | None) -> Strata:
     """Read an id for each row, or the name of a column. Some may be missing."""
+    is_list = isinstance(ids, list | tuple) and 1 < len(ids) < n_rows
+    if is_list and frame is not None and all(isinstance(name, str) for name in ids):
+        raise InputError(
+            f"strata takes one column's name or an id for each of the {n_rows:,} rows, but is a "
+            f"list of {len(ids):,}. To match on several columns, join them into one id.",
+            option="strata",
+        )
     codes, found = read_ids(ids, _Rows(n_rows, frame), np.zeros(n_rows, bool), "strata")
     return Strata(np.ascontiguousarray(codes, np.int32), found)
 
