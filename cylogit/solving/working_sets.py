@@ -89,6 +89,7 @@ class WorkingSets:
                 elif is_violated:
                     break
             sweeps_seen = strategy.sweeps_seen
+            del subset, strategy, snapshot  # Their copy of the columns goes before the next comes.
 
     def _solve(
         self, subset: Subset, strategy: Strategy, stages: list[Stage], start: Floats, is_near: bool

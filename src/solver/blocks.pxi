@@ -78,10 +78,11 @@ cdef class ClassBlocks(Correlations):
                              + factor_cost(size) + 10 * x.n_rows)
 
     cdef double spare_bytes(self) noexcept nogil:
-        """What the factors and the rows' curvatures leave of the allowance."""
+        """What the factors and the rows' curvatures and log-odds leave of the allowance."""
         cdef const Predictors* x = &self.objective.sweeper.job.data.x
+        cdef double per_row = 24 if self.objective.n_predictions() <= MOST_LOG_ODDS else 8
         return MOST_BLOCK_BYTES - self.count * (
-            4.0 * packed_size(self.objective.width - x.n_scattered) + 8.0 * x.n_rows)
+            4.0 * packed_size(self.objective.width - x.n_scattered) + per_row * x.n_rows)
 
     cdef Py_ssize_t scratch_size(self) noexcept nogil:
         cdef const Job* job = &self.objective.sweeper.job
