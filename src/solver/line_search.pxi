@@ -95,6 +95,14 @@ cdef class LineSearch:
         """Whether the objective falls about as steeply at the trial point as at the current one."""
         return self.is_plain() and self.slope(&self.trial) < 0.9 * self.slope(&self.current) < 0
 
+    cdef bint is_still(self) noexcept nogil:
+        """Whether the trial point differs from the current one only in its last digits."""
+        cdef Py_ssize_t j
+        for j in range(self.size):
+            if fabs(self.trial.step[j]) > 1e-12 * fabs(self.current.coef[j]):
+                return False
+        return True
+
     cdef bint is_creeping(self) noexcept nogil:
         """Whether the step went down an exponential tail, where Newton gains 1 in log-odds."""
         return (self.trial.move >= 0.5 and self.is_plain() and not self.rule.is_guess

@@ -15,6 +15,7 @@ cdef double STALLED_MOVE = 1e-4  # accepted once rounding keeps moves from shrin
 cdef double LONG_MOVE = 0.5      # a shorter exact move proves that the optimum is finite
 cdef enum:
     PATIENCE = 25                # iterations before long moves are put down to separation
+    MOST_STALLS = 5              # steps in a row that rounding may spoil
     MANY_ROWS = 100_000          # on which a proof of separation costs less than that patience
 
 
@@ -32,11 +33,11 @@ cdef class Monitor:
     cdef double norm            # the step's length in the model's metric: the Newton decrement
     cdef double move            # a forecast, until it has been measured
     cdef double last_norm, last_move, move_per_norm, least_objective
-    cdef Py_ssize_t n_stalled, n_flat, n_creeping  # steps in a row with each of these signs
+    cdef Py_ssize_t n_stalled, n_flat, n_creeping, n_still  # steps in a row with each of these signs
 
     cdef void begin(self, Py_ssize_t stride) noexcept nogil:
         self.stride = stride
-        self.iteration = self.n_stalled = self.n_flat = self.n_creeping = 0
+        self.iteration = self.n_stalled = self.n_flat = self.n_creeping = self.n_still = 0
         self.last_norm = self.last_move = self.least_objective = INFINITY
 
     cdef Status judge_step(self) noexcept nogil:
@@ -80,6 +81,10 @@ cdef class Monitor:
         if self.is_exact and self.stride == 1 and (
                 self.has_stalled() or self.planner.needs_hessian and is_last):
             return CONVERGED
+        cdef bint is_blocked = self.is_exact and length < 1 and self.line.is_still()
+        self.n_still = self.n_still + 1 if is_blocked else 0
+        if self.n_still > MOST_STALLS:
+            return STUCK
         if self.planner.age == 0:  # a stale model creeps for other reasons
             self.n_creeping = self.n_creeping + 1 if length == 1 and self.line.is_creeping() else 0
         self.model_has_misled = not self.is_exact and (
@@ -89,14 +94,14 @@ cdef class Monitor:
         return DIVERGING if self.is_diverging() else RUNNING
 
     cdef bint has_stalled(self) noexcept nogil:
-        """Whether five short exact moves in a row have failed to shrink, as rounding makes them."""
+        """Whether several short exact moves in a row have failed to shrink, as rounding makes them."""
         self.n_stalled += 1
         if not 0.5 * self.last_move <= self.move <= STALLED_MOVE:
             self.n_stalled = 0
         if not self.planner.needs_hessian and self.line.trial.objective < self.least_objective:
             self.n_stalled = 0  # the objective still falls, so the steps are only slow
             self.least_objective = self.line.trial.objective - 0.01 * self.line.rounding()
-        return self.n_stalled == 5
+        return self.n_stalled == MOST_STALLS
 
     cdef bint is_diverging(self) noexcept nogil:
         """Whether moves stay long while the loss levels off, as they do under separation."""

@@ -265,3 +265,11 @@ def test_estimates_that_rounding_would_swamp_are_refused(rng):
     y = rng.random(200) < cl.sigmoid(x + nudge)
     with pytest.raises(cl.ConvergenceError, match="too nearly collinear"):
         cl.fit(np.c_[x, x + 1e-11 * nudge], y, weights=np.full(200, 1e12))
+
+
+def test_steps_that_move_nothing_are_not_blamed_on_max_iter():
+    rng = np.random.default_rng(2)
+    sizes = 10.0 ** rng.uniform(-40, 30, 60)
+    X = np.c_[sizes * 10.0 ** rng.uniform(5, 10, 60), sizes, rng.integers(4, 16, 60)]
+    with pytest.raises(cl.ConvergenceError, match="float64 cannot resolve"):
+        cl.fit(X, np.arange(60) != np.argsort(sizes)[25])
