@@ -140,7 +140,9 @@ class Subset:
 def filled_columns(problem: Problem) -> Mask:
     """The working columns, less the empty ones of a sparse matrix if leaving those out pays."""
     sparse, everything = problem.source.rows.matrix.sparse, np.ones(problem.width, bool)
-    if sparse is None or len(sparse[1]) > 20 * problem.size or problem.lower is not None:
+    if sparse is None or not problem.source.in_memory:
+        return everything
+    if len(sparse[1]) > 20 * problem.size or problem.lower is not None:
         return everything
     filled = np.arange(problem.width) >= sparse[3]
     filled[0] = True  # A problem needs a column.

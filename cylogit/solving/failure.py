@@ -7,10 +7,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cylogit.errors import ConvergenceError
+from cylogit.solving.problem import user_order
 
 if TYPE_CHECKING:
     from cylogit._core import Floats, Solver
-    from cylogit.solving.problem import Problem
+    from cylogit.solving.problem import Mask, Problem
+
+SATURATED = 20.0  # An escape ends further out than this log-odds, where rounding hides its slope.
 
 
 def steer_out_of_saturation(problem: Problem, failed: Solver, **options: Any) -> Floats:
@@ -30,6 +33,43 @@ def steer_out_of_saturation(problem: Problem, failed: Solver, **options: Any) ->
     )
     solver.run()
     return solver.params
+
+
+def leap_to_bounds(problem: Problem, failed: Solver, **options: Any) -> Solver | None:
+    """A converged run, if unpenalised columns have saturated rows on their way to distant bounds.
+
+    Down such a tail each Newton step gains only 1 in log-odds, and at last the curvature
+    underflows. So they are held on those bounds, which is right if the loss pulls none back.
+    """
+    if problem.lower is None or problem.upper is None:
+        return None
+    params, coef = failed.params.copy(), failed.coef
+    values, rows = problem.by_equation(params), problem.source.rows
+    order = user_order(rows.matrix, rows.intercept)
+    ahead = np.where(coef > 0, problem.upper, problem.lower)
+    leaps = problem.in_user_order(np.isfinite(ahead) & (problem.lower < problem.upper))
+    leaps &= problem.unpenalised
+    if not (leaps.any() and (leaps := leaps & is_saturating(problem, values)).any()):
+        return None
+    values[leaps] = problem.in_user_order(ahead)[leaps]
+    held = np.append(leaps[:, order], np.zeros(rows.n_extra, bool))
+    pinned = problem.with_penalty(problem.l1, problem.l2)
+    pinned.lower = np.where(held, ahead, problem.lower)
+    pinned.upper = np.where(held, ahead, problem.upper)
+    start = problem.to_working(params, problem.frame)
+    options.update(fixed_at_zero=failed.fixed_at_zero, exact_newton=True)
+    solver = pinned.solver(problem.frame, start, **options)
+    if solver.run() != "converged":
+        return None
+    gradient = problem.sweep(problem.frame, coef=solver.coef).gradient
+    return solver if (gradient * np.sign(coef) <= 0)[held].all() else None
+
+
+def is_saturating(problem: Problem, values: Floats) -> Mask:
+    """Which coefficients, by equation, add enough to some row's log-odds to saturate it."""
+    extents = problem.sweep(problem.frame, "presence", extents=True).extents
+    order = user_order(problem.source.rows.matrix, problem.source.intercept)
+    return np.asarray(np.abs(values) * extents[np.argsort(order)] > SATURATED)
 
 
 def check_resolution(problem: Problem, solver: Solver) -> None:

@@ -16,6 +16,7 @@ import numpy as np
 from cylogit.data.schema import Schema
 from cylogit.errors import ConvergenceError, SeparationError
 from cylogit.solving.columns import select_columns
+from cylogit.solving.failure import is_saturating
 from cylogit.solving.problem import Problem, user_order
 from cylogit.solving.solve import minimise
 from cylogit.solving.strategy import PATIENT_ITERATIONS
@@ -24,8 +25,6 @@ from cylogit.spec import FitSpec
 if TYPE_CHECKING:
     from cylogit._core import Floats, Rows
     from cylogit.solving.problem import Mask
-
-SATURATED = 20.0  # An escape ends further out than this log-odds, where rounding hides its slope.
 
 
 def hold_redundant(problem: Problem) -> None:
@@ -58,10 +57,7 @@ def require_finite(problem: Problem, params: Floats) -> None:
     is_loose &= problem.unpenalised
     loose = is_loose.all(axis=0)
     if (is_loose & ~loose).any():
-        extents = problem.sweep(problem.frame, "presence", extents=True).extents
-        order = user_order(problem.source.rows.matrix, problem.source.intercept)
-        log_odds = np.abs(values) * extents[np.argsort(order)]
-        loose |= (is_loose & (log_odds > SATURATED)).any(axis=0)
+        loose |= (is_loose & is_saturating(problem, values)).any(axis=0)
     if (loose & ~problem.free).any():
         _fit_alone(problem, loose | problem.free)
 

@@ -99,8 +99,7 @@ def _centred(problem: Problem) -> Problem:
 
 def _retry(problem: Problem, error: ConvergenceError) -> Estimate:
     """Come down from a far stronger penalty, with every stage converged, or raise the error."""
-    is_patient = problem.max_iter >= PATIENT_ITERATIONS and problem.source.in_memory
-    if not is_patient or not (problem.l1 or problem.l2):
+    if problem.max_iter < PATIENT_ITERATIONS or not (problem.l1 or problem.l2):
         raise error
     stages = [stage._replace(gap=0.0) for stage in _approach(problem, np.inf)] + [Stage(problem)]
     try:

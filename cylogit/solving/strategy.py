@@ -15,7 +15,7 @@ import numpy as np
 
 from cylogit._core import factor_cost, row_costs
 from cylogit.errors import ConvergenceError
-from cylogit.solving.failure import no_convergence, steer_out_of_saturation
+from cylogit.solving.failure import leap_to_bounds, no_convergence, steer_out_of_saturation
 from cylogit.solving.row_space import RowSpace, row_space_cost
 
 if TYPE_CHECKING:
@@ -137,6 +137,11 @@ class Strategy:
             solver = self._new_solver(start, matrix_free, exact_newton=matrix_free or attempt > 0)
             if self._converges(solver, gap):
                 return solver
+            leapt = leap_to_bounds(
+                problem, solver, matrix_free=matrix_free, residuals=self._residuals
+            )
+            if leapt is not None:
+                return leapt
             if given and attempt == 0:
                 start = None
             elif self._status == "nonfinite" or (

@@ -299,3 +299,37 @@ def test_batches_reach_the_optimum_of_a_multinomial_too_wide_for_a_hessian(rng, 
     gradient, l1 = residuals.T @ X + penalty["l2"] * fit.coef, penalty.get("l1", 0)
     assert_allclose(-gradient, np.where(fit.coef, l1 * np.sign(fit.coef), -gradient), atol=1e-6)
     assert np.abs(gradient).max() <= l1 + 1e-6
+
+
+@pytest.mark.parametrize("bound", [(None, 1000), (-1e6, 1e6)])
+@pytest.mark.parametrize("penalty", [{}, {"l2": 1, "penalty_weights": {2: 0}}])
+def test_a_separating_column_ends_on_a_bound_far_past_saturation(rng, bound, penalty):
+    X, y = rng.normal(size=(200, 3)), rng.random(200) < 0.5
+    X[:, 2] = y * (np.arange(200) < 40)
+    rest = X[:, 2] == 0  # The other rows are fitted perfectly, and so say nothing.
+    expected = np.append(cl.fit(X[rest, :2], y[rest], l2=penalty.get("l2", 0)).params, bound[1])
+    options = {"bounds": {2: bound}, **penalty}
+    assert_allclose(cl.fit(X, y, **options).params, expected, atol=1e-7)
+    assert_allclose(cl.fit(X, ~y, **options | {"bounds": {2: (-bound[1], None)}}).params, -expected)
+    assert_allclose(cl.fit_batches(lambda: [(X, y)], **options).params, expected, atol=1e-7)
+    if penalty:
+        path = cl.fit_path(
+            X, y, l1_ratio=0, penalties=[9, 1], bounds={2: bound}, penalty_weights={2: 0}
+        )
+        assert_allclose(path.coef[-1], expected[1:], atol=1e-7)
+
+
+@pytest.mark.slow
+def test_batches_reach_a_very_weak_lasso_from_a_poor_sample(rng, monkeypatch):
+    monkeypatch.setattr("cylogit.batches.reservoir.MOST_ROWS", 25)
+    entries = np.arange(300).repeat(25), (rng.zipf(1.2, 7500) - 1) % 6000
+    X = sparse.csr_array((rng.integers(1, 5, 7500) * 1.0, entries), shape=(300, 6000))
+    y, weights, offset = rng.random(300) < 0.5, rng.lognormal(0, 1.5, 300), rng.normal(0, 3, 300)
+    batches = [
+        {"X": X[part], "y": y[part], "weights": weights[part], "offset": offset[part]}
+        for part in (slice(150), slice(150, None))
+    ]
+    fit = cl.fit_batches(lambda: batches, l1=1e-3)
+    pull = (weights * (y - expit(X @ fit.coef + fit.intercept + offset))) @ X / 1e-3
+    assert_allclose(pull[fit.coef != 0], np.sign(fit.coef[fit.coef != 0]), atol=1e-4)
+    assert np.abs(pull).max() < 1 + 1e-4
