@@ -14,7 +14,7 @@ import numpy as np
 
 from cylogit.errors import ConvergenceError, InputError, SeparationError
 from cylogit.inference.profile import Profiler
-from cylogit.many.scan_single import fit_alone, has_one_peak, score_step
+from cylogit.many.scan_single import fit_alone, has_one_peak, least_loss, score_step
 from cylogit.many.scan_starts import about, predict_optima
 from cylogit.solving.firth_multistart import SAFE_BOUND
 
@@ -161,7 +161,13 @@ class BlockScan:
         self.statistic[is_apart] = 2 * self._null_loss[is_apart]
         chosen = np.flatnonzero(np.isfinite(ties))
         start = np.r_[self._base.estimate.params, 0]
-        self.statistic[chosen] -= 2 * self._refit(chosen, start, held=True, ties=ties[chosen]).loss
+        runs = self._refit(chosen, start, held=True, ties=ties[chosen])
+        # A run stops early if the tied rows lack a level, which would understate the ratio.
+        for k in np.flatnonzero(~runs.is_sound):
+            values = self._block.values(chosen[k])
+            values[values - self._block.centres[chosen[k]] != ties[chosen[k]]] = np.nan
+            runs.loss[k] = least_loss(self._base, values, runs.loss[k])
+        self.statistic[chosen] -= 2 * runs.loss
 
     def _fit_firth(self, wanted: Mask, by_ratio: bool) -> None:
         base, chosen = self._base, np.flatnonzero(wanted)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from copy import copy
 from typing import TYPE_CHECKING
 
@@ -10,7 +11,7 @@ import numpy as np
 from cylogit._core import FIRST_CLASS, Matrix
 from cylogit.data import Design, Sample, Schema
 from cylogit.data.reading.sparse import read_sparse
-from cylogit.errors import InputError
+from cylogit.errors import CylogitError, InputError
 from cylogit.families.response import linear_predictors
 from cylogit.many.scan_base import differentiate
 from cylogit.solving.problem import Problem
@@ -46,6 +47,18 @@ def _with_column(matrix: Matrix, values: Floats) -> Matrix:
     dense = matrix.dense.T if isinstance(matrix.dense, np.ndarray) else matrix.dense
     positions = None if matrix.positions is None else np.r_[matrix.positions, matrix.n_columns]
     return Matrix(matrix.n_rows, [*dense, values], matrix.factors, None, positions)
+
+
+def least_loss(base: BaseModel, values: Floats, reached: float) -> float:
+    """The base model's least loss on the rows that have these values.
+
+    If they have no optimum, it is bounded by the loss at Firth's estimate, and by one `reached`.
+    """
+    with suppress(CylogitError):
+        return float(fit_alone(base, values, added=False).loss)
+    with suppress(CylogitError):
+        return min(float(fit_alone(base, values, added=False, firth=True).loss), reached)
+    return reached
 
 
 def score_step(base: BaseModel, values: Floats, null: Estimate) -> tuple[float, float]:

@@ -284,3 +284,15 @@ def test_a_candidate_may_be_missing_at_a_whole_site(rng, formula, method, firth)
         expected = cl.scan(others, G[rows], method=method, firth=firth)
         for name in ("estimate", "std_error", "p_value"):
             assert_allclose(found[name][j], expected[name][0], rtol=1e-5)
+
+
+def test_a_separating_candidate_that_lacks_a_site_keeps_its_evidence():
+    # Carriers are all events, and the others have far fewer than their site as a whole.
+    data = {"site": list("aabbb"), "x": [0, 1, 0, 1, 1], "events": [30, 60, 10, 20, 300]}
+    trials = np.array([100, 100, 100, 100, 300])
+    fit = cl.fit_formula("events ~ site + x", data, trials=trials)
+    found = cl.scan(fit, [np.nan, np.nan, 0, 0, 1])
+    rows = {name: values[2:] for name, values in data.items()}
+    expected = cl.scan(cl.fit_formula("events ~ x", rows, trials=trials[2:]), [0, 0, 1])
+    assert found["note"][0] == "separated"
+    assert_allclose(np.log(found["p_value"]), np.log(expected["p_value"]), rtol=1e-6)
