@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import groupby, repeat
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from cylogit._core import Matrix, is_readable
-from cylogit.data.columns import as_vector, from_array, readable, unusable
+from cylogit.data.columns import as_vector, from_array, is_float32, readable, unusable
 from cylogit.data.reading.frames import (
     Frame,
     common_index,
@@ -60,6 +61,14 @@ class Candidates:
         elif is_series(data):
             name = str(getattr(data, "name", None) or 0)
             self._data = Frame([name], len(data), lambda _: data, read_column, index_of(data))
+        elif type(data) in (np.ndarray, np.memmap) and data.dtype.kind in "iuf":
+            if data.ndim not in (1, 2):
+                raise InputError(
+                    f"the candidates must be a 1-D or 2-D array, but have shape {data.shape}.",
+                    option="candidates",
+                )
+            # A dtype that the kernels cannot read is converted later, a block at a time.
+            self._data = np.asarray(data[:, None] if data.ndim == 1 else data)
         else:
             self._data = read_table(data) or read_array(data)
         frame = self._data if isinstance(self._data, Frame) else None
@@ -85,16 +94,31 @@ class Candidates:
 
         That is one of its own values, so that all but the carriers of a rare variant become 0.
         """
-        for columns in self._dense_parts():
+        for columns, code in self._coded_parts():
             matrix = Matrix(self._n_rows, columns)
             centres = np.zeros(matrix.n_columns)
             if centred_on is not None:
                 probes = matrix.take(centred_on[:: max(len(centred_on) // N_PROBES, 1)])
-                probes[(probes == self._missing_code) | np.isinf(probes)] = np.nan
+                probes[(probes == code) | np.isinf(probes)] = np.nan
                 middles = np.isfinite(probes).sum(axis=0) // 2
                 probes.sort(axis=0)
                 centres = np.nan_to_num(probes[middles, np.arange(len(middles))])
-            yield Block(matrix, centres, self._missing_code)
+            yield Block(matrix, centres, code)
+
+    def _coded_parts(self) -> Iterator[tuple[NDArray[Any] | Sequence[Column], float]]:
+        """Each part with the missing code as its columns hold it, for a narrow float rounds it."""
+        code, data = self._missing_code, self._data
+        if not isinstance(data, list):
+            held = float(data.dtype.type(code)) if data.dtype.kind == "f" else code
+            yield from zip(self._dense_parts(), repeat(held))
+            return
+        single = float(np.float32(code))
+        for part in self._dense_parts():
+            if np.isnan(code) or single == code:
+                yield part, code
+                continue
+            for is_single, columns in groupby(part, is_float32):
+                yield list(columns), single if is_single else code
 
     def _dense_parts(self) -> Iterator[NDArray[Any] | Sequence[Column]]:
         data, step = self._data, min(max(MOST_VALUES_IN_BLOCK // self._n_rows, 192), MOST_IN_BLOCK)

@@ -296,3 +296,20 @@ def test_a_separating_candidate_that_lacks_a_site_keeps_its_evidence():
     expected = cl.scan(cl.fit_formula("events ~ x", rows, trials=trials[2:]), [0, 0, 1])
     assert found["note"][0] == "separated"
     assert_allclose(np.log(found["p_value"]), np.log(expected["p_value"]), rtol=1e-6)
+
+
+def test_a_missing_code_is_found_where_a_narrow_float_has_rounded_it(rng):
+    X, y, G = study(rng, m=3)
+    fit, coded = cl.fit(X, y), np.where(rng.random(G.shape) < 0.1, -999.9, G)
+    expected = cl.scan(fit, np.where(coded < 0, np.nan, G))
+    single, table = coded.astype(np.float32), pd.DataFrame(coded).astype({1: np.float32})
+    for given in (single, coded.astype(np.float16), sparse.csc_array(single), table):
+        found = cl.scan(fit, given, missing_code=-999.9)
+        assert_array_equal(found["n_obs"], expected["n_obs"])
+        assert_allclose(found["p_value"], expected["p_value"], rtol=1e-9)
+
+
+@pytest.mark.parametrize("dtype", ["<f2", ">f4", ">i2"])
+def test_an_unreadable_dtype_is_not_converted_whole(dtype):
+    data = np.zeros((5, 3), dtype)
+    assert np.shares_memory(scan_candidates.Candidates(data, 5, None, np.nan)._data, data)
