@@ -90,6 +90,7 @@ cdef class Solver(Workspace):
             self.objective.kinks.lower[j] = self.objective.kinks.upper[j] = 0
 
     cdef int fill_penalties(self, l1, l2) except -1:
+        self.knows_plain_penalties = False
         if self.objective.has_l1:
             self.fill_penalty(self.objective.kinks.l1, l1)
         return self.fill_penalty(self.objective.l2, l2) if self.objective.l2 else 0

@@ -23,6 +23,12 @@ cdef class Workspace(Loop):
     cdef double* totals  # of the rows, as `survey` gives them
     cdef double* centre  # room for that of new rows
     cdef Py_ssize_t most_rows
+    # The penalties for weights as they are given. Each reset scales these, and not the last run's,
+    # which extreme weights may have sent to 0 or to infinity.
+    cdef double* plain_l1
+    cdef double* plain_l2
+    cdef double plain_firth
+    cdef bint knows_plain_penalties
 
     cdef int allocate(self, Sweeper sweeper, Controls controls) except -1:
         """Make room for problems with the columns, family and coordinates of the sweeper's job."""
@@ -37,6 +43,8 @@ cdef class Workspace(Loop):
         self.most_rows = self.data.x.n_rows if controls.matrix_free else PY_SSIZE_T_MAX
         objective.has_l1 = controls.has_l1
         objective.l2 = arena.take(self.size) if controls.has_l2 else NULL
+        self.plain_l1 = arena.take(self.size) if controls.has_l1 else NULL
+        self.plain_l2 = arena.take(self.size) if controls.has_l2 else NULL
         cdef Py_ssize_t j
         if controls.has_l1 or controls.has_bounds or controls.matrix_free and controls.exact_newton:
             objective.kinks = Kinks(arena.take(self.size), arena.take(self.size),
@@ -80,21 +88,32 @@ cdef class Workspace(Loop):
         if recentre and data.intercept:
             find_centre(data, self.centre)
             job.coordinates.centre = self.centre
-        cdef double change = 1 / job.coordinates.weight_scale
+        if not self.knows_plain_penalties:
+            self.note_plain_penalties(1 / job.coordinates.weight_scale)
         job.coordinates.weight_scale = 1
         job.request.task, job.request.hessian = SURVEY, NO_HESSIAN
         job.request.stride, job.request.extents = 1, False
         self.objective.sweeper.sum_rows(self.totals - 1)
         job.coordinates.weight_scale = weight_scale_for(self.totals)
-        change *= job.coordinates.weight_scale
-        self.objective.firth *= change
-        self.scale_penalties(change, change)
+        self.scale_penalties(job.coordinates.weight_scale)
         self.restart(start)
         return 0
 
-    cdef void scale_penalties(self, double l1_factor, double l2_factor) noexcept nogil:
-        rescale(self.objective.kinks.l1, l1_factor, self.size * self.objective.has_l1)
-        rescale(self.objective.l2, l2_factor, self.size if self.objective.l2 else 0)
+    cdef void note_plain_penalties(self, double factor) noexcept nogil:
+        cdef Py_ssize_t j
+        self.plain_firth, self.knows_plain_penalties = self.objective.firth * factor, True
+        for j in range(self.size if self.plain_l1 else 0):
+            self.plain_l1[j] = self.objective.kinks.l1[j] * factor
+        for j in range(self.size if self.plain_l2 else 0):
+            self.plain_l2[j] = self.objective.l2[j] * factor
+
+    cdef void scale_penalties(self, double factor) noexcept nogil:
+        cdef Py_ssize_t j
+        self.objective.firth = self.plain_firth * factor
+        for j in range(self.size if self.plain_l1 else 0):
+            self.objective.kinks.l1[j] = self.plain_l1[j] * factor
+        for j in range(self.size if self.plain_l2 else 0):
+            self.objective.l2[j] = self.plain_l2[j] * factor
 
     cdef void restart(self, const double* start) noexcept nogil:
         """Prepare for a run on the present rows, which nothing from an earlier run will affect."""

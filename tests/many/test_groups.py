@@ -223,3 +223,13 @@ def test_progress_is_shown_when_asked(rng, capsys):
     with warnings.catch_warnings(action="ignore"):
         cl.fit_groups(shops(rng), formula="y ~ x", by="shop", progress=True)
     assert "fitting groups" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("penalty", [{}, {"l2": 2.0}, {"l1": 2.0}])
+def test_extreme_weights_leave_nothing_behind_for_later_groups(rng, penalty):
+    X, y, by = rng.normal(size=(400, 2)), rng.random(400) < 0.5, np.arange(400) % 5
+    weights = np.array([1e290, 1e-290, 1, 1e290, 1])[by]
+    table = cl.fit_groups(X, y, by=by, weights=weights, threads=1, **penalty).table()
+    for key in (2, 4):
+        expected = cl.fit(X[by == key], y[by == key], **penalty).params
+        assert_allclose(table["estimate"][table["group"] == key], expected, atol=1e-7)
