@@ -29,6 +29,8 @@ Sparse: TypeAlias = tuple[Floats, NDArray[np.int32], NDArray[np.int64], int]
 
 KERNEL_SET: str
 OPENMP: bool
+SAFE_BOUND: float
+MOST_VARIANCE: float
 kernel_table: object
 
 LOG_ODDS: int

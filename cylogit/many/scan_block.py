@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from cylogit._core import MOST_VARIANCE
 from cylogit.errors import ConvergenceError, InputError, SeparationError
 from cylogit.inference.profile import Profiler
 from cylogit.many.scan_single import fit_alone, has_one_peak, least_loss, score_step
@@ -32,7 +33,6 @@ if TYPE_CHECKING:
 FEW_EVENTS = 5  # With fewer, no plain test is trusted,
 MANY_EVENTS = 500  # and with this many, each is.
 LEAST_INFORMATION = 1e-7  # as a share of a candidate's sum of squares, before digits cancel
-MOST_VARIANCE = 1e8  # of a log-odds, before rounding could have placed the optimum
 
 
 class BlockScan:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from cylogit._core import MOST_VARIANCE
 from cylogit.errors import ConvergenceError
 from cylogit.solving.problem import user_order
 
@@ -83,7 +84,7 @@ def check_resolution(problem: Problem, solver: Solver) -> None:
     assert root is not None
     with np.errstate(all="ignore"):
         variances = (root**2).sum(axis=1)
-        if not (variances * solver.extents**2 > 1e8).any():
+        if not (variances * solver.extents**2 > MOST_VARIANCE).any():
             return
         # With a floor of 1, each row's curvature is at least its residual.
         residual_gram = problem.sweep(solver.frame, coef=solver.coef, hessian=True, floor=1).hessian

@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cylogit._core import LOG_ODDS, Rows, factorise, score, sigmoid, sweep
+from cylogit._core import LOG_ODDS, SAFE_BOUND, Rows, factorise, score, sigmoid, sweep
 from cylogit.errors import ConvergenceError
 from cylogit.solving.basis import PIVOT_FLOOR
 from cylogit.solving.reruns import Reruns
@@ -36,8 +36,8 @@ if TYPE_CHECKING:
     Climb = Callable[[Problem, Mask | None, None, Floats | None], Estimate]  # as `solve_with_care`
 
 # In 4,000 searches on sparse tables, real and random, a higher peak was never found from a point
-# whose bound was below 1.2, or whose bend was below 0.2. A level with one outcome has a bound of 1.
-SAFE_BOUND = 1.2
+# whose bound was below SAFE_BOUND, or whose bend was below 0.2. A level with one outcome has a
+# bound of 1.
 SAFE_BEND = 0.1
 LEAST_GAIN = 1e-6  # in the objective, for a peak to count as another
 MOST_ROUNDS = 5

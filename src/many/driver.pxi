@@ -6,8 +6,9 @@
 
 cdef double SECONDS_BETWEEN_REPORTS = 0.05
 # Past these, `fit` takes a closer look: in solving/firth_multistart.py and solving/failure.py.
-cdef double SAFE_BEND_BOUND = 1.2
-cdef double MOST_VARIANCE = 1e8
+cdef double safe_bound = 1.2     # on the share of the curvature that Firth's term cancels
+cdef double most_variance = 1e8  # of a log-odds, before rounding could have placed the optimum
+SAFE_BOUND, MOST_VARIANCE = safe_bound, most_variance
 
 
 cdef extern from "unistd.h" nogil:
@@ -148,12 +149,12 @@ cdef bint is_sound(Workspace workspace) except -1 nogil:
     if workspace.solve() != CONVERGED:
         return False
     if workspace.objective.firth:
-        return workspace.objective.bend <= SAFE_BEND_BOUND
+        return workspace.objective.bend <= safe_bound
     if workspace.data.offset.n_pieces and workspace.planner.needs_hessian:
         for j in range(size):
             row = workspace.information().upper + j * (workspace.information().stride + 1)
             extent = workspace.objective.extents[j]
-            if kernels.dot(row, row, size - j) * extent * extent > MOST_VARIANCE:
+            if kernels.dot(row, row, size - j) * extent * extent > most_variance:
                 return False
     return True
 
