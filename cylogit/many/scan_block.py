@@ -12,12 +12,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cylogit._core import MOST_VARIANCE
+from cylogit._core import MOST_VARIANCE, SAFE_BOUND
 from cylogit.errors import ConvergenceError, InputError, SeparationError
 from cylogit.inference.profile import Profiler
 from cylogit.many.scan_single import fit_alone, has_one_peak, least_loss, score_step
 from cylogit.many.scan_starts import about, predict_optima
-from cylogit.solving.firth_multistart import SAFE_BOUND
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
