@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from reference.families import figures as families
 
 import cylogit as cl
 from cylogit.cli import files, fitting, records
+from reference.families import figures as families
 from support.cases import floats, load_case
 from support.shell import probabilities, refuse, succeed
 

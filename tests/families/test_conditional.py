@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from reference.families.figures import from_r, table
 from scipy import sparse
 from scipy.optimize import linprog
 
@@ -18,6 +17,7 @@ import cylogit as cl
 import cylogit.dask
 from cylogit import _core
 from cylogit.families import FAMILIES
+from reference.families.figures import from_r, table
 from support.ways import WAYS, fit_by
 
 MODELS = {

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from reference.families.figures import from_r, table
 from scipy import sparse
 from scipy.special import expit
 
 import cylogit as cl
 from cylogit import _core
+from reference.families.figures import from_r, table
 from support.ways import WAYS, fit_by
 
 FAMILY = {"family": "ordinal"}

@@ -7,9 +7,9 @@ import numpy as np
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from reference.inference.figures import from_r, table
 
 import cylogit as cl
+from reference.inference.figures import from_r, table
 from support.cases import floats
 
 

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
-from reference.inference.figures import table
 from scipy import stats
 from sklearn import metrics
 
 import cylogit as cl
+from reference.inference.figures import table
 from support.cases import cases_with, floats
 
 
