@@ -41,6 +41,8 @@ FITS = {
     "text, 30,700 x 62,800, 2 classes, C=1": (data.text_in_two_classes, 1, 0, 1e-7, 3),
     "text, 18,900 x 62,800, 20 classes, C=10": (data.text_in_twenty_classes, 10, 0, 1e-7, 6),
     "text lasso, 30,700 x 62,800, C=10": (data.text_in_two_classes, 10, 1, 1e-8, 2),
+    "hashed text, 30,700 x 1,048,576, 2 classes, C=1": (data.hashed_text, 1, 0, None, None),
+    "simulated, 10,000 x 768, 100 classes, C=100": (data.simulated_embeddings, 100, 0, None, None),
 }
 
 # Each has its data, the peer, its tolerance, and the target.

@@ -100,3 +100,21 @@ def markers():
     causal = rng.choice(X.shape[1], 30, replace=False)
     y = rng.random(len(X)) < expit(X[:, causal] @ rng.normal(0, 0.7, len(causal)))
     return _standardise(X), y.astype(float)
+
+
+def hashed_text():
+    """The text in two classes, with its words scattered over 2^20 columns as by hashing."""
+    X, y = text_in_two_classes()
+    places = np.random.default_rng(0).integers(1 << 20, size=X.shape[1], dtype=np.int32)
+    hashed = type(X)((X.data.copy(), places[X.indices], X.indptr.copy()), (len(y), 1 << 20))
+    hashed.sum_duplicates()
+    return hashed, y
+
+
+def simulated_embeddings():
+    """10,000 float32 rows of unit length in 768 columns of falling variance, in 100 classes."""
+    rng = np.random.default_rng(2)
+    y = np.arange(10_000) % 100
+    X = 0.3 * rng.standard_normal((100, 768))[y] + rng.standard_normal((len(y), 768))
+    X = X / np.sqrt(np.arange(1, 769)) @ np.linalg.qr(rng.standard_normal((768, 768)))[0]
+    return (X / np.linalg.norm(X, axis=1, keepdims=True)).astype(np.float32), y

@@ -33,7 +33,7 @@ cdef class Monitor:
     cdef double norm            # the step's length in the model's metric: the Newton decrement
     cdef double move            # a forecast, until it has been measured
     cdef double last_norm, last_move, move_per_norm, least_objective
-    cdef Py_ssize_t n_stalled, n_flat, n_creeping, n_still  # steps in a row with each of these signs
+    cdef Py_ssize_t n_stalled, n_flat, n_creeping, n_still  # steps in a row with each sign
 
     cdef void begin(self, Py_ssize_t stride) noexcept nogil:
         self.stride = stride
@@ -94,7 +94,7 @@ cdef class Monitor:
         return DIVERGING if self.is_diverging() else RUNNING
 
     cdef bint has_stalled(self) noexcept nogil:
-        """Whether several short exact moves in a row have failed to shrink, as rounding makes them."""
+        """Whether several short exact moves in a row have failed to shrink, from rounding."""
         self.n_stalled += 1
         if not 0.5 * self.last_move <= self.move <= STALLED_MOVE:
             self.n_stalled = 0
