@@ -9,6 +9,8 @@ cdef enum:
     NO_REFRESH = 0   # a plan is this, or else the stride of the next Hessian
     STAGE_RATIO = 8  # each subsample has this many times the rows of the one before
 cdef double SLOW_RATE = 0.8  # a model that does no better is of no use
+# In a ridge from a cold start, BFGS makes stale steps quicken, and a new Hessian undoes that.
+cdef double STALE_DISCOUNT = 0.55
 
 
 cpdef inline double factor_cost(double size) noexcept nogil:
@@ -37,6 +39,7 @@ cdef class Planner:
     cdef double tolerance
     cdef bint needs_hessian               # the run must end on an exact one
     cdef bint exact_newton                # every step on all rows gets an exact one
+    cdef bint is_ridge                    # with no L1 term or bound
     cdef bint is_warm                     # the start is too good for a subsample to improve
     cdef bint trusts_float32              # rough Hessians are cheaper here, and none has failed
     cdef bint model_is_rough
@@ -165,12 +168,14 @@ cdef class Planner:
         cdef Py_ssize_t sample = stride, best = NO_REFRESH if can_wait else stride
         cdef double least = steps_needed(shrinkage, self.rate) if can_wait else INFINITY
         cdef double price, noise, now, later, cost = self.hessian_cost
+        cdef double step_cost = self.sweep_cost / stride
+        if self.is_ridge and not self.is_warm:
+            step_cost *= STALE_DISCOUNT
         if self.request.rough:
             cost -= 0.45 * (cost - self.sweep_cost)
         while sample == stride or (sample <= self.widest and self.n_rows >= 2 * BLOCK * sample
                                    and self.rows_per_coefficient >= 4 * sample):
-            price = (cost / sample + factor_cost(self.size)) / (
-                self.sweep_cost / stride) - (sample == stride)
+            price = (cost / sample + factor_cost(self.size)) / step_cost - (sample == stride)
             noise = self.sampling_rate(sample, stride)
             now = price + steps_needed(shrinkage, hypot(noise, 0.3 * self.distance))
             if now < least:

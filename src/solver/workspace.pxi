@@ -132,6 +132,7 @@ cdef class Workspace(Loop):
         self.planner.reset(job, self.totals, start != NULL or exact_newton)
         self.planner.exact_newton = (exact_newton or controls.firth != 0
                                      or self.planner.is_hessian_cheap())
+        self.planner.is_ridge = is_restrained and self.objective.is_smooth()
         self.planner.needs_hessian = controls.covariance and not is_restrained
         self.planner.tolerance = self.objective.tolerance = (
             min(controls.tolerance, LONG_MOVE / 2) if controls.tolerance
