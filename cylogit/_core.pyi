@@ -38,7 +38,7 @@ PROBABILITY: int
 ODDS: int
 LOG_PROBABILITY: int
 
-# Places in what `survey` returns.
+# Places in what `tally` returns.
 TOTAL_WEIGHT: int
 TOTAL_ROWS: int
 TOTAL_OFFSET: int
@@ -58,13 +58,13 @@ def is_readable(array: object) -> bool: ...
 class Matrix:
     """A view of predictors, without an intercept. It holds factors or a sparse part, not both.
 
-    Columns are stored scattered ones first (factors or sparse), then dense ones. positions[j] is
+    Columns are stored indexed ones first (factors or sparse), then dense ones. positions[j] is
     the user's index of stored column j, and every method speaks in the user's order.
     """
 
     n_rows: int
     n_columns: int
-    n_scattered: int
+    n_indexed: int
     positions: NDArray[np.intp] | None
     dense: NDArray[Any] | Sequence[Column]
     factors: Sequence[Factor]
@@ -188,7 +188,7 @@ def centre_strata(
 ) -> NDArray[np.int64]:
     """Subtract one of its rows from each arranged stratum, in place, and return which they were."""
 
-def survey(rows: Rows, threads: int = 0) -> Floats: ...
+def tally(rows: Rows, threads: int = 0) -> Floats: ...
 def factor_cost(size: float) -> float:
     """Rough processor cycles of a Cholesky factorisation."""
 
@@ -230,7 +230,7 @@ def sweep(
     diagonal: bool = False,
     extents: bool = False,
     floor: float = 0,
-    root: Floats | None = None,
+    covariance_factor: Floats | None = None,
     inner: Floats | None = None,
     firth: float = 0,
     interleaved: bool = False,
@@ -262,7 +262,7 @@ def row_norms(matrix: Floats) -> Floats:
     """The length of each row, even where the squares overflow."""
 
 def variances(
-    matrix: Matrix, intercept: bool, root: Floats, inner: Floats, threads: int = 0
+    matrix: Matrix, intercept: bool, covariance_factor: Floats, inner: Floats, threads: int = 0
 ) -> Floats: ...
 def group_sums(
     rows: Rows,
@@ -273,7 +273,7 @@ def group_sums(
     basis: Floats | None,
     dense_only: bool = False,
 ) -> Floats: ...
-def scattered_entries(matrix: Matrix) -> Sparse: ...
+def indexed_entries(matrix: Matrix) -> Sparse: ...
 def factorise(
     matrix: Floats, absent: NDArray[np.bool_], floor: float, threads: int = 1
 ) -> tuple[Floats, Floats]: ...

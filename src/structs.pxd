@@ -30,10 +30,10 @@ cdef struct Factor:
     Column codes, multiplier
     const int32_t* slots
     Py_ssize_t n_slots
-    int32_t first               # its first column among the scattered ones
+    int32_t first               # its first column among the indexed ones
 
 cdef struct Predictors:
-    Py_ssize_t n_rows, n_dense, n_scattered, n_factors
+    Py_ssize_t n_rows, n_dense, n_indexed, n_factors
     Piece grid                  # the first column of a 2-D array, if `columns` is NULL
     Py_ssize_t grid_step        # bytes from one of its columns to the next
     const Column* columns
@@ -62,7 +62,7 @@ cdef struct Data:
     const int64_t* strata       # or NULL
     Py_ssize_t n_strata, largest_stratum
 
-# The working columns are the scattered ones, then the intercept and the centred dense ones. A
+# The working columns are the indexed ones, then the intercept and the centred dense ones. A
 # basis replaces the latter two by `n_mixed` combinations of all of them.
 cdef struct Coordinates:
     const double* centre        # one for each dense column, or NULL
@@ -72,14 +72,14 @@ cdef struct Coordinates:
 
 cdef enum Task:
     # These sum a vector with an entry for each parameter, and perhaps a Hessian.
-    LIKELIHOOD    # loss, gradient and Hessian; Firth's augmented ones if there is a root
+    LIKELIHOOD    # loss, gradient and Hessian; Firth's, if there is a covariance factor
     PRODUCT       # the Hessian times a vector, from the cache of the last LIKELIHOOD
     CROSS         # X' times the request's multipliers
     INDICATORS    # the effects of the columns of 0 and 1 that `groups` lists, as extra parameters
     GRAM          # X'w and X'WX
     PRESENCE      # the same with every nonzero weight taken as 1
     # These do not.
-    SURVEY        # the totals, and the weight of each class; reads no predictors
+    TALLY         # the totals, and the weight of each class; reads no predictors
     GROUPS        # X'w within each group
     SCORE         # for each row, the inverse link of its linear predictors
     DERIVATIVES   # for each row, its residuals and curvatures
@@ -123,16 +123,16 @@ cdef struct Request:
     double* cache               # what PRODUCT needs, in `cache_size` doubles; see the families
     double* residuals           # the derivatives of the row's loss by its linear predictors
     double* curvatures          # the second derivatives
-    # V, as x'Vx = |root x|^2 + s' inner s, where s is the scattered part of x. `root` has a row
+    # V, as x'Vx = |F x|^2 + s' inner s, where s is the indexed part of x. The factor F has a row
     # for each dense working column, and is zero to the right of that column.
-    const double* root
+    const double* covariance_factor
     const double* inner
-    Py_ssize_t root_stride, inner_stride
+    Py_ssize_t factor_stride, inner_stride
     double firth                # the weight of Firth's pseudo-observations
     Link link
     const int64_t* groups       # GROUPS sums those in [first_group, first_group + n_groups)
     Py_ssize_t first_group, n_groups
-    bint dense_only             # GROUPS leaves out the scattered columns
+    bint dense_only             # GROUPS leaves out the indexed columns
     char* out                   # results by row or by group
     Py_ssize_t out_stride       # bytes from one row's results to the next's
     Py_ssize_t out_step         # and from one result of a row to the next
@@ -152,7 +152,7 @@ cdef struct Layout:
 cdef enum:
     MOVE = 0                    # the first entry
 cdef enum:
-    LOSS, WEIGHT, COUNT, OFFSET, N_TOTALS  # from Layout.totals on; SURVEY adds one for each class
+    LOSS, WEIGHT, COUNT, OFFSET, N_TOTALS  # from Layout.totals on; TALLY adds one for each class
 
 cdef enum:
     # Of each column that INDICATORS is asked about. A product overruns into the first three.
@@ -164,7 +164,7 @@ cdef struct Job:
     Request request
     Layout layout
     bint repeats                # the scratch is as the last sweep left it, which read the same
-    # If these are not NULL, the sums leave out the scattered columns. Each row's residuals and
+    # If these are not NULL, the sums leave out the indexed columns. Each row's residuals and
     # curvatures go here instead, adjacent, to be multiplied column by column afterwards.
     double* deferred_residuals
     double* deferred_curvatures

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from cylogit._core import FIRST_CLASS, Matrix, survey
+from cylogit._core import FIRST_CLASS, Matrix, tally
 from cylogit.batches.digest import MODULUS, class_numbers, digest_rows
 from cylogit.batches.reading import VECTOR_OPTIONS, Reader, is_empty, values_of
 from cylogit.batches.reservoir import Reservoir, capacity_for, copy_rows, threshold_for
@@ -46,7 +46,7 @@ class FirstPass(NamedTuple):
     """All that is learned from some parts. Which label is the event is settled only at the end.
 
     `form` says what the parts hold besides labels and dense predictors. `totals` is the start of
-    `_core.survey`, before the classes. `sums` holds the weights and `binomial_totals`.
+    `_core.tally`, before the classes. `sums` holds the weights and `binomial_totals`.
     `typed_weights` says whether every part's weights had a type, declared or evident.
     """
 
@@ -136,7 +136,7 @@ def first_pass_over(
     source, variables = values_of(predictors), found.variables
     n_rows, classes = len(outcome.events), class_numbers(outcome)
     bare = outcome.beside(Matrix(n_rows), True)
-    totals = survey(family.view(bare, max(len(labels), 2), penalised=True), 1)
+    totals = tally(family.view(bare, max(len(labels), 2), penalised=True), 1)
 
     form = {name for name in VECTOR_OPTIONS if options.get(name) is not None}
     width: float = len(variables)

@@ -90,11 +90,11 @@ def _open(
     if formula is not None and first.n_parts > 1:
         check_learned_terms(first, reader, excerpt)
     sampled = as_sample(excerpt, multiples, schema, labels, inventory.intercept)
-    needs_scan, n_scattered = isinstance(inventory.terms, dict), sampled.rows.matrix.n_scattered
+    needs_scan, n_indexed = isinstance(inventory.terms, dict), sampled.rows.matrix.n_indexed
     classes = first.by_class(labels)
     source = PartedSource(
         parts,
-        Encoder(reader, schema, labels, inventory.variables, needs_scan, n_scattered),
+        Encoder(reader, schema, labels, inventory.variables, needs_scan, n_indexed),
         _describe_outcome(first, labels, reader),
         sampled,
         multiples.mean(),

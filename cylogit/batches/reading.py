@@ -119,7 +119,7 @@ class Encoder(NamedTuple):
     labels: Labels
     variables: tuple[str, ...]
     scan: bool
-    n_scattered: int
+    n_indexed: int
 
     def read(self, batch: Any) -> Part | None:
         """The batch's part, or None if none of its rows counts."""
@@ -131,7 +131,7 @@ class Encoder(NamedTuple):
         sample = read_batch(X, y, self.schema, self.labels, **options)
         if not sample.outcome.n_obs:
             return None
-        if sample.rows.matrix.n_scattered != self.n_scattered:
+        if sample.rows.matrix.n_indexed != self.n_indexed:
             raise InputError("X was sparse on one pass and dense on another.")
         if self.scan:
             sample.raise_nonfinite()

@@ -13,7 +13,7 @@ from cylogit._core import (
     arrange_strata,
     centre_strata,
     group_sums,
-    scattered_entries,
+    indexed_entries,
     score,
 )
 from cylogit.families.binomial import Binomial, BinomialResponse
@@ -85,7 +85,7 @@ def _centred(
     events: NDArray[np.bool_],
 ) -> Matrix:
     """The rows in this order, each less one row of its stratum."""
-    stays_sparse = matrix.n_scattered > MOST_MADE_DENSE
+    stays_sparse = matrix.n_indexed > MOST_MADE_DENSE
     places = np.full(matrix.n_rows, -1, np.int64)
     places[order] = np.arange(len(order))
     dense = group_sums(Rows(matrix, None, False), places, 0, len(order), None, None, stays_sparse)
@@ -98,7 +98,7 @@ def _centred(
 def _sparse_differences(matrix: Matrix, first: NDArray[Any], second: NDArray[Any]) -> Sparse:
     from scipy.sparse import csr_array
 
-    values, indices, starts, width = scattered_entries(matrix)
+    values, indices, starts, width = indexed_entries(matrix)
     stored = slice(starts[0], starts[-1])
     entries = values[stored], indices[stored], starts - starts[0]
     held: csr_array = csr_array(entries, shape=(matrix.n_rows, width))
@@ -129,6 +129,6 @@ def hardest_pairs(direction: Floats, rows: Rows) -> Rows:
     opponents, is_event = hardest[runs[own] ^ 1], events[own]
     first, second = np.where(is_event, own, opponents), np.where(is_event, opponents, own)
     dense = np.asarray(matrix.dense)
-    sparse = _sparse_differences(matrix, first, second) if matrix.n_scattered else None
+    sparse = _sparse_differences(matrix, first, second) if matrix.n_indexed else None
     pairs = Matrix(len(own), dense[first] - dense[second], (), sparse, matrix.positions)
     return Rows(pairs, np.ones(len(own), bool), False)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cylogit._core import Matrix, Parametrisation, Rows, Solver, ValidationWorker, survey
+from cylogit._core import Matrix, Parametrisation, Rows, Solver, ValidationWorker, tally
 from cylogit.inference.bootstrap import failure_notes
 from cylogit.progress import Progress
 from cylogit.solving.parallel import run_many
@@ -64,7 +64,7 @@ def _measure(resampling: Resampling, params: Floats, bar: Progress) -> Floats:
     def make_worker() -> ValidationWorker:
         log_odds = Matrix(matrix.n_rows, [np.zeros(matrix.n_rows)])
         rows = Rows(log_odds, outcome.events, True, outcome.trials, weights)
-        solver = Solver(rows, Parametrisation(rows, survey(rows)), threads=1)
+        solver = Solver(rows, Parametrisation(rows, tally(rows)), threads=1)
         return ValidationWorker(
             sample.rows,
             solver,

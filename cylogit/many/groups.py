@@ -124,7 +124,7 @@ def _fit_routine_groups(data: GroupedData, problem: Problem, bar: Progress) -> E
         return Estimates((), np.empty((n_groups, 0)), np.empty((n_groups, 0)), is_fitted)
     params, errors = np.full((2, n_groups, problem.size), np.nan)
     matrix, sizes, alone = sample.rows.matrix, np.diff(data.starts), on_one_thread(problem)
-    n_gathered = 4 + matrix.n_columns - matrix.n_scattered + len(matrix.factors)
+    n_gathered = 4 + matrix.n_columns - matrix.n_indexed + len(matrix.factors)
     most_rows = int(sizes[sizes * n_gathered <= MOST_VALUES_GATHERED].max(initial=0))
 
     def make_worker() -> GroupWorker:

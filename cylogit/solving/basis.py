@@ -43,9 +43,9 @@ class Basis:
         width = problem.width
         self._problem = problem
         self._order = user_order(rows.matrix, rows.intercept)
-        self._n_scattered = rows.matrix.n_scattered
+        self._n_indexed = rows.matrix.n_indexed
         self._is_dense = np.zeros(width, bool)
-        self._is_dense[self._order[self._n_scattered :]] = True
+        self._is_dense[self._order[self._n_indexed :]] = True
         self._rounding = np.zeros(width)
         self._norms = np.zeros(width)
         self._leftovers = np.zeros(width)  # The length of each aliased column's residual.
@@ -60,9 +60,9 @@ class Basis:
         if not (self._changed & ~self.dropped).any():
             return self._problem.frame, self.dropped[self._order]
         rows = self._combinations[self._order][:, self._mixed()].T
-        scattered = (self.dropped | self._changed)[self._order[: self._n_scattered]]
+        indexed = (self.dropped | self._changed)[self._order[: self._n_indexed]]
         frame = self._problem.frame_with(np.ascontiguousarray(rows))
-        return frame, np.r_[scattered, np.zeros(len(rows), bool)]
+        return frame, np.r_[indexed, np.zeros(len(rows), bool)]
 
     def drop_aliased(self) -> None:
         """Drop each column that rounding alone separates from the earlier ones."""
@@ -137,7 +137,7 @@ class Basis:
         slots = np.argsort(self._order)
         if (self._changed & ~self.dropped).any():
             mixed = self._mixed()
-            slots[mixed] = self._n_scattered + np.arange(mixed.sum())
+            slots[mixed] = self._n_indexed + np.arange(mixed.sum())
             slots[self.dropped] = 0
         return slots
 
@@ -152,8 +152,8 @@ class Basis:
         rows, frame = self._problem.source.rows, self._problem.frame
         stored = self._order[self._order >= rows.intercept]
         norms = self._norms[stored]
-        norms[self._n_scattered :] = np.hypot(
-            norms[self._n_scattered :], frame.centre * np.sqrt(frame.n_rows)
+        norms[self._n_indexed :] = np.hypot(
+            norms[self._n_indexed :], frame.centre * np.sqrt(frame.n_rows)
         )
         self._rounding[stored] = ROUNDING_MARGIN * precision * norms
         if self._problem.family.has_strata:

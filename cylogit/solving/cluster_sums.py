@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cylogit._core import Matrix, Rows, group_sums, scattered_entries, sweep
+from cylogit._core import Matrix, Rows, group_sums, indexed_entries, sweep
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -43,12 +43,12 @@ def cluster_gram(
     extra_sums: list[Any] = [np.bincount(groups, own, n_groups)[:, None] for own in extra]
     matrix, groups = rows.matrix, np.ascontiguousarray(groups, np.int64)
     weighted = [Rows(matrix, None, rows.intercept, weights=own) for own in scores]
-    n_scattered = matrix.n_scattered
-    n_dense = matrix.n_columns + rows.intercept - n_scattered if basis is None else len(basis)
+    n_indexed = matrix.n_indexed
+    n_dense = matrix.n_columns + rows.intercept - n_indexed if basis is None else len(basis)
     sparse = _sparse_sums(matrix, scores, groups, n_groups)
     # Where clusters touch a large share of the levels, dense products are the faster.
     dense_only = sparse is not None
-    width = len(scores) * (n_dense if dense_only else n_scattered + n_dense)
+    width = len(scores) * (n_dense if dense_only else n_indexed + n_dense)
     step = max(1, MOST_VALUES // max(width, 1))
 
     def gram_from(first: int) -> Sums:
@@ -67,7 +67,7 @@ def cluster_gram(
     gram = reduce(add, map(gram_from, range(0, n_groups, step))).hessian
     if not dense_only or len(scores) == 1:
         return gram
-    places = np.split(np.arange(len(gram)), [len(scores) * n_scattered])
+    places = np.split(np.arange(len(gram)), [len(scores) * n_indexed])
     order = np.hstack([part.reshape(len(scores), -1) for part in places]).ravel()
     return gram[np.ix_(order, order)]
 
@@ -75,12 +75,12 @@ def cluster_gram(
 def _sparse_sums(
     matrix: Matrix, scores: Floats, groups: NDArray[np.int64], n_groups: int
 ) -> csr_array | None:
-    """Each group's sums over the scattered columns, or None if they are better held dense."""
-    if matrix.n_scattered <= DENSE_ADVANTAGE:
+    """Each group's sums over the indexed columns, or None if they are better held dense."""
+    if matrix.n_indexed <= DENSE_ADVANTAGE:
         return None
     from scipy.sparse import csc_array, csr_array, hstack
 
-    values, indices, starts, width = scattered_entries(matrix)
+    values, indices, starts, width = indexed_entries(matrix)
     design = csr_array((values, indices, starts), shape=(matrix.n_rows, width))
     parts = []
     for own in scores:

@@ -20,7 +20,7 @@ MOST_COPIED = 1 << 23  # values of a dense array; a larger subset is read where 
 
 def select_columns(matrix: Matrix, chosen: Mask) -> Matrix:
     """The chosen columns. The mask and the result are in stored order."""
-    scattered, picked = chosen[: matrix.n_scattered], np.flatnonzero(chosen[matrix.n_scattered :])
+    indexed, picked = chosen[: matrix.n_indexed], np.flatnonzero(chosen[matrix.n_indexed :])
     dense: Any = matrix.dense
     if not isinstance(dense, np.ndarray):
         dense = [dense[j] for j in picked]
@@ -28,12 +28,12 @@ def select_columns(matrix: Matrix, chosen: Mask) -> Matrix:
         dense = dense.take(picked, axis=1) if dense.flags.c_contiguous else dense[:, picked]
     else:
         dense = [dense[:, j] for j in picked]
-    if matrix.sparse is not None and scattered.any():
-        sparse = sparse_columns(matrix, _places(scattered), int(scattered.sum()))
+    if matrix.sparse is not None and indexed.any():
+        sparse = sparse_columns(matrix, _places(indexed), int(indexed.sum()))
         return Matrix(matrix.n_rows, dense, sparse=sparse)
     factors, first = [], 0
     for codes, slots, width, multiplier in matrix.factors:
-        own = scattered[first : first + width]
+        own = indexed[first : first + width]
         renumbered = np.where(slots < 0, slots, _places(own)[np.maximum(slots, 0)])
         factors.append((codes, renumbered, int(own.sum()), multiplier))
         first += width
@@ -97,9 +97,7 @@ class Subset:
         self._places = np.flatnonzero(problem.by_coefficient(chosen, True))
         matrix = problem.source.rows.matrix
         if problem.source.intercept:
-            chosen = np.concatenate(
-                [chosen[: matrix.n_scattered], chosen[matrix.n_scattered + 1 :]]
-            )
+            chosen = np.concatenate([chosen[: matrix.n_indexed], chosen[matrix.n_indexed + 1 :]])
         if keeps_every_entry and matrix.sparse is not None:
             values, indices, starts, width = matrix.sparse
             sparse = (
@@ -111,7 +109,7 @@ class Subset:
             selected = Matrix(matrix.n_rows, matrix.dense, sparse=sparse)
         else:
             selected = select_columns(matrix, chosen)
-        centre = problem.frame.centre[chosen[matrix.n_scattered :]]
+        centre = problem.frame.centre[chosen[matrix.n_indexed :]]
         self._part = with_matrix(problem, selected, centre)
 
     def restrict(self, problem: Problem) -> Problem:
@@ -156,5 +154,5 @@ def penalised_columns(problem: Problem) -> Mask:
         return problem.l1_weights[: problem.width] > 0
     mask = np.ones(problem.width, bool)
     if problem.source.intercept:
-        mask[problem.source.rows.matrix.n_scattered] = False
+        mask[problem.source.rows.matrix.n_indexed] = False
     return mask

@@ -108,7 +108,7 @@ def _entries(family: Family, rows: Rows) -> tuple[NDArray[Any], NDArray[Any], Fl
 def _count_by_column(family: Family, n_classes: int, rows: Rows) -> NDArray[np.intp]:
     """A table of sparse columns, by classes and then negative and positive entries."""
     _, columns, values, responses = _entries(family, rows)
-    shape = rows.matrix.n_scattered, n_classes + 2
+    shape = rows.matrix.n_indexed, n_classes + 2
     return _tabulate(columns, responses, n_classes + (values > 0), shape)
 
 

@@ -188,9 +188,9 @@ def standard_deviations(problem: Problem) -> Floats:
         source.raise_nonfinite()
         raise InputError("the squares of X overflow. Rescale its largest columns.")
     # Sparse columns are summed uncentred, so one that is full and far from 0 is summed again.
-    if len(far := np.flatnonzero(variances < 1e-4 * means**2)) and source.rows.matrix.n_scattered:
+    if len(far := np.flatnonzero(variances < 1e-4 * means**2)) and source.rows.matrix.n_indexed:
         order = user_order(source.rows.matrix, False)
-        far = np.intersect1d(far, order[: source.rows.matrix.n_scattered])
+        far = np.intersect1d(far, order[: source.rows.matrix.n_indexed])
         variances[far] = _moments(source.viewed(partial(_made_dense, far)), problem)[1]
     idle = (variances <= 0) & (source.intercept or problem.family.has_strata or means == 0)
     return np.sqrt(np.where(idle, 1.0, np.maximum(variances, 0)))
@@ -198,15 +198,15 @@ def standard_deviations(problem: Problem) -> Floats:
 
 def _moments(source: Source, problem: Problem) -> tuple[Floats, Floats]:
     """Means and variances, from one sweep about the medians of a few rows."""
-    rows, n_scattered = _without_outcome(source.rows), source.rows.matrix.n_scattered
+    rows, n_indexed = _without_outcome(source.rows), source.rows.matrix.n_indexed
     centre = Parametrisation(rows, problem.frame.totals[: FIRST_CLASS + 2].copy()).centre
     gram = partial(sweep, task="gram", centre=centre, diagonal=True, threads=problem.threads)
     sums = source.viewed(_without_outcome).reduce(gram, add)
     places = np.argsort(user_order(rows.matrix, True))[1:]
     with np.errstate(all="ignore"):
-        means = sums.gradient / sums.gradient[n_scattered]
-        variances = sums.diagonal / sums.gradient[n_scattered] - means**2
-    means[n_scattered + 1 :] += centre
+        means = sums.gradient / sums.gradient[n_indexed]
+        variances = sums.diagonal / sums.gradient[n_indexed] - means**2
+    means[n_indexed + 1 :] += centre
     return means[places], variances[places]
 
 

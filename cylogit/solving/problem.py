@@ -23,10 +23,10 @@ if TYPE_CHECKING:
 
 def user_order(matrix: Matrix, intercept: bool) -> NDArray[np.intp]:
     """For each centred working column, its place among the user's coefficients."""
-    if matrix.positions is None and not matrix.n_scattered:
+    if matrix.positions is None and not matrix.n_indexed:
         return np.arange(matrix.n_columns + intercept)
     positions = np.arange(matrix.n_columns) if matrix.positions is None else matrix.positions
-    return np.insert(positions + 1, matrix.n_scattered, 0) if intercept else positions
+    return np.insert(positions + 1, matrix.n_indexed, 0) if intercept else positions
 
 
 class Problem:
@@ -153,16 +153,16 @@ class Problem:
     ) -> Floats:
         """The inverse of `frame.to_user`, with 0 for absent working coefficients."""
         matrix, intercept = self.source.rows.matrix, self.source.intercept
-        order, scattered = user_order(matrix, intercept), matrix.n_scattered
+        order, indexed = user_order(matrix, intercept), matrix.n_indexed
         equations, extra = self.family.split(params, self.source.rows)
         centred = equations[:, order]
         if intercept:
-            centred[:, scattered] += (centred[:, scattered + 1 :] * frame.centre).sum(axis=1)
+            centred[:, indexed] += (centred[:, indexed + 1 :] * frame.centre).sum(axis=1)
         if frame.basis is not None:
             # Each row of a basis leads with a column of its own: its last in the user's order.
             leads = np.argmax((frame.basis != 0) * (order + 1), axis=1)
             mixed = np.linalg.solve(frame.basis[:, leads].T, centred[:, leads].T).T
-            centred = np.hstack([(centred - mixed @ frame.basis)[:, :scattered], mixed])
+            centred = np.hstack([(centred - mixed @ frame.basis)[:, :indexed], mixed])
         working = np.append(centred, extra) if len(extra) else centred.ravel()
         if absent is not None:
             working[: len(absent)][absent] = 0

@@ -57,7 +57,7 @@ class Reruns:
             and problem.width <= min(WIDEST_UNPACKED, MOST_UNPACKED / rows.matrix.n_rows)
         )
         self._rows = rows
-        if self._can_unpack and (rows.matrix.n_scattered or frame.basis is not None):
+        if self._can_unpack and (rows.matrix.n_indexed or frame.basis is not None):
             self._turn_to(self._unpacked)
 
     def solver(self, problem: Problem, start: Floats, **options: Any) -> Solver:

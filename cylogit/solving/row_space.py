@@ -45,7 +45,7 @@ class RowSpace:
         n_rows = rows.matrix.n_rows
         self._wide = wide
         self._penalised = penalised_columns(wide)
-        self._centre = np.r_[np.zeros(rows.matrix.n_scattered), wide.frame.centre]
+        self._centre = np.r_[np.zeros(rows.matrix.n_indexed), wide.frame.centre]
         weights = Rows(rows.matrix, None, trials=rows.trials, weights=rows.weights, keep=rows.keep)
         self._deleted = np.add(*weights.outcome(0, n_rows)[:2]) == 0
         zeros = np.zeros(wide.size)
@@ -69,7 +69,7 @@ class RowSpace:
         for first in range(0, len(columns), step):
             some = columns[first : first + step]
             is_run = some[-1] - some[0] == len(some) - 1
-            if is_run and isinstance(matrix.dense, np.ndarray) and not matrix.n_scattered:
+            if is_run and isinstance(matrix.dense, np.ndarray) and not matrix.n_indexed:
                 values = matrix.dense[:, some[0] : some[-1] + 1]
             else:
                 mask = np.zeros(len(chosen), bool)

@@ -41,19 +41,19 @@ NO_PIVOT = 1e-13
 
 def link_variances(matrix: Matrix, intercept: bool, root: Floats, threads: int) -> Floats:
     """|root' x|^2 for each row x: the variance of its log-odds."""
-    is_in_order = matrix.positions is None and not matrix.n_scattered
+    is_in_order = matrix.positions is None and not matrix.n_indexed
     stored = root if is_in_order else root[user_order(matrix, intercept)]
     if stored.shape[1] < len(stored):
         stored = np.pad(stored, [(0, 0), (0, len(stored) - stored.shape[1])])
-    if not matrix.n_scattered:
+    if not matrix.n_indexed:
         is_triangular = stored.shape[1] == len(stored) and is_upper_triangular(stored)
         leading = stored.T if is_triangular else np.flip(np.linalg.qr(stored[::-1].T, mode="r"))
         return variances(matrix, intercept, leading.copy(), np.empty((0, 0)), threads)
-    scattered, dense = stored[: matrix.n_scattered], stored[matrix.n_scattered :]
+    indexed, dense = stored[: matrix.n_indexed], stored[matrix.n_indexed :]
     # Rotate the root so that its dense rows are triangular, and vanish from its other columns.
     rotation, triangle = np.linalg.qr(dense[::-1].T)
-    shared = scattered @ rotation
-    rest = scattered - shared @ rotation.T
+    shared = indexed @ rotation
+    rest = indexed - shared @ rotation.T
     leading = np.ascontiguousarray(np.hstack([shared.T, triangle[:, ::-1]])[::-1])
     return variances(matrix, intercept, leading, rest @ rest.T, threads)
 
@@ -104,7 +104,7 @@ def _row_meat(
         own, extra = scores[0], scores[1:]
         border = cross_products(rows.matrix, rows.intercept, centre, own * extra, threads)
         if basis is not None:
-            border = np.hstack([border[:, : rows.matrix.n_scattered], border @ basis.T])
+            border = np.hstack([border[:, : rows.matrix.n_indexed], border @ basis.T])
         inner = _gram(rows, np.square(own), centre, basis, threads)
         return np.block([[inner, border.T], [border, extra @ extra.T]])
     size = range(len(scores))

@@ -80,7 +80,7 @@ def _check_width(problem: Problem) -> None:
 def _maximise_likelihood(problem: Problem, start: Floats | None) -> Estimate:
     frame, in_memory = problem.frame, problem.source.in_memory
     # Levels are counted before the first run if that costs little beside it, and else after it.
-    counts = problem.source.rows.matrix.n_scattered > MANY_LEVELS and not problem.firth
+    counts = problem.source.rows.matrix.n_indexed > MANY_LEVELS and not problem.firth
     if counts and problem.size**3 > COUNTING_COST * frame.n_rows:
         raise_if_a_level_separates(problem)
         counts = False

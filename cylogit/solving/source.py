@@ -47,7 +47,7 @@ class Source(Protocol):
         """The relative rounding of each stored column, as far as `rows` shows it."""
 
     def totals(self, threads: int) -> Floats:
-        """Sum `_core.survey` over the parts."""
+        """Sum `_core.tally` over the parts."""
 
     def reduce(self, function: Callable[[Rows], T], combine: Callable[[T, T], T]) -> T:
         """Apply the function to every part, and combine the results in order."""

@@ -158,7 +158,7 @@ class Strategy:
         self._is_matrix_free = matrix_free
         if self._pins_intercept():
             options["fixed_at_zero"] = fixed = np.zeros((rows.n_equations, problem.width), bool)
-            fixed[-1, rows.matrix.n_scattered] = True
+            fixed[-1, rows.matrix.n_indexed] = True
         elif matrix_free and "max_sweeps" in options and not problem.l1 and problem.lower is None:
             options["hessian"] = _correlations(problem)
         return problem.solver(
@@ -180,7 +180,7 @@ class Strategy:
             return start
         rows = self.problem.source.rows
         by_class = start.reshape(rows.n_equations, -1).copy()
-        by_class[:, rows.matrix.n_scattered] -= by_class[-1, rows.matrix.n_scattered]
+        by_class[:, rows.matrix.n_indexed] -= by_class[-1, rows.matrix.n_indexed]
         return by_class.ravel()
 
 

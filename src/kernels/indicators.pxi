@@ -42,12 +42,12 @@ cdef void sum_indicators(const Job* job, Tile* tile, double* out) noexcept nogil
             totals[<int>VARIANCE_AT_ONE] += lane_sum(at_one)
             totals[<int>N_ONES] += lane_sum(ones)
             totals[<int>N_OTHERS] += lane_sum(others)
-            for i in range(tile.n_rows if tile.n_scattered else 0):
-                add_scattered_row(tile, i, tile.spare[a * tile.pitch + i], totals - width)
+            for i in range(tile.n_rows if tile.n_indexed else 0):
+                add_indexed_row(tile, i, tile.spare[a * tile.pitch + i], totals - width)
         pace(&tile.ahead, 1, 1 + (tile.n_panel + 3) // 4 * (tile.padded // LANES))
         for j in range(0, tile.n_panel, 4):
             cross(tile.spare, count, tile.panel + j * tile.pitch, tile.pitch, tile.padded,
-                  out + first * stride + tile.n_scattered + j, stride, &tile.ahead)
+                  out + first * stride + tile.n_indexed + j, stride, &tile.ahead)
 
 
 cdef inline vec chance_and_variance(vec eta, vec* variance) noexcept nogil:

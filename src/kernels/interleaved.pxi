@@ -1,4 +1,4 @@
-# Products of scattered columns with many equations. A column's coefficients for all equations are
+# Products of indexed columns with many equations. A column's coefficients for all equations are
 # adjacent, so that an entry costs a few vector operations on one run of memory.
 
 cdef inline void gather_block(int width, bint squared, const int32_t* index, const double* value,
@@ -63,7 +63,7 @@ cdef void add_interleaved_projection(const Tile* tile, const double* coef, Py_ss
 
 cdef void scatter_interleaved(const Tile* tile, bint squared, const double* columns,
                               Py_ssize_t count, double* out) noexcept nogil:
-    """Add the product of each scattered column, or of its square, with `count` columns."""
+    """Add the product of each indexed column, or of its square, with `count` columns."""
     cdef Py_ssize_t a, i, entry
     cdef double value
     for i in range(tile.n_rows):

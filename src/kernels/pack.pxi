@@ -136,7 +136,7 @@ cdef inline void zero_deleted(const Tile* tile, double* column) noexcept nogil:
         store(column + i, unless(equal(load(weight + i), splat(0)), load(column + i)))
 
 
-cdef void load_scattered(const Predictors* x, Tile* tile) noexcept nogil:
+cdef void load_indexed(const Predictors* x, Tile* tile) noexcept nogil:
     """Point at a sparse matrix's rows, or turn each factor's codes into one entry a row."""
     if x.indptr != NULL:
         tile.starts = x.indptr + tile.start

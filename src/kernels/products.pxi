@@ -1,11 +1,11 @@
 # The products with a tile's working columns that every task is built from. They hide whether a
-# column is packed, read in place or scattered.
+# column is packed, read in place or indexed.
 
 cdef void load_predictors(const Job* job, Tile* tile) noexcept nogil:
     cdef const double* basis = job.coordinates.basis
-    cdef Py_ssize_t stride = tile.n_scattered + tile.n_raw
-    if job.data.x.n_scattered:
-        load_scattered(&job.data.x, tile)
+    cdef Py_ssize_t stride = tile.n_indexed + tile.n_raw
+    if job.data.x.n_indexed:
+        load_indexed(&job.data.x, tile)
     if tile.n_dummies:
         pack_dummies(job.data.x.n_factors, tile)
     if tile.access == BY_ROW:
@@ -18,10 +18,10 @@ cdef void load_predictors(const Job* job, Tile* tile) noexcept nogil:
         return
     pack_dense(job, tile)
     if basis != NULL:
-        combine(tile.raw, tile.n_raw, tile.pitch, tile.padded, basis + tile.n_scattered, stride,
+        combine(tile.raw, tile.n_raw, tile.pitch, tile.padded, basis + tile.n_indexed, stride,
                 tile.panel, tile.n_panel)
-        if tile.n_scattered:
-            add_scattered_projection(tile, basis, stride, tile.panel, tile.n_panel)
+        if tile.n_indexed:
+            add_indexed_projection(tile, basis, stride, tile.panel, tile.n_panel)
 
 
 cdef void project(const Job* job, Tile* tile) noexcept nogil:
@@ -57,13 +57,13 @@ cdef void project(const Job* job, Tile* tile) noexcept nogil:
             project_rows[float](0, 1, tile, rows, p, dense, stride, alone)
         else:
             project_rows[float](0, 2, tile, rows, p, dense, stride, alone)
-    if tile.n_scattered and request.interleaved:
+    if tile.n_indexed and request.interleaved:
         for a in range(1 + request.has_step):
             add_interleaved_projection(tile, request.coef + a * equations * job.layout.width,
                                        equations, tile.eta + a * equations * tile.pitch)
-    elif tile.n_scattered:
-        add_scattered_projection(tile, request.coef, job.layout.width + job.data.n_extra, tile.eta,
-                                 count)
+    elif tile.n_indexed:
+        add_indexed_projection(tile, request.coef, job.layout.width + job.data.n_extra, tile.eta,
+                               count)
 
 
 cdef inline double column_sum(const double* column, Py_ssize_t padded) noexcept nogil:
@@ -105,19 +105,19 @@ cdef void accumulate_gradient(const Job* job, Tile* tile, double* gradient) noex
     accumulate_dense(job, tile, tile.residual, gradient)
     if job.deferred_residuals != NULL:
         defer(tile, tile.residual, count, job.deferred_residuals)
-    elif tile.n_scattered and job.request.interleaved:
+    elif tile.n_indexed and job.request.interleaved:
         scatter_interleaved(tile, False, tile.residual, count, gradient)
-    elif tile.n_scattered:
+    elif tile.n_indexed:
         for a in range(count):
             for i in range(tile.n_rows):
-                add_scattered_row(tile, i, tile.residual[a * tile.pitch + i],
-                                  gradient + a * job.layout.width)
+                add_indexed_row(tile, i, tile.residual[a * tile.pitch + i],
+                                gradient + a * job.layout.width)
 
 
 cdef void add_gram(const Job* job, Tile* tile, const double* weights, double* out) noexcept nogil:
     """Add X' diag(weights) X to the lower half of a block of the Hessian."""
     cdef Py_ssize_t stride = job.layout.stride
-    cdef double* dense = out + tile.n_scattered * (stride + 1)
+    cdef double* dense = out + tile.n_indexed * (stride + 1)
     if tile.rounded != NULL:
         if tile.access == PACKED:
             round_panel(tile)
@@ -129,8 +129,8 @@ cdef void add_gram(const Job* job, Tile* tile, const double* weights, double* ou
                        &job.data.x, tile)
     else:
         add_panel_gram(&job.data.x, tile, weights, dense, stride)
-    if tile.n_scattered:
-        add_scattered_gram(tile, weights, out, stride)
+    if tile.n_indexed:
+        add_indexed_gram(tile, weights, out, stride)
 
 
 cdef void add_weighted_gram(const Job* job, Tile* tile, double* hessian) noexcept nogil:
@@ -149,20 +149,20 @@ cdef void add_moments(const Job* job, Tile* tile, double* squares) noexcept nogi
     accumulate_dense(job, tile, tile.curvature, squares)
     if job.deferred_curvatures != NULL:
         defer(tile, tile.curvature, count, job.deferred_curvatures)
-    elif tile.n_scattered and job.request.interleaved:
+    elif tile.n_indexed and job.request.interleaved:
         scatter_interleaved(tile, False, tile.curvature, count, sums)
         scatter_interleaved(tile, True, tile.curvature, count, squares)
-    elif tile.n_scattered:
+    elif tile.n_indexed:
         for a in range(count):
-            add_scattered_moments(tile, tile.curvature + a * tile.pitch, sums + a * width,
-                                  squares + a * width)
+            add_indexed_moments(tile, tile.curvature + a * tile.pitch, sums + a * width,
+                                squares + a * width)
 
 
 cdef void note_extents(const Job* job, Tile* tile, double* extents) noexcept nogil:
     """Raise extents[j] to the largest magnitude in working column j."""
     cdef Py_ssize_t j, p = job.data.x.n_dense
     cdef const char** rows = <const char**>tile.spare
-    cdef double* dense = extents + tile.n_scattered
+    cdef double* dense = extents + tile.n_indexed
     if tile.access == PACKED:
         for j in range(tile.n_panel):
             dense[j] = max(dense[j], largest_magnitude(tile.panel + j * tile.pitch, tile.padded))
@@ -175,26 +175,26 @@ cdef void note_extents(const Job* job, Tile* tile, double* extents) noexcept nog
             note_row_extents[double](0, tile, rows, p, dense + job.data.intercept)
         else:
             note_row_extents[float](0, tile, rows, p, dense + job.data.intercept)
-    if tile.n_scattered:
-        note_scattered_extents(tile, extents)
+    if tile.n_indexed:
+        note_indexed_extents(tile, extents)
 
 
 cdef void find_variances(const Request* request, Tile* tile, double* out) noexcept nogil:
     """Set out[i] = x_i' V x_i as a sum of squares, which cancellation cannot spoil."""
     cdef Py_ssize_t a, i, first, count
-    cdef const double* root
+    cdef const double* rows
     cdef vec part
     fill(out, 0, tile.padded)
     for first in range(0, tile.n_panel, 3):
         count = min(3, tile.n_panel - first)
-        root = request.root + first * request.root_stride
-        combine(tile.panel, first + count, tile.pitch, tile.padded, root + tile.n_scattered,
-                request.root_stride, tile.spare, count)
-        if tile.n_scattered:
-            add_scattered_projection(tile, root, request.root_stride, tile.spare, count)
+        rows = request.covariance_factor + first * request.factor_stride
+        combine(tile.panel, first + count, tile.pitch, tile.padded, rows + tile.n_indexed,
+                request.factor_stride, tile.spare, count)
+        if tile.n_indexed:
+            add_indexed_projection(tile, rows, request.factor_stride, tile.spare, count)
         for a in range(count):
             for i from 0 <= i < tile.padded by LANES:
                 part = load(tile.spare + a * tile.pitch + i)
                 store(out + i, load(out + i) + part * part)
-    if tile.n_scattered:
-        add_scattered_quadratic(tile, request.inner, request.inner_stride, out)
+    if tile.n_indexed:
+        add_indexed_quadratic(tile, request.inner, request.inner_stride, out)

@@ -1,6 +1,6 @@
 # The one loop over rows, and the tasks that it can do on each tile.
 
-cdef void survey(const Job* job, const Tile* tile, double* sums) noexcept nogil:
+cdef void tally(const Job* job, const Tile* tile, double* sums) noexcept nogil:
     cdef vec count = splat(0)
     cdef Py_ssize_t i
     families[<int>job.data.family].tally(job, tile, sums + job.layout.totals + N_TOTALS)
@@ -89,7 +89,7 @@ cdef bint load_multipliers(const Job* job, Tile* tile) noexcept nogil:
 cdef void add_rows(const Job* job, const Tile* tile) noexcept nogil:
     """Add each row, times its weight, to the row of `out` for its group, or for itself."""
     cdef const Request* request = &job.request
-    cdef Py_ssize_t i, j, group, n_scattered = 0 if request.dense_only else tile.n_scattered
+    cdef Py_ssize_t i, j, group, n_indexed = 0 if request.dense_only else tile.n_indexed
     cdef Py_ssize_t pitch = tile.pitch
     cdef const double* panel = tile.panel
     cdef double* out
@@ -103,9 +103,9 @@ cdef void add_rows(const Job* job, const Tile* tile) noexcept nogil:
                 continue
         out = <double*>(request.out + group * request.out_stride)
         for j in range(tile.n_panel):
-            out[n_scattered + j] += weight * panel[j * pitch + i]
-        if n_scattered:
-            add_scattered_row(tile, i, weight, out)
+            out[n_indexed + j] += weight * panel[j * pitch + i]
+        if n_indexed:
+            add_indexed_row(tile, i, weight, out)
 
 
 cdef void write_entries(const Job* job, const Tile* tile) noexcept nogil:
@@ -139,7 +139,7 @@ cdef void flag_rows(const Job* job, const Tile* tile) noexcept nogil:
         store(tile.eta + i, 1 - is_number + only(is_infinite, splat(2)))
     for i in range(tile.n_rows):
         out[i] = <uint8_t>tile.eta[i]
-        if tile.n_scattered:
+        if tile.n_indexed:
             for j in range(tile.starts[i], tile.starts[i + 1]):
                 out[i] |= (isnan(tile.value[j]) != 0) | 2 * (isinf(tile.value[j]) != 0)
 
@@ -186,10 +186,10 @@ cdef void visit_tile(const Job* job, Tile* tile, double* sums) noexcept nogil:
             return
         if tile.has_deleted and largest_magnitude(tile.weight, tile.padded) == 0:
             return
-    if task == SURVEY or request.stride > 1:
+    if task == TALLY or request.stride > 1:
         sums[job.layout.totals + WEIGHT] += column_sum(tile.weight, tile.padded)
-    if task == SURVEY:
-        survey(job, tile, sums)
+    if task == TALLY:
+        tally(job, tile, sums)
         return
 
     load_predictors(job, tile)

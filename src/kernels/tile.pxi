@@ -25,7 +25,7 @@ cdef struct Tile:
     bint is_loaded         # it holds all the rows, whose outcome and panel are still in place
     double* panel          # the dense working columns, then three of zeros
     Py_ssize_t n_panel
-    Py_ssize_t n_dummies   # factors' columns that lead the panel, in place of being scattered
+    Py_ssize_t n_dummies   # factors' columns that lead the panel, in place of being indexed
     double* raw            # the intercept and centred columns: in the panel, if it has no basis
     Py_ssize_t n_raw, n_dense
     float* rounded         # the panel by rows in float32, for a rough Hessian; or NULL
@@ -38,8 +38,8 @@ cdef struct Tile:
     # With access by column: where each one's rows lie, and what is still to be taken from them.
     const double** columns
     double* shifts
-    # The scattered entries of row i are those from starts[i] to starts[i + 1], in any order.
-    Py_ssize_t n_scattered
+    # The indexed entries of row i are those from starts[i] to starts[i + 1], in any order.
+    Py_ssize_t n_indexed
     const int64_t* starts
     const int32_t* index
     const double* value
@@ -67,7 +67,7 @@ cdef inline bint projects(Task task) noexcept nogil:
 
 cdef inline bint is_rough(const Job* job) noexcept nogil:
     return (job.request.rough and job.request.hessian == FULL_HESSIAN
-            and job.layout.width - job.data.x.n_scattered >= ROUGH_WIDTH)
+            and job.layout.width - job.data.x.n_indexed >= ROUGH_WIDTH)
 
 
 cdef inline bint has_own_room(const Job* job) noexcept nogil:
@@ -78,11 +78,11 @@ cdef inline bint has_own_room(const Job* job) noexcept nogil:
 cdef inline Access choose_access(const Job* job) noexcept nogil:
     cdef const Request* request = &job.request
     cdef const Predictors* x = &job.data.x
-    if (is_rough(job) and is_row_major(x) and job.data.family == BINOMIAL and not x.n_scattered
-            and request.root == NULL and job.coordinates.basis == NULL):
+    if (is_rough(job) and is_row_major(x) and job.data.family == BINOMIAL and not x.n_indexed
+            and request.covariance_factor == NULL and job.coordinates.basis == NULL):
         return BY_ROW  # the rows are rounded as they lie, so no panel of doubles is needed
     if (not (projects(request.task) or request.task == CROSS or request.task == GRAM)
-            or request.hessian != NO_HESSIAN or request.root != NULL
+            or request.hessian != NO_HESSIAN or request.covariance_factor != NULL
             or job.coordinates.basis != NULL or job.data.n_equations > 1
             or request.task == INDICATORS):
         return PACKED
@@ -98,9 +98,9 @@ cdef inline Access choose_access(const Job* job) noexcept nogil:
 cdef inline bint packs_factors(const Job* job) noexcept nogil:
     """Whether the factors have so few levels that a Hessian is faster from their dummies."""
     cdef const Predictors* x = &job.data.x
-    return (job.request.hessian == FULL_HESSIAN and job.request.root == NULL
+    return (job.request.hessian == FULL_HESSIAN and job.request.covariance_factor == NULL
             and job.coordinates.basis == NULL and x.n_factors
-            and x.n_scattered <= min(LANES, 3) * min(x.n_factors + 1, 6))
+            and x.n_indexed <= min(LANES, 3) * min(x.n_factors + 1, 6))
 
 
 cdef inline Py_ssize_t float_pitch(Py_ssize_t n_columns) noexcept nogil:
@@ -116,7 +116,7 @@ cdef inline double* carve(double* scratch, Py_ssize_t* used, Py_ssize_t n) noexc
 
 
 cdef inline bint packs_columns(const Job* job, const Tile* tile) noexcept nogil:
-    return (tile.access == PACKED or tile.access == BY_COLUMN) and job.request.task != SURVEY
+    return (tile.access == PACKED or tile.access == BY_COLUMN) and job.request.task != TALLY
 
 
 cdef Py_ssize_t lay_out_tile(const Job* job, Tile* tile, double* scratch) noexcept nogil:
@@ -124,11 +124,11 @@ cdef Py_ssize_t lay_out_tile(const Job* job, Tile* tile, double* scratch) noexce
     cdef const Predictors* x = &job.data.x
     cdef Py_ssize_t used = 0, equations = job.data.n_equations
     tile.access = choose_access(job)
-    tile.n_dummies = x.n_scattered * packs_factors(job)
-    tile.n_scattered = x.n_scattered - tile.n_dummies
+    tile.n_dummies = x.n_indexed * packs_factors(job)
+    tile.n_indexed = x.n_indexed - tile.n_dummies
     tile.n_dense = x.n_dense
     tile.n_raw = job.data.intercept + x.n_dense
-    tile.n_panel = job.layout.width - tile.n_scattered
+    tile.n_panel = job.layout.width - tile.n_indexed
     cdef Py_ssize_t least = 32
     if job.request.hessian == FULL_HESSIAN:
         least = 128 if tile.n_raw > 64 else 64  # each tile adds to the whole Hessian
@@ -188,11 +188,11 @@ cdef void find_coef(const Job* job, Tile* tile) noexcept nogil:
     cdef Py_ssize_t a, j, equations = job.data.n_equations, width = job.layout.width
     cdef const double* source
     if not job.request.interleaved:
-        tile.coef, tile.coef_stride = job.request.coef + tile.n_scattered, width + job.data.n_extra
+        tile.coef, tile.coef_stride = job.request.coef + tile.n_indexed, width + job.data.n_extra
         return
     tile.coef_stride = tile.n_panel
     for a in range(equations * (1 + job.request.has_step)):
-        source = job.request.coef + (a // equations * width + tile.n_scattered) * equations
+        source = job.request.coef + (a // equations * width + tile.n_indexed) * equations
         for j in range(tile.n_panel):
             (<double*>tile.coef)[a * tile.n_panel + j] = source[j * equations + a % equations]
 
@@ -201,7 +201,7 @@ cdef void open_tile(const Job* job, Tile* tile, double* scratch) noexcept nogil:
     """Lay the tile out, and fill in what is the same for all rows."""
     cdef Py_ssize_t i
     lay_out_tile(job, tile, scratch)
-    tile.sums_start, tile.sums_stride = tile.n_scattered, job.layout.width
+    tile.sums_start, tile.sums_stride = tile.n_indexed, job.layout.width
     if job.request.interleaved:
         tile.sums_start *= job.data.n_equations * (job.deferred_residuals == NULL)
         tile.sums_stride = tile.n_panel
@@ -213,7 +213,7 @@ cdef void open_tile(const Job* job, Tile* tile, double* scratch) noexcept nogil:
         tile.centre = job.coordinates.centre
     elif tile.access != BY_STRIP:
         fill(<double*>tile.centre, 0, job.data.x.n_dense)
-    tile.is_loaded = (job.repeats and tile.access == PACKED and tile.n_scattered == 0
+    tile.is_loaded = (job.repeats and tile.access == PACKED and tile.n_indexed == 0
                       and job.data.x.n_rows <= min(tile.height, <Py_ssize_t>BLOCK))
     if tile.is_loaded:
         return

@@ -157,7 +157,7 @@ cdef class GroupWorker(Worker):
     cdef bint may_lack_a_level(self) noexcept nogil:
         """A penalty holds an absent level at 0, where the group's own fit has no such column."""
         cdef Py_ssize_t j
-        for j in range(self.group.x.n_scattered if self.solver.objective.is_restrained() else 0):
+        for j in range(self.group.x.n_indexed if self.solver.objective.is_restrained() else 0):
             if self.solver.optimum()[j] == 0:
                 return True
         return False

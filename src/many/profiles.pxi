@@ -14,8 +14,8 @@ cdef class CallWorker(Worker):
 
 def working_columns(Rows rows not None, Parametrisation frame not None):
     """The frame's working columns at these rows, as a dense array."""
-    if (frame.n_scattered, frame.n_dense, frame.intercept) != (
-            rows.data.x.n_scattered, rows.data.x.n_dense, rows.data.intercept):
+    if (frame.n_indexed, frame.n_dense, frame.intercept) != (
+            rows.data.x.n_indexed, rows.data.x.n_dense, rows.data.intercept):
         raise ValueError("the coordinates are those of other columns")
     cdef Sweeper sweeper = sweeper_over(&rows.data.x, rows.data.intercept, UNPACK, 1)
     sweeper.job.coordinates = frame.coordinates

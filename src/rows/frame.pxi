@@ -74,7 +74,7 @@ cdef int put_in_order(double* values, cnp.ndarray positions) except -1:
 cdef class Parametrisation:
     """The working coordinates of a fit, with the totals that its start is made from.
 
-    Working columns are the scattered ones, then the intercept and the dense columns less their
+    Working columns are the indexed ones, then the intercept and the dense columns less their
     `centre`. If there is a `basis`, its rows combine all of those into columns that replace the
     intercept and the dense ones. Weights are multiplied by `weight_scale`, a power of two that
     brings their mean near 1.
@@ -84,21 +84,21 @@ cdef class Parametrisation:
     """
 
     cdef Coordinates coordinates
-    cdef Py_ssize_t n_scattered, n_dense, n_extra
+    cdef Py_ssize_t n_indexed, n_dense, n_extra
     cdef bint intercept, has_cutpoints
     cdef object positions
     cdef readonly object centre, totals, basis
     cdef readonly double weight_scale, n_rows
 
     def __init__(self, Rows rows not None, totals, centre=None, basis=None):
-        """`totals` is what `survey` returns, summed over all rows; `rows` may be only some."""
+        """`totals` is what `tally` returns, summed over all rows; `rows` may be only some."""
         cdef const Data* data = &rows.data
         if centre is None:
             centre = cnp.PyArray_ZEROS(1, <cnp.npy_intp*>&data.x.n_dense, cnp.NPY_DOUBLE, 0)
             if data.intercept:
                 find_centre(data, <double*>cnp.PyArray_DATA(centre))
         self.centre, self.totals, self.basis = centre, totals, basis
-        self.n_scattered, self.n_dense = data.x.n_scattered, data.x.n_dense
+        self.n_indexed, self.n_dense = data.x.n_indexed, data.x.n_dense
         self.intercept, self.positions = data.intercept, rows.matrix.positions
         self.n_extra, self.has_cutpoints = data.n_extra, data.family == ORDINAL
         self.coordinates.centre = doubles_in(centre, data.x.n_dense)
@@ -115,7 +115,7 @@ cdef class Parametrisation:
 
         That axis may hold one vector for each equation, end to end.
         """
-        cdef Py_ssize_t s = self.n_scattered, k = s + self.intercept + self.n_dense
+        cdef Py_ssize_t s = self.n_indexed, k = s + self.intercept + self.n_dense
         cdef Py_ssize_t width = k if self.basis is None else s + self.coordinates.n_mixed
         cdef Py_ssize_t i, j, extra = self.n_extra
         cdef Py_ssize_t count = cnp.PyArray_SIZE(working) // max(width + extra, 1)

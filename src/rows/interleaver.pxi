@@ -23,7 +23,7 @@ cdef class Interleaver:
 
     cdef int transpose(self, const Data* data) except -1 nogil:
         cdef const Predictors* x = &data.x
-        cdef Py_ssize_t i, j, entry, place, width = x.n_scattered
+        cdef Py_ssize_t i, j, entry, place, width = x.n_indexed
         cdef Py_ssize_t n_entries = x.indptr[x.n_rows] - x.indptr[0]
         cdef int64_t* starts = <int64_t*>self.entries.reserve(8 * (width + 2) + 12 * n_entries)
         cdef double* values = <double*>(starts + width + 2)
@@ -65,11 +65,11 @@ cdef class Interleaver:
         cdef Job* job = &sweeper.job
         cdef const Predictors* x = &job.data.x
         cdef Layout whole = lay_out_sums(job)
-        cdef Py_ssize_t a, j, v, count = job.data.n_equations, scattered = x.n_scattered * count
-        cdef Py_ssize_t n_dense = whole.width - x.n_scattered, room = x.n_rows * count + SLACK
+        cdef Py_ssize_t a, j, v, count = job.data.n_equations, indexed = x.n_indexed * count
+        cdef Py_ssize_t n_dense = whole.width - x.n_indexed, room = x.n_rows * count + SLACK
         cdef Py_ssize_t n_vectors = 3 if job.request.hessian == DIAGONAL_HESSIAN else 1
         cdef double* tables = NULL
-        if (x.indptr != NULL and scattered >= LEAST_DEFERRED and job.request.stride == 1
+        if (x.indptr != NULL and indexed >= LEAST_DEFERRED and job.request.stride == 1
                 and x.n_rows <= INT32_MAX):
             if not self.is_transposed:
                 self.transpose(job.data)
@@ -93,9 +93,9 @@ cdef class Interleaver:
             if tables != NULL:
                 self.gather(sweeper, v == 1, tables + room * (v > 0), target)
             else:
-                copy(target, source, scattered)
-                source += scattered
+                copy(target, source, indexed)
+                source += indexed
             for j in range(n_dense):
                 for a in range(count):
-                    target[scattered + j * count + a] = source[a * n_dense + j]
+                    target[indexed + j * count + a] = source[a * n_dense + j]
         return 0

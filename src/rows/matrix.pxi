@@ -95,14 +95,14 @@ cdef Py_ssize_t first_malformed_row(const Predictors* x, Py_ssize_t n_entries) e
             for entry in range(first + 1, last):
                 falls |= indices[entry] <= indices[entry - 1]
                 highest = max(highest, <uint32_t>indices[entry])
-            if highest >= min(x.n_scattered, <Py_ssize_t>1 << 31):
+            if highest >= min(x.n_indexed, <Py_ssize_t>1 << 31):
                 return i
             if not falls:
                 continue
             if seen == NULL:
-                seen = <uint8_t*>calloc(x.n_scattered, 1)
+                seen = <uint8_t*>calloc(x.n_indexed, 1)
                 if seen == NULL:
-                    out_of_memory(x.n_scattered)
+                    out_of_memory(x.n_indexed)
             for entry in range(first, last):
                 repeats |= seen[indices[entry]]
                 seen[indices[entry]] = 1
@@ -134,7 +134,7 @@ cdef class Matrix:
 
     cdef Predictors x
     cdef Buffer memory
-    cdef readonly Py_ssize_t n_rows, n_columns, n_scattered
+    cdef readonly Py_ssize_t n_rows, n_columns, n_indexed
     cdef readonly object dense, factors, sparse, positions
 
     def __init__(self, Py_ssize_t n_rows, dense=(), factors=(), sparse=None, positions=None):
@@ -149,8 +149,8 @@ cdef class Matrix:
             self.view_columns()
         if sparse is not None:
             self.check_sparse()
-        self.n_scattered = self.x.n_scattered
-        self.n_columns = self.x.n_scattered + self.x.n_dense
+        self.n_indexed = self.x.n_indexed
+        self.n_columns = self.x.n_indexed + self.x.n_dense
         if positions is not None:
             self.positions = np.ascontiguousarray(positions, np.intp)
             if not is_permutation(self.positions, self.n_columns):
@@ -184,10 +184,10 @@ cdef class Matrix:
             pieces = view_column(multiplier, self.n_rows, &factors.multiplier, pieces)
             factors.slots = &slots[0]
             factors.n_slots = slots.shape[0]
-            factors.first = self.x.n_scattered
+            factors.first = self.x.n_indexed
             factors += 1
             self.x.n_factors += 1
-            self.x.n_scattered += width
+            self.x.n_indexed += width
         return 0
 
     cpdef check_sparse(self):
@@ -201,7 +201,7 @@ cdef class Matrix:
         if self.factors or indptr.shape[0] != self.n_rows + 1:
             raise ValueError("a sparse part needs a start for each row, and no factors beside it")
         self.x.values, self.x.indices, self.x.indptr = &values[0], &indices[0], &indptr[0]
-        self.x.n_scattered = self.sparse[3]
+        self.x.n_indexed = self.sparse[3]
         with nogil:
             row = first_malformed_row(&self.x, min(values.shape[0], indices.shape[0]))
         if row >= 0:
@@ -216,7 +216,7 @@ cdef class Matrix:
         found = np.full(self.n_columns, DBL_EPSILON)
         for j in range(self.x.n_dense):
             if column_precision(&self.x, j) > DBL_EPSILON and not holds_small_integers(&self.x, j):
-                found[self.n_scattered + j] = column_precision(&self.x, j)
+                found[self.n_indexed + j] = column_precision(&self.x, j)
         return found
 
     def take(self, rows):

@@ -115,9 +115,9 @@ def binary_events(y):
 
 cdef void start_at_null(const Data* data, const double* totals, Py_ssize_t width,
                         double* start) noexcept nogil:
-    """Set the intercepts among zeroed parameters to the base rates in the totals of a SURVEY."""
+    """Set the intercepts among zeroed parameters to the base rates in the totals of a TALLY."""
     cdef const double* by_class = totals + N_TOTALS
-    cdef double* intercepts = start + data.x.n_scattered
+    cdef double* intercepts = start + data.x.n_indexed
     cdef Py_ssize_t a, skipped = data.n_classes - data.n_equations
     cdef double base = by_class[0 if skipped else data.n_classes - 1]
     if data.family == BINOMIAL:

@@ -3,7 +3,7 @@
 def sparse_columns(Matrix matrix not None, const int32_t[::1] places, Py_ssize_t width):
     """The sparse part with column j moved to places[j], or left out where that is negative."""
     cdef const Predictors* x = &matrix.x
-    if x.indptr == NULL or places.shape[0] != x.n_scattered:
+    if x.indptr == NULL or places.shape[0] != x.n_indexed:
         raise ValueError("each column of a sparse part needs a place")
     cdef Py_ssize_t i, entry, count = 0
     with nogil:

@@ -15,17 +15,17 @@ cdef Layout lay_out_sums(const Job* job) noexcept nogil:
     cdef const Data* data = job.data
     cdef const Request* request = &job.request
     cdef Layout layout
-    layout.width = data.x.n_scattered + (
+    layout.width = data.x.n_indexed + (
         job.coordinates.n_mixed if job.coordinates.basis != NULL
         else data.intercept + data.x.n_dense)
     layout.n_equations = data.n_equations
     layout.size = layout.width * data.n_equations + data.n_extra
     if job.deferred_residuals != NULL:
-        layout.size -= data.x.n_scattered * data.n_equations
+        layout.size -= data.x.n_indexed * data.n_equations
     layout.stride = matrix_stride(layout.size)
     layout.extents = 1
     layout.totals = layout.extents + layout.width * request.extents
-    layout.bend = layout.totals + N_TOTALS + max(data.n_classes, 2) * (request.task == SURVEY)
+    layout.bend = layout.totals + N_TOTALS + max(data.n_classes, 2) * (request.task == TALLY)
     layout.gradient = layout.hessian = layout.bend + (request.task == LIKELIHOOD)
     if request.task <= PRESENCE:
         layout.hessian = round_up(layout.gradient + layout.size + SLACK, 8)
@@ -38,9 +38,9 @@ cdef Layout lay_out_sums(const Job* job) noexcept nogil:
 
 cdef double row_cost(const Job* job, Hessian hessian) noexcept nogil:
     cdef const Predictors* x = &job.data.x
-    cdef double classes = job.data.n_equations, dense = job.layout.width - x.n_scattered
+    cdef double classes = job.data.n_equations, dense = job.layout.width - x.n_indexed
     cdef double entries = x.n_factors
-    if job.request.task == SURVEY:
+    if job.request.task == TALLY:
         return 1
     if x.indptr != NULL and x.n_rows:
         entries = <double>(x.indptr[x.n_rows] - x.indptr[0]) / x.n_rows
@@ -49,7 +49,7 @@ cdef double row_cost(const Job* job, Hessian hessian) noexcept nogil:
         cost += 12 + (hessian == FULL_HESSIAN) * 0.1 * dense * min(job.data.n_extra, 20)
     if job.data.family == CONDITIONAL:
         cost += 10 if job.data.largest_stratum < 4 else 80 + (hessian == FULL_HESSIAN) * 4 * dense
-    if job.coordinates.basis != NULL or job.request.root != NULL:
+    if job.coordinates.basis != NULL or job.request.covariance_factor != NULL:
         cost += dense * (dense / 8 + 2 * entries)
     if hessian == FULL_HESSIAN:
         cost += 0.5 * dense + classes * (classes + 1) / 2 * (
@@ -174,8 +174,9 @@ cdef class Sweeper:
                                and job.request.hessian == FULL_HESSIAN and not job.request.rough)
         # A step carries on from an earlier sweep, so neither rows nor coordinates have changed.
         job.repeats = self.was_newton and is_newton and job.request.has_step
-        # A sweep for leverages keeps factors scattered, so it leaves no panel of their dummies.
-        self.was_newton = is_newton and not (job.request.root != NULL and job.data.x.n_factors)
+        # A sweep for leverages keeps factors indexed, so it leaves no panel of their dummies.
+        self.was_newton = is_newton and not (job.request.covariance_factor != NULL
+                                             and job.data.x.n_factors)
         clear(sums, length)
         if blocks == 0:
             return 0
@@ -271,7 +272,7 @@ cdef class Sweeper:
     cdef int run_from_python(self, double* sums) except -1:
         """Run, releasing the GIL unless the job is so small that this would show."""
         cdef const Predictors* x = &self.job.data.x
-        if x.n_rows * (8 + x.n_dense) < 2048 and x.n_scattered == 0:
+        if x.n_rows * (8 + x.n_dense) < 2048 and x.n_indexed == 0:
             return self.run(sums)
         with nogil:
             self.run(sums)

@@ -5,7 +5,7 @@ PROBABILITY = LINK_PROBABILITY
 ODDS = LINK_ODDS
 LOG_PROBABILITY = LINK_LOG_PROBABILITY
 
-# Places in what `survey` returns.
+# Places in what `tally` returns.
 TOTAL_WEIGHT = WEIGHT
 TOTAL_ROWS = COUNT
 TOTAL_OFFSET = OFFSET
@@ -21,7 +21,7 @@ cdef set_model(Sweeper sweeper, positions, coef, intercept, double* single):
     if positions is not None:
         coef = np.take(coef, positions, axis=-1)
     sweeper.job.request.coef = doubles_in(
-        coef, data.n_equations * (data.x.n_scattered + data.x.n_dense))
+        coef, data.n_equations * (data.x.n_indexed + data.x.n_dense))
     if cnp.PyArray_NDIM(coef) == 1 and data.n_equations == 1:
         single[0] = intercept
         sweeper.job.request.intercepts = single
@@ -103,7 +103,7 @@ cdef unpack_rows(Matrix matrix, const Py_ssize_t[::1] rows):
     return out
 
 
-def survey(Rows rows not None, int threads=0):
+def tally(Rows rows not None, int threads=0):
     """Totals over the rows, which add across batches.
 
     TOTAL_WEIGHT is the place of the weights times the trials, TOTAL_ROWS of the number of rows not
@@ -112,7 +112,7 @@ def survey(Rows rows not None, int threads=0):
     """
     cdef Py_ssize_t length = N_TOTALS + max(rows.n_classes, 2)
     cdef cnp.ndarray sums = new_vector(1 + length)
-    Sweeper.over(&rows.data, SURVEY, threads).run_from_python(<double*>cnp.PyArray_DATA(sums))
+    Sweeper.over(&rows.data, TALLY, threads).run_from_python(<double*>cnp.PyArray_DATA(sums))
     return copy_of(<double*>cnp.PyArray_DATA(sums) + 1, length)
 
 
@@ -182,7 +182,7 @@ cdef int place(Sweeper sweeper, centre, basis) except -1:
     if basis is not None:
         sweeper.job.coordinates.n_mixed = len(basis)
         sweeper.job.coordinates.basis = doubles_in(
-            basis, len(basis) * (data.x.n_scattered + data.intercept + data.x.n_dense))
+            basis, len(basis) * (data.x.n_indexed + data.intercept + data.x.n_dense))
     sweeper.job.layout = lay_out_sums(&sweeper.job)
     return 0
 
@@ -192,8 +192,8 @@ TASKS = {"likelihood": LIKELIHOOD, "gram": GRAM, "presence": PRESENCE, "product"
 
 def sweep(Rows rows not None, task, *, centre=None, basis=None, double weight_scale=1, coef=None,
           vector=None, bint hessian=False, bint diagonal=False, bint extents=False,
-          double floor=0, root=None, inner=None, double firth=0, bint interleaved=False,
-          bint rough=False, int threads=0):
+          double floor=0, covariance_factor=None, inner=None, double firth=0,
+          bint interleaved=False, bint rough=False, int threads=0):
     """Sum one of TASKS over the rows, in the given coordinates.
 
     `coef` holds working coefficients, and in a second row it may hold the step that led to them.
@@ -222,8 +222,8 @@ def sweep(Rows rows not None, task, *, centre=None, basis=None, double weight_sc
         if interleaved:
             coef = np.append(coef, np.zeros(SLACK))
             request.coef = <double*>cnp.PyArray_DATA(coef)
-    if root is not None:
-        set_root(sweeper, root, inner)
+    if covariance_factor is not None:
+        set_covariance(sweeper, covariance_factor, inner)
     sums.values = new_vector(sums.layout.length)
     if request.task == PRODUCT:
         cache = np.zeros(cache_size(&rows.data))
@@ -253,7 +253,7 @@ def indicator_sums(Rows rows not None, coef, const int64_t[::1] columns, int thr
     """The effects of some dense columns, if they hold only 0 and 1. See the stub."""
     cdef Sweeper sweeper = Sweeper.over(&rows.data, INDICATORS, threads)
     cdef Py_ssize_t count = columns.shape[0], width = rows.matrix.n_columns + rows.intercept
-    cdef int64_t[::1] in_panel = np.subtract(columns, rows.matrix.n_scattered)
+    cdef int64_t[::1] in_panel = np.subtract(columns, rows.matrix.n_indexed)
     if rows.data.family != BINOMIAL or not 0 <= np.min(in_panel) <= np.max(columns) < width:
         raise ValueError("the columns must be dense ones of binomial rows")
     sweeper.own_data = rows.data
@@ -276,7 +276,7 @@ def cross_products(Matrix matrix not None, bint intercept, centre, multipliers, 
     sweeper.own_data.n_equations = count
     sweeper.job.request.multipliers = doubles_in(multipliers, count * matrix.n_rows)
     place(sweeper, centre, None)
-    if matrix.x.n_dense >= 256 and not (is_row_major(&matrix.x) or matrix.n_scattered):
+    if matrix.x.n_dense >= 256 and not (is_row_major(&matrix.x) or matrix.n_indexed):
         products = cross_by_column(sweeper)
         return np.c_[multipliers.sum(axis=1), products] if intercept else products
     cdef Layout layout = sweeper.job.layout
@@ -301,24 +301,25 @@ def steering_gram(Rows rows not None, centre, const int32_t[::1] chosen, weights
     return np.tril(out[:width, :width])
 
 
-cdef int set_root(Sweeper sweeper, root, inner) except -1:
+cdef int set_covariance(Sweeper sweeper, covariance_factor, inner) except -1:
     cdef Request* request = &sweeper.job.request
-    cdef Py_ssize_t width = sweeper.job.layout.width, scattered = sweeper.job.data.x.n_scattered
-    request.root = doubles_in(root, (width - scattered) * width)
-    request.inner = doubles_in(inner, scattered * scattered)
-    request.root_stride = width
-    request.inner_stride = scattered
+    cdef Py_ssize_t width = sweeper.job.layout.width, indexed = sweeper.job.data.x.n_indexed
+    request.covariance_factor = doubles_in(covariance_factor, (width - indexed) * width)
+    request.inner = doubles_in(inner, indexed * indexed)
+    request.factor_stride = width
+    request.inner_stride = indexed
     return 0
 
 
-def variances(Matrix matrix not None, bint intercept, root, inner, int threads=0):
-    """|root x|^2 + s' inner s for each row x, whose scattered part is s.
+def variances(Matrix matrix not None, bint intercept, covariance_factor, inner,
+              int threads=0):
+    """|F x|^2 + s' inner s for each row x, whose indexed part is s.
 
-    `root` has a row for the intercept and each dense column, and is 0 to the right of that column.
+    F has a row for the intercept and each dense column, and is 0 to the right of that column.
     """
     cdef Sweeper sweeper = sweeper_over(&matrix.x, intercept, VARIANCES, threads)
     place(sweeper, None, None)
-    set_root(sweeper, root, inner)
+    set_covariance(sweeper, covariance_factor, inner)
     return sweeper.write_to(new_vector(matrix.n_rows))
 
 
@@ -331,7 +332,7 @@ def group_sums(Rows rows not None, const int64_t[::1] groups, Py_ssize_t first, 
     cdef Request* request = &sweeper.job.request
     place(sweeper, centre, basis)
     request.dense_only = dense_only
-    out = np.zeros((count, sweeper.job.layout.width - dense_only * rows.data.x.n_scattered))
+    out = np.zeros((count, sweeper.job.layout.width - dense_only * rows.data.x.n_indexed))
     request.groups, request.first_group, request.n_groups = &groups[0], first, count
     request.out, request.out_stride = cnp.PyArray_BYTES(out), 8 * out.shape[1]
     with nogil:
@@ -339,8 +340,8 @@ def group_sums(Rows rows not None, const int64_t[::1] groups, Py_ssize_t first, 
     return out
 
 
-def scattered_entries(Matrix matrix not None):
-    """The scattered columns as a sparse part, in which a factor has an entry in every row."""
+def indexed_entries(Matrix matrix not None):
+    """The indexed columns as a sparse part, in which a factor has an entry in every row."""
     if matrix.sparse is not None:
         return matrix.sparse
     cdef Sweeper sweeper = sweeper_over(&matrix.x, False, ENTRIES, 1)
@@ -350,7 +351,7 @@ def scattered_entries(Matrix matrix not None):
     with nogil:
         sweeper.run_range(0, matrix.n_rows)
     starts = matrix.x.n_factors * np.arange(matrix.n_rows + 1)
-    return out[1], out[0].astype(np.int32), starts, matrix.n_scattered
+    return out[1], out[0].astype(np.int32), starts, matrix.n_indexed
 
 
 def factorise(const double[:, :] matrix, const uint8_t[::1] absent, double floor, int threads=1):

@@ -70,8 +70,8 @@ cdef class ClassBlocks(Correlations):
     cdef double cost(self) noexcept nogil:
         """Estimate the processor cycles of `build`, which are infinite if it is ruled out."""
         cdef const Predictors* x = &self.objective.sweeper.job.data.x
-        cdef double size = self.objective.width - x.n_scattered
-        if (self.objective.is_remote or x.n_dense < 2 or x.n_scattered and self.factors
+        cdef double size = self.objective.width - x.n_indexed
+        if (self.objective.is_remote or x.n_dense < 2 or x.n_indexed and self.factors
                 and not self.pitch or self.spare_bytes() < 8 * self.scratch_size()):
             return INFINITY
         return self.count * (min(ROWS_A_COLUMN * size, x.n_rows / 4.0) * size * (size / 40 + 2)
@@ -82,11 +82,11 @@ cdef class ClassBlocks(Correlations):
         cdef const Predictors* x = &self.objective.sweeper.job.data.x
         cdef double per_row = 24 if self.objective.n_predictions() <= MOST_LOG_ODDS else 8
         return MOST_BLOCK_BYTES - self.count * (
-            4.0 * packed_size(self.objective.width - x.n_scattered) + per_row * x.n_rows)
+            4.0 * packed_size(self.objective.width - x.n_indexed) + per_row * x.n_rows)
 
     cdef Py_ssize_t scratch_size(self) noexcept nogil:
         cdef const Job* job = &self.objective.sweeper.job
-        cdef Py_ssize_t size = self.objective.width - job.data.x.n_scattered
+        cdef Py_ssize_t size = self.objective.width - job.data.x.n_indexed
         return (2 * (round_up(size, 8) + 1) * matrix_stride(size)
                 + 2 * round_up(job.data.x.n_rows, 8)
                 + round_up(kernels.steering_scratch_size(job), 8))
@@ -94,7 +94,7 @@ cdef class ClassBlocks(Correlations):
     cdef int build(self, const double* curvatures, const double* diagonal,
                    double* scale) except -1 nogil:
         """Make each class's own block. Lower `scale` where its diagonal exceeds the true one."""
-        self.first = self.objective.sweeper.job.data.x.n_scattered
+        self.first = self.objective.sweeper.job.data.x.n_indexed
         self.size = self.objective.width - self.first
         self.pitch = packed_size(self.size)
         self.factors = <float*>self.factor_memory.reserve(4 * self.count * self.pitch)

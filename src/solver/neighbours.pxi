@@ -39,7 +39,7 @@ cdef class Neighbours(Correlations):
 
     cdef int allocate(self, Arena arena, Objective objective) except -1:
         cdef const Predictors* x = &objective.sweeper.job.data.x
-        self.objective, self.n_columns = objective, x.n_scattered
+        self.objective, self.n_columns = objective, x.n_indexed
         self.neighbourhoods = <Neighbourhood*>arena.take(
             self.n_columns * round_up(sizeof(Neighbourhood), 8) // 8)
         self.starts = <Py_ssize_t*>arena.take(self.n_columns + 2)

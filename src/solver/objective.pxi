@@ -32,7 +32,7 @@ cdef class RemoteSweeper(Sweeper):
 
     cdef int call_back(self, double* out) except -1 with gil:
         cdef const Request* request = &self.job.request
-        cdef Py_ssize_t size = self.job.layout.size, scattered = self.job.data.x.n_scattered
+        cdef Py_ssize_t size = self.job.layout.size, indexed = self.job.data.x.n_indexed
         cdef Py_ssize_t width = self.job.layout.width, count = self.job.data.n_equations
         coef = copy_of(request.coef, size * (1 + request.has_step))
         if request.interleaved:
@@ -44,9 +44,10 @@ cdef class RemoteSweeper(Sweeper):
             options.update(task="product", coef=self.point, vector=coef)
         else:
             self.point, options["coef"] = coef[:size], coef.reshape(1 + request.has_step, size)
-        if request.root != NULL:
-            options["root"] = copy_of(request.root, (size - scattered) * size)
-            options["inner"] = copy_of(request.inner, scattered * scattered)
+        if request.covariance_factor != NULL:
+            options["covariance_factor"] = copy_of(request.covariance_factor,
+                                                   (size - indexed) * size)
+            options["inner"] = copy_of(request.inner, indexed * indexed)
             options["firth"] = request.firth
         cdef Sums sums = <Sums?>self.callback(**options)
         cdef const Layout* layout = &self.job.layout
@@ -96,7 +97,7 @@ cdef class Objective:
     cdef bint wants_curvatures
     cdef Buffer curvature_memory
     cdef Cholesky information    # Firth's X'WX
-    cdef double* root
+    cdef double* covariance_factor
     cdef double* inner
     cdef double bend             # at least the share of any curvature that Firth's term cancels
     cdef double prior_rounding   # how much of Firth's term could be rounding
@@ -105,7 +106,7 @@ cdef class Objective:
 
     cdef int allocate(self, Arena arena, Hessian kind) except -1:
         cdef Job* job = &self.sweeper.job
-        cdef Py_ssize_t scattered = job.data.x.n_scattered
+        cdef Py_ssize_t indexed = job.data.x.n_indexed
         self.kind = job.request.hessian = kind
         job.request.extents = True
         job.request.interleaved = kind == DIAGONAL_HESSIAN and job.data.n_equations > 1
@@ -114,7 +115,7 @@ cdef class Objective:
         self.space = Space(self.size, self.sweeper.threads)
         self.is_remote = isinstance(self.sweeper, RemoteSweeper)
         self.n_equations = job.data.n_equations
-        self.intercept = scattered if job.data.intercept else -1
+        self.intercept = indexed if job.data.intercept else -1
         self.sums = arena.take(job.layout.length)
         self.extents = arena.take(self.size)
         self.fixed_at_zero = <uint8_t*>arena.take(self.size // 8)
@@ -122,8 +123,8 @@ cdef class Objective:
             self.curvature_memory = Buffer()
         if self.firth:
             self.information = new_cholesky(arena, self.size, True, self.sweeper.threads)
-            self.root = arena.take((self.size - scattered) * self.size)
-            self.inner = arena.take(scattered * scattered)
+            self.covariance_factor = arena.take((self.size - indexed) * self.size)
+            self.inner = arena.take(indexed * indexed)
         return 0
 
     cdef Point new_point(self, Arena arena) except *:
@@ -231,7 +232,7 @@ cdef class Objective:
         """
         cdef Request* request = &self.sweeper.job.request
         cdef Cholesky* factor = &self.information
-        cdef Py_ssize_t i, j, scattered = self.sweeper.job.data.x.n_scattered
+        cdef Py_ssize_t i, j, indexed = self.sweeper.job.data.x.n_indexed
         self.singular = decompose(factor, self.hessian, self.fixed_at_zero, PIVOT_FLOOR) > 0
         if self.singular:
             at.objective = INFINITY
@@ -243,19 +244,21 @@ cdef class Objective:
             return 0
         invert(factor)
         self.prior_rounding = self.firth * 2e-15 * total_inflation(factor)
-        for i in range(scattered, self.size):
+        for i in range(indexed, self.size):
             for j in range(i + 1):
-                self.root[(i - scattered) * self.size + j] = factor.upper[j * factor.stride + i]
-        for i in range(scattered):
+                self.covariance_factor[(i - indexed) * self.size + j] = (
+                    factor.upper[j * factor.stride + i])
+        for i in range(indexed):
             for j in range(i + 1):
-                self.inner[i * scattered + j] = kernels.dot(
+                self.inner[i * indexed + j] = kernels.dot(
                     factor.upper + i * factor.stride + i, factor.upper + j * factor.stride + i,
-                    scattered - i)
-        request.root, request.root_stride = self.root, self.size
-        request.inner, request.inner_stride = self.inner, scattered
+                    indexed - i)
+        request.covariance_factor = self.covariance_factor
+        request.factor_stride = self.size
+        request.inner, request.inner_stride = self.inner, indexed
         request.firth = self.firth
         self.sweep(at, 1, not 0 < self.bend < 0.25, False, False)
-        request.root = NULL
+        request.covariance_factor = NULL
         self.bend = self.sums[self.sweeper.job.layout.bend]
         copy(at.gradient, self.sums + self.sweeper.job.layout.gradient, self.size)
         return 0

@@ -70,7 +70,7 @@ cdef class OrthantwiseNewtonCG(StepRule):
         cdef const Predictors* x = &self.objective.sweeper.job.data.x
         if (x.indptr != NULL and self.objective.sweeper.job.data.family == BINOMIAL
                 and not self.objective.is_remote
-                and 10 * x.n_scattered < x.indptr[x.n_rows] and x.n_rows < INT32_MAX):
+                and 10 * x.n_indexed < x.indptr[x.n_rows] and x.n_rows < INT32_MAX):
             self.neighbours = Neighbours.__new__(Neighbours)
             self.neighbours.allocate(arena, self.objective)
             self.preconditioner.correlations = self.neighbours

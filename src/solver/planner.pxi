@@ -64,7 +64,7 @@ cdef class Planner:
             1, 2 * classes * rarest / totals[<int>WEIGHT])
         self.widest, self.model_stride, self.age, self.drift, self.rate = 1 << 20, 0, 0, 0, 0
         self.request, self.model_is_rough, job.request.rough = &job.request, False, False
-        self.trusts_float32 = job.data.x.n_scattered == 0 and job.layout.width >= ROUGH_WIDTH
+        self.trusts_float32 = job.data.x.n_indexed == 0 and job.layout.width >= ROUGH_WIDTH
         self.is_warm, self.distance = is_warm, 0.05 if is_warm else 1
 
     cdef bint is_hessian_cheap(self) noexcept nogil:

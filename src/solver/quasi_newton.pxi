@@ -72,7 +72,7 @@ cdef class QuasiNewton(StepRule):
 
     cdef int renew(self) except -1 nogil:
         if self.objective.wants_curvatures:
-            self.preconditioner.n_centred = self.objective.sweeper.job.data.x.n_scattered
+            self.preconditioner.n_centred = self.objective.sweeper.job.data.x.n_indexed
             with gil:
                 self.preconditioner.correlations = self.blocks
         self.preconditioner.adopt(self.objective.hessian)

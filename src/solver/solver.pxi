@@ -121,7 +121,7 @@ cdef class Solver(Workspace):
         """Prepare to run on other rows in memory, which have the same columns and family."""
         cdef const Data* data = &rows.data
         if not (data.x.n_dense == self.data.x.n_dense and data.intercept == self.data.intercept
-                and data.x.n_scattered == self.data.x.n_scattered
+                and data.x.n_indexed == self.data.x.n_indexed
                 and data.family == self.data.family and data.n_classes == self.data.n_classes
                 and data.n_equations == self.data.n_equations):
             raise ValueError("the rows have other columns or classes than the solver's")

@@ -20,7 +20,7 @@ cdef class Workspace(Loop):
     cdef Arena arena
     cdef Controls controls
     cdef Data data
-    cdef double* totals  # of the rows, as `survey` gives them
+    cdef double* totals  # of the rows, as `tally` gives them
     cdef double* centre  # room for that of new rows
     cdef Py_ssize_t most_rows
     # The penalties for weights as they are given. Each reset scales these, and not the last run's,
@@ -91,7 +91,7 @@ cdef class Workspace(Loop):
         if not self.knows_plain_penalties:
             self.note_plain_penalties(1 / job.coordinates.weight_scale)
         job.coordinates.weight_scale = 1
-        job.request.task, job.request.hessian = SURVEY, NO_HESSIAN
+        job.request.task, job.request.hessian = TALLY, NO_HESSIAN
         job.request.stride, job.request.extents = 1, False
         self.objective.sweeper.sum_rows(self.totals - 1)
         job.coordinates.weight_scale = weight_scale_for(self.totals)
@@ -163,7 +163,7 @@ cdef class Workspace(Loop):
             if self.data.intercept or self.data.n_extra:
                 start_at_null(&self.data, self.totals, 1 if self.is_interleaved() else
                               self.objective.width, self.start + self.is_interleaved()
-                              * self.data.x.n_scattered * (self.data.n_equations - 1))
+                              * self.data.x.n_indexed * (self.data.n_equations - 1))
         for j in range(0 if self.objective.is_smooth() else self.size):
             self.start[j] = clip(&self.objective.kinks, j, self.start[j])
         self.rule.prepare_start(self.start)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from cylogit._core import Matrix, Parametrisation, Rows, Solver, survey
+from cylogit._core import Matrix, Parametrisation, Rows, Solver, tally
 from support.generate import overlapping_classes, separated_classes
 
 
@@ -13,7 +13,7 @@ def rows_of(X, y, **options):
 
 
 def new_solver(rows, centre=None, **options):
-    return Solver(rows, Parametrisation(rows, survey(rows), centre), **options)
+    return Solver(rows, Parametrisation(rows, tally(rows), centre), **options)
 
 
 @pytest.mark.parametrize("penalty", [{}, {"l1": 2.0}, {"l2": 2.0}, {"firth": 1.0}], ids=str)

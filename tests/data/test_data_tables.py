@@ -133,7 +133,7 @@ def test_numbers_and_codes_are_not_expanded(rng, library):
     sample = read_sample(data, y, categorical=["g"])
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert sample.design.matrix.n_scattered == 999
+    assert sample.design.matrix.n_indexed == 999
     assert peak < 12 * n_rows
 
 

@@ -77,7 +77,7 @@ def test_a_sweep_equals_the_textbook(classes, p, layout, rng):
         matrix = _core.Matrix(n, layout(np.where(w[:, None] > 0, X, np.nan)))
     offset = rng.normal(size=n) / 2
     rows = _core.Rows(matrix, y, weights=w, offset=offset, n_classes=classes, family="ordinal")
-    frame = _core.Parametrisation(rows, _core.survey(rows))
+    frame = _core.Parametrisation(rows, _core.tally(rows))
     extra = np.linspace(-3, 0, classes - 1)[:-1]
     working = np.r_[rng.normal(0, 0.1, X.shape[1] + 1), extra]
     params, change = frame.to_user(working), frame.to_user(np.eye(len(working)))

@@ -11,7 +11,7 @@ import pytest
 from scipy import sparse
 
 import cylogit as cl
-from cylogit._core import Matrix, Parametrisation, Rows, Solver, survey
+from cylogit._core import Matrix, Parametrisation, Rows, Solver, tally
 from cylogit.solving.strategy import Strategy
 from support.generate import draw_outcome
 
@@ -58,7 +58,7 @@ def run(columns, shape, n_classes=1, strength=1.2, base=-1.0, **options):
     else:
         matrix = Matrix(shape[0], X)
     rows = Rows(matrix, y, n_classes=n_classes)
-    solver = Solver(rows, Parametrisation(rows, survey(rows)), **options)
+    solver = Solver(rows, Parametrisation(rows, tally(rows)), **options)
     return solver, solver.run()
 
 

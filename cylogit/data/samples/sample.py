@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from numpy import ndarray
 
-from cylogit._core import Rows, survey
+from cylogit._core import Rows, tally
 from cylogit.data.encoding.design import Design, encode
 from cylogit.data.learning.coding import code_terms
 from cylogit.data.learning.outline import Outline
@@ -67,8 +67,8 @@ class Sample:
         return self.design.precision
 
     def totals(self, threads: int) -> ndarray[Any, Any]:
-        """The total weight, the weight of each class, and the rest of `_core.survey`."""
-        return survey(self.rows, threads)
+        """The total weight, the weight of each class, and the rest of `_core.tally`."""
+        return tally(self.rows, threads)
 
     def reduce(self, function: Callable[[Rows], T], combine: Callable[[T, T], T]) -> T:
         """Apply the function to the only part."""

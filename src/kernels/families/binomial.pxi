@@ -70,7 +70,7 @@ cdef double binomial_move(const Tile* tile) noexcept nogil:
 
 cdef void differentiate_binomial(const Job* job, Tile* tile, double* sums) noexcept nogil:
     cdef double* loss = sums + job.layout.totals + LOSS
-    if job.request.root != NULL:
+    if job.request.covariance_factor != NULL:
         find_variances(&job.request, tile, tile.spare + 3 * tile.pitch)
         sums[job.layout.bend] += weigh_binomial(False, True, job, tile)
     elif (job.data.weights.n_pieces or job.data.trials.n_pieces

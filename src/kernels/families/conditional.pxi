@@ -28,7 +28,7 @@ cdef struct Conditioning:
     double* moments   # a row for each working column, then three of zeros
     double* weighted
     Py_ssize_t n_moments
-    Py_ssize_t* touched  # the scattered columns that the stratum has entries in
+    Py_ssize_t* touched  # the indexed columns that the stratum has entries in
     Py_ssize_t* is_touched
     Py_ssize_t n_touched
 
@@ -47,8 +47,8 @@ cdef Py_ssize_t lay_out_conditioning(const Job* job, const Tile* tile, double* s
     own.inclusion.square = carve(scratch, &used, pitch)
     own.moments = carve(scratch, &used, is_full * (job.layout.width + 3) * MOMENT_PITCH)
     own.weighted = carve(scratch, &used, is_full * job.layout.width * MOMENT_PITCH)
-    own.touched = <Py_ssize_t*>carve(scratch, &used, is_full * tile.n_scattered)
-    own.is_touched = <Py_ssize_t*>carve(scratch, &used, is_full * tile.n_scattered)
+    own.touched = <Py_ssize_t*>carve(scratch, &used, is_full * tile.n_indexed)
+    own.is_touched = <Py_ssize_t*>carve(scratch, &used, is_full * tile.n_indexed)
     return used
 
 
@@ -66,7 +66,7 @@ cdef void prepare_conditional(const Job* job, Tile* tile) noexcept nogil:
         own.tables[j].size = 0
     if job.request.hessian == FULL_HESSIAN:
         fill(own.moments + job.layout.width * MOMENT_PITCH, 0, 3 * MOMENT_PITCH)
-        for j in range(tile.n_scattered):
+        for j in range(tile.n_indexed):
             own.is_touched[j] = False
 
 
@@ -110,12 +110,12 @@ cdef inline double softmax_shares(const Stratum* stratum, Conditioning* own) noe
 
 cdef void open_moments(const Job* job, Tile* tile, const Stratum* stratum, Py_ssize_t count,
                        double* hessian) noexcept nogil:
-    """Make room for a stratum's moments, and clear those of its scattered columns."""
+    """Make room for a stratum's moments, and clear those of its indexed columns."""
     cdef Conditioning* own = <Conditioning*>tile.own
     cdef Py_ssize_t j, entry, first = stratum.first
     if own.n_moments + count > MOST_MOMENTS:
         multiply_out_moments(job, tile, hessian)
-    if tile.n_scattered:
+    if tile.n_indexed:
         for entry in range(tile.starts[first], tile.starts[first + stratum.n_rows]):
             j = tile.index[entry]
             if not own.is_touched[j]:
@@ -126,7 +126,7 @@ cdef void open_moments(const Job* job, Tile* tile, const Stratum* stratum, Py_ss
 
 cdef void close_moments(const Job* job, Tile* tile, Py_ssize_t count,
                         double* hessian) noexcept nogil:
-    """Add the products of the stratum's scattered columns at once. The panel's can wait."""
+    """Add the products of the stratum's indexed columns at once. The panel's can wait."""
     cdef Conditioning* own = <Conditioning*>tile.own
     cdef Py_ssize_t a, b, j, other, stride = job.layout.stride
     cdef const double* moments = own.moments + own.n_moments
@@ -134,7 +134,7 @@ cdef void close_moments(const Job* job, Tile* tile, Py_ssize_t count,
         j = own.touched[a]
         own.is_touched[j] = False
         for b in range(a + 1 + tile.n_panel):
-            other = own.touched[b] if b <= a else tile.n_scattered + b - a - 1
+            other = own.touched[b] if b <= a else tile.n_indexed + b - a - 1
             hessian[max(j, other) * stride + min(j, other)] += dot(
                 moments + other * MOMENT_PITCH, own.weighted + j * MOMENT_PITCH + own.n_moments,
                 count)
@@ -144,10 +144,10 @@ cdef void close_moments(const Job* job, Tile* tile, Py_ssize_t count,
 cdef void multiply_out_moments(const Job* job, Tile* tile, double* hessian) noexcept nogil:
     cdef Conditioning* own = <Conditioning*>tile.own
     cdef Py_ssize_t j, width = job.layout.width, stride = job.layout.stride
-    for j in range(tile.n_scattered, width):
+    for j in range(tile.n_indexed, width):
         store(own.moments + j * MOMENT_PITCH + own.n_moments, splat(0))
         store(own.weighted + j * MOMENT_PITCH + own.n_moments, splat(0))
-    for j in range(tile.n_scattered, width if own.n_moments else 0, 4):
+    for j in range(tile.n_indexed, width if own.n_moments else 0, 4):
         cross(own.weighted + j * MOMENT_PITCH, width - j, own.moments + j * MOMENT_PITCH,
               MOMENT_PITCH, round_up(own.n_moments, LANES), hessian + j * (stride + 1), stride,
               &tile.ahead)
@@ -172,11 +172,11 @@ cdef double weigh_softmax(const Job* job, Tile* tile, const Stratum* stratum,
     elif hessian != NULL:
         open_moments(job, tile, stratum, 1, hessian)
         for j in range(tile.n_panel):
-            mean, at = 0, (tile.n_scattered + j) * MOMENT_PITCH + own.n_moments
+            mean, at = 0, (tile.n_indexed + j) * MOMENT_PITCH + own.n_moments
             for i in range(first + 1, stop):
                 mean += p[i] * tile.panel[j * tile.pitch + i]
             own.moments[at], own.weighted[at] = mean, -weight * mean
-        for i in range(first + 1, stop if tile.n_scattered else 0):
+        for i in range(first + 1, stop if tile.n_indexed else 0):
             for j in range(tile.starts[i], tile.starts[i + 1]):
                 own.moments[tile.index[j] * MOMENT_PITCH + own.n_moments] += p[i] * tile.value[j]
         for j in range(own.n_touched):
@@ -206,15 +206,15 @@ cdef double weigh_several(const Job* job, Tile* tile, const Stratum* stratum,
     if hessian != NULL:
         open_moments(job, tile, stratum, n_moments, hessian)
         moments = own.moments + own.n_moments
-        for j in range(tile.n_scattered, job.layout.width):
+        for j in range(tile.n_indexed, job.layout.width):
             fill(moments + j * MOMENT_PITCH, 0, n_moments)
     for i from 0 <= i < stratum.n_rows by LANES:
         sum_over_frequencies(s, &s.terms, i, changes)
         row, count = stratum.first + i, min(stratum.n_rows - i, <Py_ssize_t>LANES)
         for j in range(tile.n_panel if hessian != NULL else 0):
             add_changes(s, changes, tile.panel + j * tile.pitch + row, count,
-                        moments + (tile.n_scattered + j) * MOMENT_PITCH)
-        for b in range(count if hessian != NULL and tile.n_scattered else 0):
+                        moments + (tile.n_indexed + j) * MOMENT_PITCH)
+        for b in range(count if hessian != NULL and tile.n_indexed else 0):
             for j in range(tile.starts[row + b], tile.starts[row + b + 1]):
                 add_changes(s, changes + b, tile.value + j, 1,
                             moments + tile.index[j] * MOMENT_PITCH)
@@ -228,7 +228,7 @@ cdef double weigh_several(const Job* job, Tile* tile, const Stratum* stratum,
         own.diagonal[row] = weight * (size - s.scale * s.square[i])
     if hessian != NULL:
         for b in range(own.n_touched + tile.n_panel):
-            j = own.touched[b] if b < own.n_touched else tile.n_scattered + b - own.n_touched
+            j = own.touched[b] if b < own.n_touched else tile.n_indexed + b - own.n_touched
             finish_moment(s, weight * s.scale, moments + j * MOMENT_PITCH,
                           own.weighted + j * MOMENT_PITCH + own.n_moments)
         close_moments(job, tile, n_moments, hessian)

@@ -223,15 +223,15 @@ cdef void add_ordinal_hessian(const Job* job, Tile* tile, double* hessian) noexc
                       - only(equal(label, splat(k + 1)), load(own.lower_curvature + i)))
         for j in range(0, tile.n_panel, 4):
             cross(tile.spare, n_extra, tile.panel + j * tile.pitch, tile.pitch, tile.padded,
-                  out + tile.n_scattered + j, stride, &tile.ahead)
-    for i in range(tile.n_rows if tile.n_scattered or not is_masked else 0):
+                  out + tile.n_indexed + j, stride, &tile.ahead)
+    for i in range(tile.n_rows if tile.n_indexed or not is_masked else 0):
         for k in range(max(<Py_ssize_t>tile.label[i] - 1, 0),
                        min(<Py_ssize_t>tile.label[i] + 1, n_extra)):
             weight = -(own.upper_curvature[i] if k == tile.label[i] else own.lower_curvature[i])
-            if tile.n_scattered:
-                add_scattered_row(tile, i, weight, out + k * stride)
+            if tile.n_indexed:
+                add_indexed_row(tile, i, weight, out + k * stride)
             for j in range(0 if is_masked else tile.n_panel):
-                out[k * stride + tile.n_scattered + j] += weight * tile.panel[j * tile.pitch + i]
+                out[k * stride + tile.n_indexed + j] += weight * tile.panel[j * tile.pitch + i]
 
 
 cdef void multiply_ordinal(const Job* job, Tile* tile, double* sums) noexcept nogil:

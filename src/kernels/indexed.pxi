@@ -1,8 +1,8 @@
 # Products with factors and sparse columns, by index. Rows of weight 0 are never multiplied, since
 # they may hold anything.
 
-cdef inline void project_scattered(int count, const Tile* tile, const double* coef,
-                                   Py_ssize_t coef_stride, double* out) noexcept nogil:
+cdef inline void project_indexed(int count, const Tile* tile, const double* coef,
+                                 Py_ssize_t coef_stride, double* out) noexcept nogil:
     """Up to four vectors share each reading of an entry.
 
     Four sums overlap in time, so with fewer vectors, each has two or four partial sums.
@@ -34,22 +34,22 @@ cdef inline void project_scattered(int count, const Tile* tile, const double* co
             out[a * tile.pitch + i] += total[a]
 
 
-cdef void add_scattered_projection(const Tile* tile, const double* coef, Py_ssize_t coef_stride,
-                                   double* out, Py_ssize_t n_out) noexcept nogil:
+cdef void add_indexed_projection(const Tile* tile, const double* coef, Py_ssize_t coef_stride,
+                                 double* out, Py_ssize_t n_out) noexcept nogil:
     """Add to column a of out each row's product with coef[a]."""
     cdef Py_ssize_t a
     for a in range(0, n_out - 3, 4):
-        project_scattered(4, tile, coef + a * coef_stride, coef_stride, out + a * tile.pitch)
+        project_indexed(4, tile, coef + a * coef_stride, coef_stride, out + a * tile.pitch)
     if n_out & 2:
         a = n_out & ~3
-        project_scattered(2, tile, coef + a * coef_stride, coef_stride, out + a * tile.pitch)
+        project_indexed(2, tile, coef + a * coef_stride, coef_stride, out + a * tile.pitch)
     if n_out & 1:
         a = n_out - 1
-        project_scattered(1, tile, coef + a * coef_stride, coef_stride, out + a * tile.pitch)
+        project_indexed(1, tile, coef + a * coef_stride, coef_stride, out + a * tile.pitch)
 
 
-cdef inline void add_scattered_row(const Tile* tile, Py_ssize_t i, double weight,
-                                   double* out) noexcept nogil:
+cdef inline void add_indexed_row(const Tile* tile, Py_ssize_t i, double weight,
+                                 double* out) noexcept nogil:
     cdef const int32_t* index = tile.index
     cdef const double* value = tile.value
     cdef Py_ssize_t entry
@@ -58,8 +58,8 @@ cdef inline void add_scattered_row(const Tile* tile, Py_ssize_t i, double weight
             out[index[entry]] += weight * value[entry]
 
 
-cdef void add_scattered_moments(const Tile* tile, const double* weight, double* sums,
-                                double* squares) noexcept nogil:
+cdef void add_indexed_moments(const Tile* tile, const double* weight, double* sums,
+                              double* squares) noexcept nogil:
     cdef const int32_t* index = tile.index
     cdef const double* value = tile.value
     cdef Py_ssize_t i, entry
@@ -84,9 +84,9 @@ cdef inline bint is_rising(const int32_t* index, Py_ssize_t first, Py_ssize_t la
     return not falls
 
 
-cdef void add_scattered_gram(const Tile* tile, const double* weight, double* out,
-                             Py_ssize_t stride) noexcept nogil:
-    """Add the weighted products of scattered columns with each other and with the panel."""
+cdef void add_indexed_gram(const Tile* tile, const double* weight, double* out,
+                           Py_ssize_t stride) noexcept nogil:
+    """Add the weighted products of indexed columns with each other and with the panel."""
     cdef const int32_t* index = tile.index
     cdef const double* value = tile.value
     cdef const double* panel = tile.panel
@@ -109,14 +109,14 @@ cdef void add_scattered_gram(const Tile* tile, const double* weight, double* out
                 for earlier in range(first, entry + 1):
                     out[in_lower_half(index[entry], index[earlier], stride)] += (
                         weighted * value[earlier])
-            target = out + tile.n_scattered * stride + index[entry]
+            target = out + tile.n_indexed * stride + index[entry]
             for j in range(tile.n_panel):
                 target[j * stride] += weighted * panel[j * pitch + i]
 
 
-cdef void add_scattered_quadratic(const Tile* tile, const double* inner, Py_ssize_t stride,
-                                  double* out) noexcept nogil:
-    """Add s' inner s for each row's scattered part s, reading inner's lower half."""
+cdef void add_indexed_quadratic(const Tile* tile, const double* inner, Py_ssize_t stride,
+                                double* out) noexcept nogil:
+    """Add s' inner s for each row's indexed part s, reading inner's lower half."""
     cdef Py_ssize_t i, entry, earlier
     cdef double total
     for i in range(tile.n_rows):
@@ -130,7 +130,7 @@ cdef void add_scattered_quadratic(const Tile* tile, const double* inner, Py_ssiz
             out[i] += total * tile.value[entry]
 
 
-cdef void note_scattered_extents(const Tile* tile, double* extents) noexcept nogil:
+cdef void note_indexed_extents(const Tile* tile, double* extents) noexcept nogil:
     cdef Py_ssize_t i, entry
     for i in range(tile.n_rows):
         if tile.weight[i] != 0:
