@@ -11,6 +11,8 @@ from numpy.testing import assert_array_equal
 
 import cylogit as cl
 
+pytestmark = pytest.mark.slow
+
 INF, NAN = np.inf, np.nan
 EXACT = {
     cl.sigmoid: lambda z: 1 / (1 + mp.exp(-z)),

@@ -24,7 +24,10 @@ from cylogit.sklearn.parameters import read_penalty
 from support.cases import cases_with, floats, load_case
 from support.drop_ins import HAS_PENALTY, draw, mixed_penalty
 
-pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning"),
+]
 
 
 def converged(**options):
@@ -297,7 +300,6 @@ def test_no_iterations_leave_zeros(rng):
     assert_array_equal(model.coef_, np.zeros((3, 4)))
 
 
-@pytest.mark.slow
 def test_meta_estimators_choose_and_calibrate_as_with_the_original(rng):
     X, y = draw(rng, 3)
 

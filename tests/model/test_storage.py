@@ -20,6 +20,8 @@ from support.damage import damage
 from support.models import fitted, people
 from support.saved import KINDS, answers_of
 
+pytestmark = pytest.mark.slow
+
 FILES = Path(__file__).parents[1] / "model_files"
 KEPT = sorted(FILES.glob("*/*.json"))
 SMALL = cl.Model([0.5, -2.0], 1.0)
