@@ -59,7 +59,8 @@ class Matrix:
     """A view of predictors, without an intercept. It holds factors or a sparse part, not both.
 
     Columns are stored indexed ones first (factors or sparse), then dense ones. positions[j] is
-    the user's index of stored column j, and every method speaks in the user's order.
+    the user's index of stored column j, and every method speaks in the user's order. A sparse part
+    is float64, and `was_float32` says that it has only that type's precision.
     """
 
     n_rows: int
@@ -69,6 +70,7 @@ class Matrix:
     dense: NDArray[Any] | Sequence[Column]
     factors: Sequence[Factor]
     sparse: Sparse | None
+    was_float32: bool
     precision: Floats
     def __init__(
         self,
@@ -77,6 +79,7 @@ class Matrix:
         factors: Sequence[Factor] = (),
         sparse: Sparse | None = None,
         positions: NDArray[np.intp] | None = None,
+        was_float32: bool = False,
     ) -> None: ...
     def check_sparse(self) -> None: ...
     def take(self, rows: NDArray[np.intp]) -> Floats:

@@ -88,10 +88,6 @@ class PartedSource:
     def rows(self) -> Rows:
         return self.sampled.rows
 
-    @property
-    def precision(self) -> Floats:
-        return self.sampled.precision
-
     def totals(self, threads: int) -> Floats:
         return self.surveyed
 

@@ -74,7 +74,7 @@ class Basis:
             gram, _ = self._gram("presence")
         self._norms = np.sqrt(np.diag(gram)) / scales
         source = self._problem.source
-        self._note_rounding(source.precision)
+        self._note_rounding(source.rows.matrix.precision)
         for round_number in range(MOST_ROUNDS):
             rounding = self._rounding @ np.abs(self._combinations)
             lengths = np.sqrt(np.diag(gram))

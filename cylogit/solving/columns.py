@@ -30,7 +30,7 @@ def select_columns(matrix: Matrix, chosen: Mask) -> Matrix:
         dense = [dense[:, j] for j in picked]
     if matrix.sparse is not None and indexed.any():
         sparse = sparse_columns(matrix, _places(indexed), int(indexed.sum()))
-        return Matrix(matrix.n_rows, dense, sparse=sparse)
+        return Matrix(matrix.n_rows, dense, sparse=sparse, was_float32=matrix.was_float32)
     factors, first = [], 0
     for codes, slots, width, multiplier in matrix.factors:
         own = indexed[first : first + width]
@@ -69,11 +69,12 @@ def centre_full_columns(problem: Problem) -> Problem:
     if not full.any():
         return problem
     values, indices, starts, width = sparse_columns(matrix, _places(full), int(full.sum()))
-    dense = np.zeros((matrix.n_rows, width))
+    dense = np.zeros((matrix.n_rows, width), np.float32 if matrix.was_float32 else np.float64)
     dense[np.arange(matrix.n_rows).repeat(np.diff(starts)), indices] = values
     rest = None if full.all() else sparse_columns(matrix, _places(~full), int((~full).sum()))
     positions = np.argsort(full, kind="stable")
-    other = with_matrix(problem, Matrix(matrix.n_rows, dense, (), rest, positions), None)
+    mixed = Matrix(matrix.n_rows, dense, (), rest, positions, matrix.was_float32)
+    other = with_matrix(problem, mixed, None)
     other.origin = problem
     order = user_order(other.source.rows.matrix, True)
     for name in PENALTY_VECTORS:

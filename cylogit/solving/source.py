@@ -42,10 +42,6 @@ class Source(Protocol):
     def rows(self) -> Rows:
         """All of the rows, or else a weighted sample spread through them."""
 
-    @property
-    def precision(self) -> Floats:
-        """The relative rounding of each stored column, as far as `rows` shows it."""
-
     def totals(self, threads: int) -> Floats:
         """Sum `_core.tally` over the parts."""
 

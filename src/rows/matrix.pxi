@@ -136,14 +136,16 @@ cdef class Matrix:
     cdef Buffer memory
     cdef readonly Py_ssize_t n_rows, n_columns, n_indexed
     cdef readonly object dense, factors, sparse, positions
+    cdef readonly bint was_float32
 
-    def __init__(self, Py_ssize_t n_rows, dense=(), factors=(), sparse=None, positions=None):
+    def __init__(self, Py_ssize_t n_rows, dense=(), factors=(), sparse=None, positions=None,
+                 bint was_float32=False):
         if cnp.PyArray_Check(dense):
             view_grid(dense, &self.x)
             if self.x.n_rows != n_rows:
                 raise ValueError(f"the array has {self.x.n_rows} rows, not {n_rows}")
         self.x.n_rows = self.n_rows = n_rows
-        self.dense, self.sparse = dense, sparse
+        self.dense, self.sparse, self.was_float32 = dense, sparse, was_float32
         self.factors = [factor for factor in factors if factor[2]] if factors else ()
         if factors or not cnp.PyArray_Check(dense):
             self.view_columns()
@@ -208,7 +210,8 @@ cdef class Matrix:
             raise ValueError(f"row {row} has entries that are repeated or out of range")
 
     def __reduce__(self):
-        return Matrix, (self.n_rows, self.dense, self.factors, self.sparse, self.positions)
+        return Matrix, (self.n_rows, self.dense, self.factors, self.sparse, self.positions,
+                        self.was_float32)
 
     @property
     def precision(self):
@@ -217,6 +220,9 @@ cdef class Matrix:
         for j in range(self.x.n_dense):
             if column_precision(&self.x, j) > DBL_EPSILON and not holds_small_integers(&self.x, j):
                 found[self.n_indexed + j] = column_precision(&self.x, j)
+        if self.was_float32 and self.sparse is not None:
+            values, columns = self.sparse[:2]
+            found[columns[(values != np.rint(values)) | (abs(values) > 2**24)]] = FLT_EPSILON
         return found
 
     def take(self, rows):

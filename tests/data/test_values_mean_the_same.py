@@ -246,11 +246,14 @@ def test_batches_name_the_same_causes_as_a_table():
         cl.fit_batches(lambda: [table.assign(x=np.nan)] * 2, formula="y ~ x", missing="drop")
 
 
-def test_a_float32_sum_is_aliased_in_a_sparse_matrix_too(rng):
-    parts = (rng.normal(size=(500, 2)) * (rng.random((500, 2)) < 0.6)).astype("float32")
-    X, y = np.c_[parts, parts.sum(axis=1)], rng.random(500) < 0.5
+@pytest.mark.parametrize("filled", [0.6, 1.0])
+@pytest.mark.parametrize("in_batches", [False, True])
+def test_a_float32_sum_is_aliased_in_a_sparse_matrix_too(rng, filled, in_batches):
+    parts = (rng.normal(size=(500, 2)) * (rng.random((500, 2)) < filled)).astype("float32")
+    X, y = csr_array(np.c_[parts, parts.sum(axis=1)]), rng.random(500) < 0.5
+    batches = [(X[:200], y[:200]), (X[200:], y[200:])]
     with pytest.warns(cl.AliasedColumnWarning):
-        fit = cl.fit(csr_array(X), y)
+        fit = cl.fit_batches(lambda: batches) if in_batches else cl.fit(X, y)
     assert_allclose(fit.params, [*cl.fit(parts, y).params, 0], rtol=1e-6)
 
 

@@ -36,7 +36,6 @@ from cylogit.errors import InputError
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from cylogit._core import Floats
     from cylogit.data.schema import Schema
 
 HOLDS_NAN = 1  # The bit of Matrix.flag_nonfinite.
@@ -62,16 +61,6 @@ class Design:
     def n_rows(self) -> int:
         """The number of rows, dropped ones included."""
         return self.matrix.n_rows
-
-    @property
-    def precision(self) -> Floats:
-        """As `Matrix.precision`, which cannot know that a sparse part was float32 when given."""
-        precision = self.matrix.precision
-        if self.matrix.sparse is not None and self.is_float32:
-            values, columns, _, _ = self.matrix.sparse
-            is_rounded = (values != np.rint(values)) | (abs(values) > 2**24)
-            precision[columns[is_rounded]] = np.finfo(np.float32).eps
-        return precision
 
     @property
     def is_float32(self) -> bool:

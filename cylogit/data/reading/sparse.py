@@ -75,7 +75,7 @@ def check_structure(X: Any) -> None:
         _require(agree, "its rows and data disagree")
 
 
-def _view(X: Any) -> Matrix:
+def _view(X: Any, was_float32: bool) -> Matrix:
     """The kernels' view of a CSR matrix. Raises ValueError if it has duplicates."""
     n_stored = _count_stored(X, X.shape[0])
     indices = X.indices[:n_stored]
@@ -87,7 +87,7 @@ def _view(X: Any) -> Matrix:
         np.require(X.indptr, np.int64, ["C", "A"]),
         X.shape[1],
     )
-    return Matrix(X.shape[0], sparse=sparse)
+    return Matrix(X.shape[0], sparse=sparse, was_float32=was_float32)
 
 
 def read_sparse(X: Any, row_width: int = 1) -> Matrix:
@@ -98,12 +98,13 @@ def read_sparse(X: Any, row_width: int = 1) -> Matrix:
         raise InputError(
             f"a sparse X must be 2-D with at most {MAX_WIDTH:,} columns, but has shape {X.shape}."
         )
+    was_float32 = X.dtype == np.float32
     if X.format == "csr" and X.ndim == 2:
         try:
-            return _view(X)
+            return _view(X, was_float32)
         except ValueError:
             pass  # Duplicated or malformed: told apart below.
-    return _view(canonical_csr(X, row_width))
+    return _view(canonical_csr(X, row_width), was_float32)
 
 
 def canonical_csr(X: Any, row_width: int) -> Any:

@@ -61,11 +61,6 @@ class Sample:
         """The terms and columns."""
         return self.design.schema
 
-    @property
-    def precision(self) -> ndarray[Any, Any]:
-        """The relative rounding of each stored column."""
-        return self.design.precision
-
     def totals(self, threads: int) -> ndarray[Any, Any]:
         """The total weight, the weight of each class, and the rest of `_core.tally`."""
         return tally(self.rows, threads)
