@@ -12,7 +12,7 @@ from cylogit.data.columns import Coded, Mask, Values
 from cylogit.data.expressions import evaluate, leaves
 from cylogit.data.formulas.parsing import Piece, parse, parse_code
 from cylogit.data.formulas.translation import Translator
-from cylogit.data.learning.outline import Draft, Levels, Outline, find_crossing, parts_in
+from cylogit.data.learning.outline import Draft, Levels, Outline, crossed, find_crossing, parts_in
 from cylogit.data.learning.predictors import (
     Response,
     draft_factor,
@@ -112,8 +112,8 @@ class FormulaPredictors:
         outline: Outline = {}
         for term in self.parsed.terms:
             label, parts = ":".join(piece.name for piece in term), [drafts[piece] for piece in term]
-            if len(factors := [part for part in parts if isinstance(part, Levels)]) > 1:
-                parts.append(find_crossing(label, factors, self.frame, keep))
+            if len(parts) > 1 and len(axes := crossed(parts)) > 1:
+                parts.append(find_crossing(label, axes, self.frame, keep))
             outline[label] = tuple(parts)
         self._refuse_leak(outline)
         return outline

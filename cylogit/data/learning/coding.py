@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from itertools import product
+from itertools import combinations, product
 from math import prod
 from typing import Any, TypeAlias
 
@@ -20,6 +20,7 @@ from cylogit.data.learning.outline import (
     Outline,
     Several,
     cell_keys,
+    crossed,
     distinct,
 )
 from cylogit.data.levels import as_written, sort_levels
@@ -134,7 +135,7 @@ def _code(draft: Draft, reduced: bool, penalised: bool) -> tuple[Part, ...]:
 def _find_cells(factors: Sequence[Factor], crossing: Crossing, names: Sequence[str]) -> Cells:
     """The cells of some factors that occur, but for those at the reference of a reduced one.
 
-    `names` are those of all the factors in the crossing.
+    `names` are those of all the parts in the crossing.
     """
     positions, has_column = [], np.ones(len(crossing.cells[0]), bool)
     for factor in factors:
@@ -161,16 +162,38 @@ def _thin_out(block: Block, crossing: Crossing, names: Sequence[str]) -> Block:
     return tuple(cells if part is factors[0] else part for part in others)
 
 
+def _binary_factors(
+    parts: Sequence[Draft], crossing: Crossing, spanned: set[frozenset[str]]
+) -> list[Factor]:
+    """A term's numbers of only 0 and 1 as factors, if the model gives each cell its own effect.
+
+    It does if it also has the term without each choice of them, as `g * x` has and `g:x` has not.
+    """
+    binary = {
+        part.name: ("not_equal", part.expression, ("constant", 0.0))
+        for part, levels in zip(crossed(parts), crossing.levels, strict=True)
+        if isinstance(part, Numeric) and set(levels) == {0, 1}
+    }
+    whole = frozenset(part.name for part in parts if not isinstance(part, Crossing))
+    choices = (choice for k in range(len(binary)) for choice in combinations(binary, k + 1))
+    if not all(whole.difference(choice) in spanned for choice in choices):
+        return []
+    return [Factor(name, is_one, (0, 1), 0, False) for name, is_one in binary.items()]
+
+
 def _seen_cells(
-    levels: Sequence[Levels], blocks: Sequence[Block], crossing: Crossing
+    parts: Sequence[Draft], blocks: Sequence[Block], crossing: Crossing, binary: list[Factor]
 ) -> Cells | None:
     """The cells of a term that occur, if it leaves the others without an estimate."""
     coded = [part for block in blocks for part in block if isinstance(part, Factor)]
     # Fewer contrasts than levels, as for a trend, carry over to the empty cells.
-    if not coded or any(factor.width < len(factor.levels) - 1 for factor in coded):
+    if not (coded or binary) or any(factor.width < len(factor.levels) - 1 for factor in coded):
         return None
-    factors = [_code_factor(factor, False, False) for factor in levels]
-    cells = _find_cells(factors, crossing, [factor.name for factor in levels])
+    factors = [_code_factor(part, False, False) for part in parts if isinstance(part, Levels)]
+    factors += binary
+    if len(factors) < 2:
+        return None
+    cells = _find_cells(factors, crossing, [part.name for part in crossed(parts)])
     return cells if cells.width < prod(factor.width for factor in factors) else None
 
 
@@ -250,9 +273,10 @@ def _code_term(
     )
     if not isinstance(crossing := parts[-1], Crossing):
         return label, blocks, None
-    levels = [part for part in parts if isinstance(part, Levels)]
-    seen = None if penalised else _seen_cells(levels, blocks, crossing)
-    names = [factor.name for factor in levels]
+    seen = None
+    if not penalised:
+        seen = _seen_cells(parts, blocks, crossing, _binary_factors(parts, crossing, spanned))
+    names = [part.name for part in crossed(parts)]
     return label, tuple(_thin_out(block, crossing, names) for block in blocks), seen
 
 

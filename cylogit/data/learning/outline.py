@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from cylogit.data.columns import BLOCK, Coded, Level, Mask
-from cylogit.data.expressions import Expression, evaluate_coded
+from cylogit.data.columns import BLOCK, Coded, Level, Mask, first_row
+from cylogit.data.expressions import Expression, evaluate_coded, evaluate_floats, leaves
 from cylogit.data.levels import as_written, levels_as_written, sort_levels
 from cylogit.data.reading.frames import Frame
 from cylogit.data.terms import MAX_CELLS, Basis, Numeric
@@ -22,6 +22,9 @@ from cylogit.errors import InputError
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
+
+
+NOT_BINARY = 2
 
 
 class Levels(NamedTuple):
@@ -86,7 +89,10 @@ class Several(NamedTuple):
 
 @dataclass(eq=False)
 class Crossing:
-    """The combinations of a term's factors that occur. Cell k has levels[i][cells[i][k]]."""
+    """The combinations of a term's `crossed` parts that occur. Cell k has levels[i][cells[i][k]].
+
+    A number has the levels 0 and 1, and NOT_BINARY for every other value.
+    """
 
     name: str
     levels: Sequence[Sequence[Level]]
@@ -94,8 +100,8 @@ class Crossing:
 
 
 Draft: TypeAlias = Numeric | Basis | Levels | FullBasis | Several | Crossing
-# Each term's label, with the parts that it multiplies. If two or more of them are Levels, their
-# Crossing comes last.
+# Each term's label, with the parts that it multiplies. If two or more of them are `crossed`,
+# their Crossing comes last.
 Outline: TypeAlias = dict[str, tuple[Draft, ...]]
 
 
@@ -115,13 +121,39 @@ def distinct(keys: NDArray[Any]) -> NDArray[Any]:
     return keys[np.diff(keys, prepend=-1) > 0]
 
 
+def crossed(parts: Sequence[Draft]) -> list[Levels | Numeric]:
+    """The parts that can make cells: factors, and numbers, which may hold only 0 and 1."""
+    return [
+        part
+        for part in parts
+        if isinstance(part, Levels)
+        or (isinstance(part, Numeric) and all(x[0] != "python" for x in leaves(part.expression)))
+    ]
+
+
+def _as_binary(part: Numeric, frame: Frame, keep: Mask | None) -> Coded:
+    """A number's levels. Once a row that counts is neither 0 nor 1, the others do not matter."""
+    values = evaluate_floats(part.expression, frame)
+    for rows in (slice(BLOCK), slice(None)):
+        is_other = (values[rows] != 0) & (values[rows] != 1) & ~np.isnan(values[rows])
+        if first_row(is_other, None if keep is None else keep[rows]) is not None:
+            return Coded(np.broadcast_to(np.int8(0), len(values)), [NOT_BINARY], all_occur=True)
+    return Coded(np.where(np.isnan(values), np.int8(-1), values == 1), [0, 1])
+
+
 def find_crossing(
-    label: str, factors: Sequence[Levels], frame: Frame, keep: Mask | None
+    label: str, parts: Sequence[Levels | Numeric], frame: Frame, keep: Mask | None
 ) -> Crossing:
-    """The combinations of these factors in the kept rows."""
-    levels = [list(factor.seen) for factor in factors]
+    """The combinations of these parts in the kept rows."""
+    columns, levels = [], []
+    for part in parts:
+        if isinstance(part, Levels):
+            columns.append(part.column(frame))
+            levels.append(list(part.seen))
+        else:
+            columns.append(_as_binary(part, frame, keep))
+            levels.append(columns[-1].observed(keep))
     sizes = [max(len(seen), 1) for seen in levels]
-    columns = [factor.column(frame) for factor in factors]
     tables = []
     for seen, column in zip(levels, columns, strict=True):
         position: dict[Level | None, int] = {level: at for at, level in enumerate(seen)}
